@@ -1,0 +1,41 @@
+"""The twins, gathered behind the back-end protocol."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+import numpy as np
+
+from gpuforest._backends.cpu import coding, growth, prediction
+from gpuforest._backends.protocol import Predictor
+from gpuforest._trees.nodes import Array, Trees
+
+
+class CpuBackend:
+    name = "cpu"
+
+    code_table = staticmethod(coding.code_table)
+    trees_per_batch = staticmethod(growth.trees_per_batch)
+    grow_trees = staticmethod(growth.grow_trees)
+
+    def __init__(self, n_threads: int = 1) -> None:
+        self.n_threads = n_threads
+
+    def activate(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def asarray(self, array: Array) -> Array:
+        return array if isinstance(array, np.ndarray) else np.from_dlpack(array, device="cpu")
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def concatenate(self, arrays: list[Array]) -> Array:
+        return np.concatenate(arrays)
+
+    def take(self, array: Array, indices: Array) -> Array:
+        return array[indices]
+
+    def has_room_for(self, n_bytes: int) -> bool:
+        return True
+
+    def predictor(self, trees: Trees) -> Predictor:
+        return prediction.Predictor(trees, self.n_threads)

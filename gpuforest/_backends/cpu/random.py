@@ -1,0 +1,67 @@
+"""Counter-based randomness: any draw can be made again from its key and number."""
+
+import numpy as np
+
+_STEP_64 = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
+_STEP_32 = np.uint32(0x9E3779B9)
+
+
+def mix64(x: np.ndarray) -> np.ndarray:
+    """The SplitMix64 finaliser, on uint64."""
+    x = (x ^ (x >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> 27)) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> 31)
+
+
+def mix32(x: np.ndarray) -> np.ndarray:
+    """The MurmurHash3 finaliser, on uint32."""
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def hash64(key: np.ndarray | np.uint64, number: np.ndarray) -> np.ndarray:
+    """Draw `number` of the stream that `key` names. All are uint64."""
+    return mix64(key + (number + 1) * _STEP_64)
+
+
+def below(draw: np.ndarray, bound: int) -> np.ndarray:
+    """The high 64 bits of `draw * bound`: a number in [0, bound), for a bound below 2**32."""
+    return ((draw >> 32) * bound + (((draw & 0xFFFFFFFF) * bound) >> 32)) >> 32
+
+
+def root_keys(tree_keys: np.ndarray) -> np.ndarray:
+    """The uint32 node key of each tree's root."""
+    return mix64(tree_keys).astype(np.uint32)
+
+
+def child_keys(keys: np.ndarray, side: int) -> np.ndarray:
+    """The keys of the left (0) or right (1) children."""
+    return mix32(keys + _STEP_32 + np.uint32(side))
+
+
+def draw_features(keys: np.ndarray, draws: np.ndarray, n_features: int) -> np.ndarray:
+    """The column at place `draws` of the random order that each node key gives the columns.
+
+    `keys` and `draws` are uint32 and broadcast together; draws are below `n_features`.
+    Keyed rounds permute the numbers below a power of two, and repeat until they land on a
+    column. A last rotation makes every column equally likely at every place.
+    """
+    n_bits = max((n_features - 1).bit_length(), 4)
+    mask, fold = np.uint32(2**n_bits - 1), (n_bits + 1) // 2
+    round_keys = [mix32(keys ^ np.uint32(salt)) for salt in (0x243F6A88, 0x13198A2E, 0xA4093822)]
+
+    def permute(x: np.ndarray, round_keys: list[np.ndarray]) -> np.ndarray:
+        for key in round_keys:
+            x = ((x + key) * ((key >> 15) | 1)) & mask
+            x ^= ((x >> fold) * key) >> (32 - fold)
+        return x
+
+    column = permute(draws, round_keys)
+    outside = np.nonzero(column >= n_features)
+    while len(outside[0]):
+        again = permute(column[outside], [np.broadcast_to(k, column.shape)[outside] for k in round_keys])
+        column[outside] = again
+        outside = tuple(axis[again >= n_features] for axis in outside)
+    column += ((keys.astype(np.uint64) * n_features) >> 32).astype(np.uint32)
+    return np.where(column >= n_features, column - n_features, column)

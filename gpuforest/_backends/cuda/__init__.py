@@ -1,0 +1,1 @@
+"""The CUDA back end: one launcher for each step, and the runtime under them."""

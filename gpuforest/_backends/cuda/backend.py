@@ -1,0 +1,52 @@
+"""The launchers, gathered behind the back-end protocol."""
+
+from contextlib import AbstractContextManager
+
+import numpy as np
+
+from gpuforest._backends.cuda import coding, growth, prediction
+from gpuforest._backends.cuda.runtime import Runtime
+from gpuforest._backends.protocol import CodedTable, Predictor
+from gpuforest._trees.nodes import Array, Trees
+from gpuforest._trees.settings import GrowthSettings
+
+
+class CudaBackend:
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.name = runtime.name
+
+    def activate(self) -> AbstractContextManager[object]:
+        return self.runtime.activate()
+
+    def asarray(self, array: Array) -> Array:
+        if isinstance(array, np.ndarray):
+            return self.runtime.upload(array)
+        return self.runtime.adopt(array)
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array if isinstance(array, np.ndarray) else self.runtime.download(array)
+
+    def concatenate(self, arrays: list[Array]) -> Array:
+        return self.runtime.concatenate(arrays)
+
+    def take(self, array: Array, indices: Array) -> Array:
+        return self.runtime.take(array, indices)
+
+    def code_table(self, X: Array) -> CodedTable:
+        return coding.code_table(self.runtime, X)
+
+    def trees_per_batch(self, table: CodedTable, settings: GrowthSettings) -> int:
+        return growth.trees_per_batch(self.runtime, table, settings)
+
+    def grow_trees(
+        self, table: CodedTable, y: Array, settings: GrowthSettings, tree_keys: np.ndarray
+    ) -> Trees:
+        return growth.grow_trees(self.runtime, table, y, settings, tree_keys)
+
+    def has_room_for(self, n_bytes: int) -> bool:
+        # Joining the batches copies them, and prediction packs them once more.
+        return 3 * n_bytes < self.runtime.free_bytes()
+
+    def predictor(self, trees: Trees) -> Predictor:
+        return prediction.Predictor(self.runtime, trees)

@@ -1,0 +1,178 @@
+"""What launchers may ask of a GPU, and the checks that every launch passes.
+
+Launchers treat a device array as a buffer. They read `shape`, `size`, `ndim`, `dtype` and
+`nbytes`, call `len`, `reshape` and `view`, and slice the first axis. All else is a method here.
+"""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuforest._backends.cuda.source import Source, Variable
+from gpuforest._trees.nodes import Array
+
+WARP = 32
+
+Shape = int | tuple[int, ...]
+# Takes the grid, the block, dynamic shared bytes, and one NumPy scalar or record per parameter.
+Kernel = Callable[[tuple[int, ...], tuple[int, ...], int, tuple[Any, ...]], None]
+
+
+def ceil_div(total: int, part: int) -> int:
+    return -(-total // part)
+
+
+class Runtime(ABC):
+    """One GPU. Work is queued in order; only `download` and `synchronize` wait for it."""
+
+    name: str  # "cuda:0"
+    n_multiprocessors: int
+    max_shared_bytes: int  # per block
+
+    def __init__(self) -> None:
+        self._modules: dict[tuple[object, ...], Module] = {}
+
+    def module(self, name: str, **macros: int | str) -> "Module":
+        """The kernels of `kernels/<name>.cu`, compiled once for each set of macros."""
+        key = (name, *macros.items())
+        if key not in self._modules:
+            self._modules[key] = Module(self, Source(name, macros))
+        return self._modules[key]
+
+    def upload_chunks(self, array: np.ndarray, chunk_rows: int) -> Iterator[Array]:
+        """Upload `array` by rows. A runtime may copy later chunks while earlier ones are in use."""
+        for start in range(0, len(array), chunk_rows):
+            yield self.upload(array[start : start + chunk_rows])
+
+    @abstractmethod
+    def activate(self) -> AbstractContextManager[object]:
+        """Make this the calling thread's device."""
+
+    @abstractmethod
+    def free_bytes(self) -> int:
+        """An upper bound on what can still be allocated."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the queued work."""
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """An array of arbitrary bytes."""
+
+    @abstractmethod
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
+        """An array of zeros."""
+
+    @abstractmethod
+    def upload(self, array: np.ndarray) -> Array:
+        """A C-ordered device copy of a host array of any strides, in native byte order."""
+
+    @abstractmethod
+    def download(self, array: Array) -> np.ndarray:
+        """A host copy of a device array."""
+
+    @abstractmethod
+    def adopt(self, array: Any) -> Array:
+        """A user's DLPack GPU array, C-ordered and on this device. Never write to it."""
+
+    @abstractmethod
+    def astype(self, array: Array, dtype: DTypeLike) -> Array:
+        """The array in another dtype, or itself. Float32 denormals become zero."""
+
+    @abstractmethod
+    def concatenate(self, arrays: list[Array]) -> Array:
+        """Join arrays of one dtype along the first axis."""
+
+    @abstractmethod
+    def take(self, array: Array, indices: Array) -> Array:
+        """`array[indices]` along the first axis."""
+
+    @abstractmethod
+    def sort(self, array: Array) -> None:
+        """Sort a 1-D integer array in place. It needs as much memory again."""
+
+    @abstractmethod
+    def cumsum(self, array: Array) -> Array:
+        """The running totals of a 1-D integer array, in its own dtype."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int:
+        """Where an array begins. TypeError unless it is C-contiguous and on this device."""
+
+    @abstractmethod
+    def compile(self, source: Source) -> dict[str, Kernel]:
+        """Every kernel in a source, by name."""
+
+
+@dataclass(frozen=True)
+class Struct:
+    """A checked struct, to pass by value."""
+
+    record: np.ndarray
+    fields: dict[str, Any]  # keeps alive the arrays that the record points to
+
+
+class Module:
+    """A compiled kernel file. A raw launch checks nothing, so this checks every argument."""
+
+    def __init__(self, runtime: Runtime, source: Source) -> None:
+        self._runtime = runtime
+        self._source = source
+        self._kernels = runtime.compile(source)
+
+    def launch(
+        self, kernel: str, grid: Shape, block: Shape, *arguments: Any, shared_bytes: int = 0
+    ) -> None:
+        """Queue a kernel, unless its grid is empty. `None` is a null pointer."""
+        grid = grid if isinstance(grid, tuple) else (grid,)
+        block = block if isinstance(block, tuple) else (block,)
+        parameters = self._source.kernels[kernel]
+        if len(arguments) != len(parameters):
+            raise TypeError(f"{kernel} takes {len(parameters)} arguments, not {len(arguments)}")
+        if 0 not in grid:
+            values = tuple(map(self._convert, parameters, arguments))
+            self._kernels[kernel](grid, block, shared_bytes, values)
+
+    def struct(self, c_type: str, /, **fields: Any) -> Struct:
+        """A struct with all its fields given."""
+        variables = self._source.fields(c_type)
+        if fields.keys() != {variable.name for variable in variables}:
+            raise TypeError(f"{c_type} has the fields {[v.name for v in variables]}")
+        values = tuple(self._convert(variable, fields[variable.name]) for variable in variables)
+        return Struct(np.array([values], self._source.dtype(c_type)), fields)
+
+    def dtype(self, c_type: str) -> np.dtype:
+        """A struct's layout. On the device, n of them are uint8 (n, itemsize)."""
+        return self._source.dtype(c_type)
+
+    def empty(self, c_type: str, count: int) -> Array:
+        """Room for `count` structs."""
+        return self._runtime.empty((count, self.dtype(c_type).itemsize), np.uint8)
+
+    def _convert(self, variable: Variable, value: Any) -> Any:
+        dtype = variable.dtype
+        if variable.is_pointer:
+            if value is None:
+                return np.uint64(0)
+            if dtype.names:
+                fits = value.dtype == np.uint8 and value.shape[-1] == dtype.itemsize
+            else:
+                fits = value.dtype == dtype
+            if not fits:
+                raise TypeError(
+                    f"{variable.name} points to {variable.c_type}, not {value.dtype} {value.shape}"
+                )
+            return np.uint64(self._runtime.address(value))
+        if dtype.names:
+            if value.record.dtype != dtype:
+                raise TypeError(f"{variable.name} must be a {variable.c_type}")
+            return value.record
+        # NumPy raises OverflowError for a Python integer that does not fit.
+        return dtype.type(value if dtype.kind == "f" else operator.index(value))

@@ -1,0 +1,1 @@
+"""Node arrays and growth settings."""

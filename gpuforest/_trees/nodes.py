@@ -1,0 +1,73 @@
+"""The node arrays of a fitted forest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+Array = Any  # a NumPy array, or an array on a back end's device
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """Several trees, laid end to end in parallel arrays.
+
+    A tree numbers its leaves from left to right, and split j lies between leaves j and j + 1.
+    A *link* names a node of the same tree: j for split j, ~j for leaf j. Tree t owns
+
+        splits  split_starts[t] : split_starts[t + 1]
+        leaves  split_starts[t] + t : split_starts[t + 1] + t + 1
+        shares  share_starts[t] : share_starts[t + 1]
+
+    The two `_starts` arrays are always on the host. The others are all on one device.
+    """
+
+    split_starts: np.ndarray  # int64 (n_trees + 1,)
+    share_starts: np.ndarray  # int64 (n_trees + 1,)
+    root: Array  # int32 (n_trees,) link
+
+    # A row goes left if its value <= threshold + threshold_rest, added and compared exactly.
+    feature: Array  # int32 (n_splits,)
+    threshold: Array  # float64 (n_splits,); +inf divides values from NaN
+    threshold_rest: Array  # float32 (n_splits,); what float64 drops of an integer midpoint
+    missing_left: Array  # uint8 (n_splits,)
+    children: Array  # int32 (n_splits, 2) links
+    gain: Array  # float64 (n_splits,) weight times impurity, less that of both children
+
+    leaf_rows: Array  # int32 (n_leaves,) distinct training rows
+    leaf_weight: Array  # float64 (n_leaves,) the same rows, counted once per draw
+    leaf_mean: Array  # float64 (n_leaves,); empty for classification
+    leaf_class: Array  # int32 (n_leaves,) a class, or ~(row of the tree's shares); else empty
+    shares: Array  # float64 (n_mixed_leaves, n_classes) in leaf order; (0, 0) for regression
+
+    def __len__(self) -> int:
+        return len(self.split_starts) - 1
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes, or 0 for regression."""
+        return int(self.shares.shape[1])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(getattr(self, name).nbytes for name in _NODE_ARRAYS)
+
+    def moved(self, move: Callable[[Array], Array]) -> "Trees":
+        """The same trees after `move`, such as a back end's `to_host`, has copied each array."""
+        return replace(self, **{name: move(getattr(self, name)) for name in _NODE_ARRAYS})
+
+
+_STARTS = ("split_starts", "share_starts")
+_NODE_ARRAYS = tuple(field.name for field in fields(Trees) if field.name not in _STARTS)
+
+
+def join_trees(parts: Sequence[Trees], concatenate: Callable[[list[Array]], Array]) -> Trees:
+    """All the trees of `parts`, which lie on the device that `concatenate` works on."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = {name: concatenate([getattr(part, name) for part in parts]) for name in _NODE_ARRAYS}
+    for name in _STARTS:
+        sizes = [np.diff(getattr(part, name)) for part in parts]
+        joined[name] = np.cumulative_sum(np.concatenate(sizes), include_initial=True)
+    return Trees(**joined)

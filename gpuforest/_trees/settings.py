@@ -1,0 +1,26 @@
+"""What a back end needs to know to grow a tree."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+
+class Criterion(IntEnum):
+    """The formula that scores a cut."""
+
+    SQUARED_ERROR = 0
+    TWO_CLASS_GINI = 1  # squared error of a 0/1 label, which ranks cuts as Gini does
+    GINI = 2
+    ENTROPY = 3
+
+
+@dataclass(frozen=True)
+class GrowthSettings:
+    """An estimator's parameters, resolved against one table."""
+
+    criterion: Criterion
+    n_classes: int  # 0 for regression
+    n_draws: int  # candidate columns per node, from 1 to n_features
+    max_depth: int  # 2**31 - 1 when unlimited
+    min_split_rows: int  # at least 2 * min_leaf_rows, and below 2**31
+    min_leaf_rows: int
+    bootstrap: bool
