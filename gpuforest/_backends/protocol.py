@@ -25,7 +25,11 @@ class InfiniteValueError(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class CodedTable:
-    """A table whose values are replaced by their ranks."""
+    """A table whose values are replaced by their ranks.
+
+    `lows` and `highs` have the table's dtype (uint8 for booleans), and zeros for unused codes.
+    They are one array if the table is too short for values to share a code.
+    """
 
     codes: Array  # uint16 (n_rows, n_features); row-major on a GPU, column-major on the CPU
     lows: Array  # (n_features, n_codes) the least value that has each code

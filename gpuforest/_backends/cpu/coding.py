@@ -1,0 +1,132 @@
+"""Replace each column's values by their ranks, as docs/coding.md defines them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuforest._backends.code_budget import GAP_SHIFT, MASS_SHIFT, CodeBudget
+from gpuforest._backends.constants import MISSING_CODE
+from gpuforest._backends.protocol import CodedTable, InfiniteValueError
+
+GROUP_CELLS = 2**16  # short columns are coded together, as many as stay in the cache
+SLAB_BYTES = 32  # of each row, are transposed together at least
+TRANSPOSE_ROWS = 1024
+
+
+def code_table(X: np.ndarray) -> CodedTable:
+    n_rows, n_features = X.shape
+    budget = CodeBudget.of(n_rows, X.dtype)
+    codes = np.empty((n_features, n_rows), np.uint16)
+    lows = np.zeros((n_features, budget.n_codes), budget.dtype)
+    highs = np.zeros(lows.shape, lows.dtype) if budget.may_overflow else lows
+    for first, columns in _column_groups(X, budget.dtype):
+        if columns.dtype.kind == "f":
+            _tidy_floats(columns, first)
+        group = slice(first, first + len(columns))
+        _code_columns(columns, budget, codes[group], lows[group], highs[group])
+    return CodedTable(codes.T, lows, highs)
+
+
+def _column_groups(X: np.ndarray, dtype: np.dtype) -> Iterator[tuple[int, np.ndarray]]:
+    """Each group's first column, and a copy of the group, (n_columns, n_rows)."""
+    n_rows, n_features = X.shape
+    group_size = max(GROUP_CELLS // n_rows, 1)
+    slab_size = max(SLAB_BYTES // dtype.itemsize, group_size)
+    for first in range(0, n_features, slab_size):
+        source = X[:, first : first + slab_size].T
+        slab = np.empty(source.shape, dtype)
+        for row in range(0, n_rows, TRANSPOSE_ROWS):
+            slab[:, row : row + TRANSPOSE_ROWS] = source[:, row : row + TRANSPOSE_ROWS]
+        for offset in range(0, len(slab), group_size):
+            yield first + offset, slab[offset : offset + group_size]
+
+
+def _tidy_floats(columns: np.ndarray, first: int) -> None:
+    """Refuse infinity, let it stand for NaN from here on, and turn -0.0 into 0.0."""
+    if not np.isfinite(columns).all():
+        infinite = np.isinf(columns).any(axis=1)
+        if infinite.any():
+            raise InfiniteValueError(first + int(infinite.argmax()))
+        columns[np.isnan(columns)] = np.inf
+    columns += 0
+
+
+def _sorting_order(columns: np.ndarray) -> np.ndarray:
+    """`argsort` of each column, by the fastest route for its width."""
+    if columns.itemsize != 4:
+        return columns.argsort(axis=1, kind="stable" if columns.itemsize < 4 else None)
+    # A plain sort of (key, row) pairs is several times as fast as argsort.
+    if columns.dtype.kind == "f":
+        bits = columns.view(np.int32)
+        keys = bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    else:
+        keys = columns if columns.dtype.kind == "i" else (columns ^ 0x80000000).view(np.int32)
+    pairs: np.ndarray = np.left_shift(keys, 32, dtype=np.int64)
+    pairs |= np.arange(columns.shape[1])
+    pairs.sort(axis=1)
+    pairs &= 0xFFFFFFFF
+    return pairs
+
+
+def _code_columns(
+    columns: np.ndarray, budget: CodeBudget, codes: np.ndarray, lows: np.ndarray, highs: np.ndarray
+) -> None:
+    """Fill `codes`, `lows` and `highs`. All four arrays have one row per column."""
+    n_columns, n_rows = columns.shape
+    order = _sorting_order(columns)
+    if n_columns > 1:
+        order += np.arange(0, columns.size, n_rows)[:, None]
+    values = columns.take(order, mode="wrap")
+
+    opens_code = np.ones(columns.shape, bool)
+    np.not_equal(values[:, 1:], values[:, :-1], out=opens_code[:, 1:])
+    missing = values == np.inf if values.dtype.kind == "f" else np.zeros(values.shape, bool)
+    opens_code &= ~missing
+    if budget.may_overflow:
+        for column in range(n_columns):  # only long columns come here, a few at a time
+            present = slice(n_rows - np.count_nonzero(missing[column]))
+            _share_codes(
+                values[column, present], opens_code[column, present], budget, highs[column]
+            )
+
+    ranks = np.cumsum(opens_code, axis=1, dtype=np.uint16)
+    in_use = np.arange(budget.n_codes, dtype=np.uint16) < ranks[:, -1:]
+    lows[in_use] = values.take(np.flatnonzero(opens_code))
+    ranks -= 1
+    ranks[missing] = MISSING_CODE
+    codes.reshape(-1)[order.reshape(-1)] = ranks.reshape(-1)
+
+
+def _share_codes(
+    values: np.ndarray, opens_code: np.ndarray, budget: CodeBudget, highs: np.ndarray
+) -> None:
+    """Thin `opens_code` to the budget, and fill `highs`, for one sorted column without NaN."""
+    starts = np.flatnonzero(opens_code)
+    if len(starts) > budget.n_codes:
+        edges = choose_edges(values.take(starts), np.diff(starts, append=len(values)), budget)
+        opens_code[starts[1:]] = edges
+        starts = np.flatnonzero(opens_code)
+    if len(starts):
+        highs[: len(starts)] = values.take(np.append(starts[1:], len(values)) - 1)
+
+
+def choose_edges(distinct: np.ndarray, counts: np.ndarray, budget: CodeBudget) -> np.ndarray:
+    """Which of the gaps between a column's sorted distinct values divide two codes."""
+    if distinct.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            gaps = np.subtract(distinct[1:], distinct[:-1], dtype=np.float64)
+    else:
+        gaps = np.diff(distinct.view(f"u{distinct.itemsize}")).astype(np.float64)
+    gap_class = gaps.view(np.int64) >> GAP_SHIFT
+    at_least = np.append(np.bincount(gap_class)[::-1].cumsum()[::-1], 0)
+    narrowest = int((at_least <= budget.gap_edges).argmax())
+
+    mass = np.minimum(counts, budget.mass_cap)
+    twice_centre = mass.cumsum()
+    n_parts = budget.n_codes - int(at_least[narrowest])
+    scale = (n_parts << MASS_SHIFT) // (2 * int(twice_centre[-1]))
+    twice_centre *= 2
+    twice_centre -= mass
+    part = (twice_centre * scale) >> MASS_SHIFT
+    edges: np.ndarray = (gap_class >= narrowest) | (part[1:] != part[:-1])
+    return edges
