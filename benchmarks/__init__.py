@@ -1,0 +1,1 @@
+"""Times gpuforest beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,128 @@
+"""From a user's y to class numbers or float64 targets, on the host."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.exceptions import DataConversionWarning
+
+from gpuforest._backends.constants import MAX_CLASSES, MAX_TARGET
+from gpuforest._tables.dlpack import to_host
+
+_SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
+
+
+def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes in y's dtype, and each row's class number as uint16."""
+    labels = _as_vector(y)
+    if labels.dtype.kind == "f":
+        _check_classes(labels)
+    if labels.dtype.kind in "biuf" and len(labels):
+        low, high = int(labels.min()), int(labels.max())
+        if high - low < MAX_CLASSES and (labels.dtype.kind != "f" or abs(low) < 2**53):
+            return _encode_by_counting(labels, low, high)
+    if labels.dtype.kind in "SU" and isinstance(y, list | tuple):
+        labels_as_given = np.array(y, object).ravel()  # NumPy has turned any numbers into text
+        if not all(issubclass(kind, str | bytes) for kind in set(map(type, labels_as_given))):
+            raise _unsortable()
+    try:
+        return _encode_by_search(labels)
+    except TypeError as error:
+        raise _unsortable() from error
+
+
+def as_targets(y: Any) -> np.ndarray:
+    """Finite float64 targets without negative zeros."""
+    values = _as_vector(y)
+    try:
+        if values.dtype.kind not in "biufO":
+            raise TypeError(f"it has dtype {values.dtype}")
+        targets = values.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must hold numbers for a regressor: {error}.") from error
+    targets += 0.0  # -0.0 + 0.0 is 0.0
+    if not max(-targets.min(initial=0), targets.max(initial=0)) <= MAX_TARGET:
+        _check_finite(targets)
+        raise ValueError(f"y holds values beyond the limit of {MAX_TARGET:g}. Scale it down.")
+    return targets
+
+
+def _as_vector(y: Any) -> np.ndarray:
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None.")
+    if issparse(y):
+        raise ValueError("y is sparse, which is not supported. Pass a 1d array.")
+    if np.ma.is_masked(y):
+        raise ValueError("y contains masked values. Drop those rows.")
+    vector = to_host(y)
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
+            DataConversionWarning,
+            stacklevel=5,
+        )
+        vector = vector[:, 0]
+    if vector.ndim != 1:
+        raise ValueError(
+            f"y should be a 1d array, got shape {vector.shape}. Several outputs are not supported."
+        )
+    if vector.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: y has dtype {vector.dtype}.")
+    return vector
+
+
+def _encode_by_counting(labels: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+    """For whole numbers that span less than uint16."""
+    whole = labels.astype(np.int64) if labels.dtype.kind == "f" else labels
+    codes = whole.astype(np.uint16)
+    codes -= np.uint16(low % 2**16)  # wraps round, as the cast did
+    offsets = np.flatnonzero(np.bincount(codes)) if high - low > 1 else np.arange(high - low + 1)
+    if len(offsets) <= high - low:
+        ranks = np.zeros(high - low + 1, np.uint16)
+        ranks[offsets] = np.arange(len(offsets))
+        codes = ranks.take(codes)
+    return (offsets.astype(object) + low).astype(labels.dtype), codes
+
+
+def _encode_by_search(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For any labels that sort. Only a sample, and the rows of classes it missed, are sorted."""
+    classes = np.unique(labels[:: len(labels) // _SAMPLED_LABELS + 1])
+    codes = np.searchsorted(classes, labels)
+    missed = classes.take(codes, mode="clip") != labels
+    if missed.any():
+        classes = np.union1d(classes, labels[missed])
+        codes = np.searchsorted(classes, labels)
+    _check_classes(classes)
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
+    return classes, codes.astype(np.uint16)
+
+
+def _check_classes(labels: np.ndarray) -> None:
+    if labels.dtype.kind == "O":
+        if any(label is None for label in labels):
+            raise _unsortable()
+        labels = np.array([v for v in labels if isinstance(v, float | np.floating)], np.float64)
+    if labels.dtype.kind in "fmM":
+        _check_finite(labels)
+    if labels.dtype.kind == "f" and (labels != np.trunc(labels)).any():
+        raise ValueError(
+            "Unknown label type: continuous. y holds fractions, and a classifier needs discrete "
+            "classes. Use a regressor, or turn the labels into integers or strings."
+        )
+
+
+def _check_finite(values: np.ndarray) -> None:
+    finite = np.isfinite(values)
+    if not finite.all():
+        row = int(finite.argmin())
+        found = "NaN" if np.isnan(values[row]) else "infinity"
+        raise ValueError(f"y contains {found}. Drop those rows.")
+
+
+def _unsortable() -> ValueError:
+    return ValueError(
+        "The labels in y cannot be sorted: y contains missing values (None, NaN or NA), "
+        "or mixes types such as text and numbers."
+    )

@@ -1,0 +1,72 @@
+"""Fitted trees, wherever they lie, and the predictor made from them."""
+
+import threading
+import warnings
+from typing import Any
+
+from gpuforest._backends import DeviceError, get_backend
+from gpuforest._backends.device import follow_data
+from gpuforest._backends.protocol import Backend, Predictor
+from gpuforest._trees.nodes import Trees
+
+
+class Model:
+    """Keeps trees on the device that grew them until the host needs them. Threads may share it."""
+
+    def __init__(self, trees: Trees, backend: Backend | None) -> None:
+        self.split_starts = trees.split_starts
+        self._trees = trees
+        self._backend = backend  # the one that may hold the trees; None once the host does
+        self._lock = threading.RLock()
+        self._request: tuple[object, ...] | None = None
+        self._prepared: tuple[Backend, Predictor] | None = None
+        self.optional_device: str | None = None  # if this GPU is missing, predict on the CPU
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.host_trees(), None)
+
+    def host_trees(self) -> Trees:
+        with self._lock:
+            if self._backend is not None:
+                with self._backend.activate():
+                    self._trees = self._trees.moved(self._backend.to_host)
+                self._backend = None
+            return self._trees
+
+    def predictor(
+        self, device: str, n_jobs: int | None, data_device: str | None
+    ) -> tuple[Backend, Predictor]:
+        """The back end that these parameters choose, and its predictor. The last one is kept."""
+        request = (follow_data(device, data_device), n_jobs)
+        with self._lock:
+            if self._prepared is None or request != self._request:
+                backend = self._open(*request)
+                if self._prepared is None or not _same_gpu(backend, self._prepared[0]):
+                    self._prepared = None  # frees the old one first
+                    self._prepared = backend, self._prepare(backend)
+                self._request = request
+            return self._prepared
+
+    def _open(self, device: str, n_jobs: int | None) -> Backend:
+        try:
+            return get_backend(device, n_jobs)
+        except DeviceError as error:
+            if device != self.optional_device:
+                raise
+            warnings.warn(
+                f"This model was saved with device={device!r}, and gives the same predictions "
+                f'here on the CPU; set_params(device="cpu") silences this warning. {error}',
+                RuntimeWarning,
+                stacklevel=5,
+            )
+            return get_backend("cpu", n_jobs)
+
+    def _prepare(self, backend: Backend) -> Predictor:
+        in_place = self._backend is not None and _same_gpu(backend, self._backend)
+        trees = self._trees if in_place else self.host_trees()
+        with backend.activate():
+            return backend.predictor(trees)
+
+
+def _same_gpu(first: Backend, second: Backend) -> bool:
+    return first.name == second.name != "cpu"
