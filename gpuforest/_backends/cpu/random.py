@@ -60,7 +60,9 @@ def draw_features(keys: np.ndarray, draws: np.ndarray, n_features: int) -> np.nd
     column = permute(draws, round_keys)
     outside = np.nonzero(column >= n_features)
     while len(outside[0]):
-        again = permute(column[outside], [np.broadcast_to(k, column.shape)[outside] for k in round_keys])
+        again = permute(
+            column[outside], [np.broadcast_to(k, column.shape)[outside] for k in round_keys]
+        )
         column[outside] = again
         outside = tuple(axis[again >= n_features] for axis in outside)
     column += ((keys.astype(np.uint64) * n_features) >> 32).astype(np.uint32)
