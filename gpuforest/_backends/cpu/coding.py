@@ -9,7 +9,7 @@ from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.protocol import CodedTable, InfiniteValueError
 
 GROUP_CELLS = 2**16  # short columns are coded together, as many as stay in the cache
-SLAB_BYTES = 32  # of each row, are transposed together at least
+SLAB_BYTES = 64  # of each row, are transposed together at least
 TRANSPOSE_ROWS = 1024
 
 
@@ -103,30 +103,40 @@ def _share_codes(
     """Thin `opens_code` to the budget, and fill `highs`, for one sorted column without NaN."""
     starts = np.flatnonzero(opens_code)
     if len(starts) > budget.n_codes:
-        edges = choose_edges(values.take(starts), np.diff(starts, append=len(values)), budget)
+        edges = _widest_gaps(values.take(starts), budget.gap_edges)
+        n_parts = budget.n_codes - np.count_nonzero(edges)
+        edges |= _mass_edges(starts, len(values), int(n_parts), budget.mass_cap)
         opens_code[starts[1:]] = edges
         starts = np.flatnonzero(opens_code)
     if len(starts):
         highs[: len(starts)] = values.take(np.append(starts[1:], len(values)) - 1)
 
 
-def choose_edges(distinct: np.ndarray, counts: np.ndarray, budget: CodeBudget) -> np.ndarray:
-    """Which of the gaps between a column's sorted distinct values divide two codes."""
+def _widest_gaps(distinct: np.ndarray, most: int) -> np.ndarray:
+    """Which gaps between sorted distinct values are in the widest classes that hold `most`."""
     if distinct.dtype.kind == "f":
         with np.errstate(over="ignore"):
             gaps = np.subtract(distinct[1:], distinct[:-1], dtype=np.float64)
     else:
         gaps = np.diff(distinct.view(f"u{distinct.itemsize}")).astype(np.float64)
-    gap_class = gaps.view(np.int64) >> GAP_SHIFT
-    at_least = np.append(np.bincount(gap_class)[::-1].cumsum()[::-1], 0)
-    narrowest = int((at_least <= budget.gap_edges).argmax())
+    gap_class = gaps.view(np.int64)
+    gap_class >>= GAP_SHIFT
+    at_least = np.bincount(gap_class)[::-1].cumsum()
+    wide: np.ndarray = gap_class >= np.count_nonzero(at_least > most)
+    return wide
 
-    mass = np.minimum(counts, budget.mass_cap)
-    twice_centre = mass.cumsum()
-    n_parts = budget.n_codes - int(at_least[narrowest])
-    scale = (n_parts << MASS_SHIFT) // (2 * int(twice_centre[-1]))
-    twice_centre *= 2
-    twice_centre -= mass
-    part = (twice_centre * scale) >> MASS_SHIFT
-    edges: np.ndarray = (gap_class >= narrowest) | (part[1:] != part[:-1])
+
+def _mass_edges(starts: np.ndarray, n_present: int, n_parts: int, mass_cap: int) -> np.ndarray:
+    """Which gaps divide parts of equal mass, given each distinct value's first sorted row."""
+    mass = np.append(starts[1:], n_present)
+    mass -= starts
+    # In place, since fresh memory costs more than the arithmetic.
+    np.minimum(mass, mass_cap, out=mass)
+    part = mass.cumsum()
+    scale = (n_parts << MASS_SHIFT) // (2 * int(part[-1]))
+    part *= 2
+    part -= mass
+    part *= scale
+    part >>= MASS_SHIFT
+    edges: np.ndarray = part[1:] != part[:-1]
     return edges

@@ -1,0 +1,26 @@
+"""Turn cuts between codes into thresholds in the columns' own units."""
+
+import numpy as np
+
+from gpuforest._backends.cuda.runtime import Runtime, ceil_div
+from gpuforest._backends.cuda.values import as_bytes, format_of
+from gpuforest._backends.protocol import CodedTable
+from gpuforest._trees.nodes import Array
+
+BLOCK = 256
+
+
+def place_thresholds(
+    runtime: Runtime, table: CodedTable, feature: Array, left_code: Array, right_code: Array
+) -> tuple[Array, Array]:
+    """The `threshold` and `threshold_rest` of `Trees`, from the nearest codes on each side."""
+    n_splits = len(feature)
+    threshold, rest = runtime.empty(n_splits, np.float64), runtime.empty(n_splits, np.float32)
+    module = runtime.module("thresholds")
+    module.launch(
+        "place_thresholds", ceil_div(n_splits, BLOCK), BLOCK,
+        as_bytes(table.lows), as_bytes(table.highs), table.lows.shape[1],
+        format_of(module, table.lows.dtype), n_splits, feature, left_code, right_code,
+        threshold, rest,
+    )  # fmt: skip
+    return threshold, rest

@@ -1,0 +1,94 @@
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpuforest._backends import code_budget
+from gpuforest._backends.constants import MISSING_CODE
+from gpuforest._backends.cpu import coding as cpu_coding
+from gpuforest._backends.cpu import thresholds as twin
+from gpuforest._backends.cuda import coding as cuda_coding
+from gpuforest._backends.cuda import thresholds as launcher
+from tests.backends.test_coding import DTYPES, random_table
+
+HUGE = np.finfo(np.float64).max
+
+
+@pytest.fixture
+def place(runtime):
+    """Places thresholds with the twin, and checks that the kernel gives the same bits."""
+
+    def place(X, feature, left_code, right_code):
+        cuts = np.int32(feature), np.uint16(left_code), np.uint16(right_code)
+        expected = twin.place_thresholds(cpu_coding.code_table(X), *cuts)
+        table = cuda_coding.code_table(runtime, X)
+        found = launcher.place_thresholds(runtime, table, *map(runtime.upload, cuts))
+        for array, other, bits in zip(found, expected, ("u8", "u4"), strict=True):
+            assert_array_equal(runtime.download(array).view(bits), other.view(bits))
+        return expected
+
+    return place
+
+
+@pytest.mark.parametrize(
+    ("dtype", "left", "right", "threshold", "rest"),
+    [
+        ("f8", 1, 3, 2, 0),
+        ("?", False, True, 0.5, 0),
+        ("i1", -128, 127, -0.5, 0),
+        ("f8", 1, 1 + 2**-52, 1, 0),
+        ("f8", 1 - 2**-53, 1, 1 - 2**-53, 0),  # the midpoint rounds to the right value
+        ("f8", -5e-324, 0, -5e-324, 0),
+        ("f8", -HUGE, HUGE, 0, 0),
+        ("f8", 2.0**1023, 1.5 * 2.0**1023, 1.25 * 2.0**1023, 0),
+        ("f4", 2**-149, 2**-148, 1.5 * 2**-149, 0),
+        ("f2", -(2**-24), 0, -(2**-25), 0),
+        ("i8", 2**53 - 1, 2**53, 2**53 - 1, 0),  # as for the same values in float64
+        ("i8", -(2**53), 1 - 2**53, -(2**53), 0),
+        ("i8", 2**53, 2**53 + 1, 2**53, 0.5),
+        ("i8", -(2**53) - 1, -(2**53), -(2**53), -0.5),
+        ("i8", 2**60 + 49, 2**60 + 50, 2**60, 49.5),
+        ("i8", -(2**63), 2**63 - 1, -0.5, 0),
+        ("u8", 2**64 - 2, 2**64 - 1, 2.0**64, -1.5),
+    ],
+)
+def test_midpoints(place, dtype, left, right, threshold, rest):
+    found = place(np.array([[right], [left]], dtype), [0], [0], [1])
+
+    assert (found[0][0], found[1][0]) == (threshold, rest)
+
+
+def test_a_cut_before_nan_is_infinite(place):
+    threshold, rest = place(np.array([[1, 2**60]]), [0, 1], [0, 0], [MISSING_CODE] * 2)
+
+    assert threshold.tolist() == [np.inf, np.inf] and rest.tolist() == [0, 0]
+
+
+def test_no_cuts(place):
+    threshold, rest = place(np.ones((2, 2), np.int64), [], [], [])
+
+    assert (threshold.shape, threshold.dtype, rest.dtype) == ((0,), np.float64, np.float32)
+
+
+@pytest.mark.parametrize("limit", [65535, 90])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_thresholds_divide_the_values_as_the_codes_do(place, monkeypatch, dtype, limit):
+    monkeypatch.setattr(code_budget, "MAX_CODES", limit)
+    X = random_table((300, 3), dtype)
+    codes = cpu_coding.code_table(X).codes
+    cuts = [
+        (feature, code - 1, code)
+        for feature in range(3)
+        for code in set(codes[:, feature].tolist()) - {0, MISSING_CODE}
+    ]
+
+    thresholds, rests = place(X, *zip(*cuts, strict=True))
+
+    for (feature, left, right), threshold, rest in zip(cuts, thresholds, rests, strict=True):
+        below = X[codes[:, feature] == left, feature].max().item()
+        above = X[codes[:, feature] == right, feature].min().item()
+        exact = Fraction(threshold) + Fraction(float(rest))
+        assert below <= exact < above
+        if X.dtype.kind != "f":
+            assert 2 * exact == below + above
