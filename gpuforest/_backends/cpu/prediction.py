@@ -1,74 +1,131 @@
-"""Prediction in NumPy: many (tree, row) walkers take each step together."""
+"""Prediction in NumPy: many walkers, each a row in a tree, take every step together."""
 
 import threading
+from collections.abc import Iterator
 
 import numpy as np
 from joblib import Parallel, delayed
 
-from gpuforest._backends.cpu.prediction_nodes import Nodes, comparison_dtype, pack_nodes
+from gpuforest._backends.cpu.prediction_nodes import LeafValues, PackedTrees
+from gpuforest._backends.prediction import comparison_dtype, result_layout
 from gpuforest._backends.protocol import InfiniteValueError, Output
 from gpuforest._trees.nodes import Trees
 
-WALKERS = 2**14
-BLOCK_CELLS = 2**19
-STEPS_PER_CHECK = 4
+WALKERS = 2**15  # enough to hide the cost of a NumPy call, and few enough to stay in the cache
+BLOCK_CELLS = 2**17  # of a block's rows, or of its sums
+WALKS_PER_THREAD = 2**17  # fewer are not worth starting a thread for
+STEPS_PER_CHECK = 3
+MOVING_SHARE = 0.7  # finished walkers are dropped once at most this share still moves
+FEW_SUMS = 128  # a block with fewer sums adds up its trees in one call
 
 
 class Predictor:
     def __init__(self, trees: Trees, n_threads: int) -> None:
         self._trees = trees
         self._n_threads = n_threads
-        self._nodes: dict[np.dtype, Nodes] = {}
+        self._values = LeafValues(trees)
+        self._packed: dict[np.dtype, PackedTrees] = {}
         self._lock = threading.Lock()
 
     def predict(self, X: np.ndarray, output: Output) -> np.ndarray:
         dtype = comparison_dtype(X.dtype)
         with self._lock:
-            if dtype not in self._nodes:
-                self._nodes[dtype] = pack_nodes(self._trees, dtype)
-        if len(columns := np.flatnonzero(np.isinf(X).any(axis=0))):
-            raise InfiniteValueError(int(columns[0]))
-        size = max(1, min(WALKERS, BLOCK_CELLS // max(X.shape[1], self._trees.n_classes)))
-        blocks = [X[start : start + size] for start in range(0, len(X), size)]
-        if len(blocks) == 1:
-            return self._predict_block(X, dtype, output)
-        run = Parallel(self._n_threads, require="sharedmem")
-        return np.concatenate(run(delayed(self._predict_block)(b, dtype, output) for b in blocks))
+            if dtype not in self._packed:
+                self._packed[dtype] = PackedTrees(self._trees, dtype)
+        row_shape, result_dtype = result_layout(self._trees, output)
+        result = np.empty((len(X), *row_shape), result_dtype)
 
-    def _predict_block(self, X: np.ndarray, dtype: np.dtype, output: Output) -> np.ndarray:
-        trees, nodes = self._trees, self._nodes[dtype]
-        X = np.ascontiguousarray(X, dtype)
-        size = max(1, WALKERS // len(X))
-        groups = (nodes.roots[start : start + size] for start in range(0, len(trees), size))
-        leaves = np.concatenate([find_leaves(nodes, roots, X) for roots in groups])
+        def predict_block(block: slice) -> None:
+            rows = np.require(X[block], dtype, ["C_CONTIGUOUS", "ALIGNED"])
+            has_nan = not np.isfinite(rows).all()
+            if has_nan and np.isinf(rows).any():
+                raise InfiniteValueError(_first_infinite_column(X))
+            self._predict_block(rows, has_nan, output, result[block])
+
+        n_threads = max(1, min(self._n_threads, len(X) * len(self._trees) // WALKS_PER_THREAD))
+        most_rows = max(1, min(WALKERS, BLOCK_CELLS // max(X.shape[1], self._values.width)))
+        n_blocks = n_threads * -(-len(X) // (n_threads * most_rows))
+        size = -(-len(X) // n_blocks)
+        blocks = [slice(start, start + size) for start in range(0, len(X), size)]
+        if n_threads == 1:  # joblib's own set-up takes as long as predicting a row
+            for block in blocks:
+                predict_block(block)
+        else:
+            Parallel(n_threads, require="sharedmem")(map(delayed(predict_block), blocks))
+        return result
+
+    def _predict_block(self, X: np.ndarray, has_nan: bool, output: Output, out: np.ndarray) -> None:
+        packed = self._packed[X.dtype]
+        groups = find_leaves(packed, X, has_nan)
         if output == "leaves":
-            return (leaves.T - trees.split_starts[:-1] - np.arange(len(trees))).astype(
-                np.int32, "C"
-            )
-        sums = np.zeros((len(X), trees.n_classes) if trees.n_classes else len(X))
-        for tree, leaf in enumerate(leaves):
-            if trees.n_classes:
-                vote = trees.leaf_class[leaf]
-                pure = vote >= 0
-                sums[pure, vote[pure]] += 1
-                sums[~pure] += trees.shares[trees.share_starts[tree] + ~vote[~pure]]
+            for trees, ends in groups:
+                out[:, trees] = ~packed.link.take(ends).T
+            return
+
+        sums = np.zeros((len(X), self._values.width))
+        for _, ends in groups:
+            votes = packed.vote.take(ends)
+            if sums.size < FEW_SUMS:
+                values = self._values[votes]
+                values[0] += sums
+                sums = values.cumsum(axis=0)[-1]  # unlike `sum`, this keeps to tree order
             else:
-                sums += trees.leaf_mean[leaf]
-        sums /= len(trees)
-        return sums if output == "values" else sums.argmax(axis=1).astype(np.int32)
+                for tree_votes in votes:
+                    sums += self._values[tree_votes]
+        sums /= len(self._trees)
+        out[:] = sums.reshape(out.shape) if output == "values" else sums.argmax(axis=1)
 
 
-def find_leaves(nodes: Nodes, roots: np.ndarray, X: np.ndarray) -> np.ndarray:
-    slot = roots.repeat(len(X))
-    row = np.tile(np.arange(len(X)) * X.shape[1], len(roots))
-    walker = np.arange(len(slot))
-    ends = np.empty_like(slot)
-    while len(slot):
+def find_leaves(
+    packed: PackedTrees, X: np.ndarray, has_nan: bool
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Each group of trees in turn, with the slots (n_trees, n_rows) where the rows end in them."""
+    feature = packed.feature
+    if has_nan:
+        # NaN exceeds no limit, so it goes left. Splits that send it right read +inf in its place.
+        X = np.stack([X, np.where(np.isnan(X), np.inf, X)], axis=-1)
+        feature = packed.paired_feature
+    size = min(max(1, WALKERS // len(X)), len(packed.roots))
+    row_starts = np.tile(np.arange(0, X.size, X[0].size), size)
+    for start in range(0, len(packed.roots), size):
+        trees = slice(start, start + size)
+        slots = packed.roots[trees].repeat(len(X))
+        ends = walk(packed, feature, X.ravel(), slots, row_starts[: len(slots)])
+        yield trees, ends.reshape(-1, len(X))
+
+
+def walk(
+    packed: PackedTrees,
+    feature: np.ndarray,
+    values: np.ndarray,
+    slots: np.ndarray,
+    row_starts: np.ndarray,
+) -> np.ndarray:
+    """The slot of the leaf that each walker reaches. Its row begins at `values[row_start]`."""
+    drops = []
+    while True:
         for _ in range(STEPS_PER_CHECK):
-            value = X.take(row + nodes.feature[slot])
-            right = (value > nodes.limit[slot]) | (np.isnan(value) & nodes.missing_right[slot])
-            slot = nodes.child[slot] + right
-        ends[walker] = slot
-        moving = np.flatnonzero(nodes.child[slot] != slot)
-        slot, row, walker = slot[moving], row[moving], walker[moving]
-    return nodes.leaf[ends].reshape(len(roots), -1)
+            # Every index is in range, and "wrap" is the mode that costs least.
+            cells = feature.take(slots, mode="wrap")
+            cells += row_starts
+            right = values.take(cells, mode="wrap") > packed.limit.take(slots, mode="wrap")
+            previous, slots = slots, packed.child.take(slots, mode="wrap")
+            slots += right
+        moved = slots != previous
+        n_moved = np.count_nonzero(moved)
+        if n_moved == 0:
+            break
+        if n_moved <= MOVING_SHARE * len(slots):
+            (kept,) = moved.nonzero()
+            drops.append((slots, kept))
+            slots, row_starts = slots.take(kept, mode="wrap"), row_starts.take(kept, mode="wrap")
+
+    for before, kept in reversed(drops):
+        before[kept] = slots
+        slots = before
+    return slots
+
+
+def _first_infinite_column(X: np.ndarray) -> int:
+    infinite = np.isinf(np.fmin.reduce(X, axis=0)) | np.isinf(np.fmax.reduce(X, axis=0))
+    return int(infinite.argmax())

@@ -1,57 +1,85 @@
-"""Trees laid out for walking. The twin of `kernels/prediction_nodes.cu`."""
+"""Trees laid out for walking. The twin of `kernels/prediction_nodes.cuh`."""
 
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gpuforest._trees.nodes import Trees
 
 
-def comparison_dtype(dtype: np.dtype) -> np.dtype:
-    """The first of float32, float64 and the 64-bit integers that holds each value of `dtype`."""
-    if dtype.kind in "iu" and dtype.itemsize == 8:
-        return dtype.newbyteorder("=")
-    return np.promote_types(dtype, np.float32)
+class PackedTrees:
+    """The trees' nodes, packed for rows of one comparison dtype.
 
-
-@dataclass(frozen=True, eq=False)
-class Nodes:
-    """Slots 2j and 2j + 1 hold the children of the forest's split j. The roots come last.
-
+    A tree's slots hold the two children of each of its splits in turn, and then its root.
     A step goes from a slot to `child[slot] + (value > limit[slot])`. A leaf leads to itself.
     """
 
-    roots: np.ndarray  # intp (n_trees,) slots
-    feature: np.ndarray  # intp (n_slots,)
-    missing_right: np.ndarray  # bool (n_slots,)
-    limit: np.ndarray  # (n_slots,) in the comparison dtype
-    child: np.ndarray  # intp (n_slots,)
-    leaf: np.ndarray  # intp (n_slots,) a leaf's number in the forest
+    def __init__(self, trees: Trees, dtype: np.dtype) -> None:
+        self.roots = 2 * trees.split_starts[1:] + np.arange(len(trees))
+        n_slots = self.roots[-1] + 1
+        self.feature = np.zeros(n_slots, np.intp)
+        self.missing_right = np.zeros(n_slots, bool)
+        self.limit = np.full(n_slots, np.inf if dtype.kind == "f" else np.iinfo(dtype).max, dtype)
+        self.child = np.arange(n_slots)
+        self.link = np.empty(n_slots, np.int32)
+        self.vote = np.zeros(n_slots, np.intp)  # a leaf's index for `LeafValues`
+        for tree in range(len(trees)):  # one at a time, which keeps the scratch arrays small
+            self._pack_tree(trees, tree)
+
+    @cached_property
+    def paired_feature(self) -> np.ndarray:
+        """For rows that hold each value twice: with NaN as it is, and with NaN as +inf."""
+        return 2 * self.feature + self.missing_right
+
+    def _pack_tree(self, trees: Trees, tree: int) -> None:
+        start, stop = trees.split_starts[tree : tree + 2]
+        first = 2 * start + tree
+        links = np.append(trees.children[start:stop], trees.root[tree])
+        self.link[first : first + len(links)] = links
+
+        places = np.flatnonzero(links >= 0)
+        slots, splits = first + places, start + links[places]
+        self.feature[slots] = trees.feature[splits]
+        self.missing_right[slots] = trees.missing_left[splits] == 0
+        self.limit[slots], all_right = round_down(
+            trees.threshold[splits], trees.threshold_rest[splits], self.limit.dtype
+        )
+        self.child[slots] = 2 * splits + tree + all_right
+
+        places = np.flatnonzero(links < 0)
+        self.vote[first + places] = LeafValues.index(trees, tree, start + tree + ~links[places])
 
 
-def pack_nodes(trees: Trees, dtype: np.dtype) -> Nodes:
-    """Lay out the trees for rows of a comparison dtype."""
-    tree_numbers = np.arange(len(trees))
-    links = np.concatenate([trees.children.ravel(), trees.root])
-    tree = np.concatenate([tree_numbers.repeat(2 * np.diff(trees.split_starts)), tree_numbers])
-    start = trees.split_starts[tree]
-    slots = np.flatnonzero(links >= 0)
-    splits = start[slots] + links[slots]
-    limits, all_right = round_down(trees.threshold, trees.threshold_rest, dtype)
+class LeafValues:
+    """What each leaf adds to a row's sums, as windows on one flat array.
 
-    nodes = Nodes(
-        roots=trees.children.size + tree_numbers,
-        feature=np.zeros(len(links), np.intp),
-        missing_right=np.zeros(len(links), bool),
-        limit=np.full(len(links), np.inf if dtype.kind == "f" else np.iinfo(dtype).max, dtype),
-        child=np.arange(len(links)),
-        leaf=start + tree + ~links,
-    )
-    nodes.feature[slots] = trees.feature[splits]
-    nodes.missing_right[slots] = trees.missing_left[splits] == 0
-    nodes.limit[slots] = limits[splits]
-    nodes.child[slots] = 2 * splits + all_right[splits]
-    return nodes
+    For classes the array opens with a 1 between two runs of zeros. Each pure leaf's vector is a
+    window on those, so they take no room even with thousands of classes. The shares follow.
+    """
+
+    def __init__(self, trees: Trees) -> None:
+        self.width = width = max(trees.n_classes, 1)
+        if trees.n_classes:
+            flat = np.concatenate([np.arange(1 - width, width) == 0, trees.shares.ravel()])
+        else:
+            flat = np.ascontiguousarray(trees.leaf_mean)
+        # With a whole window as one item, a look-up takes NumPy's fast path for 1-D indices.
+        item = np.dtype((np.void, 8 * width))
+        self._windows: np.ndarray = np.ndarray(len(flat) - width + 1, item, flat, strides=(8,))
+
+    @staticmethod
+    def index(trees: Trees, tree: int, leaves: np.ndarray) -> np.ndarray:
+        """Where the windows of one tree's leaves begin. `leaves` count through the whole forest."""
+        width = trees.n_classes
+        if not width:
+            return leaves
+        label = trees.leaf_class[leaves]
+        mixed = 2 * width - 1 + (trees.share_starts[tree] + ~label) * width
+        return np.where(label >= 0, width - 1 - label, mixed)
+
+    def __getitem__(self, index: np.ndarray) -> np.ndarray:
+        """A new float64 array (*index.shape, width)."""
+        return self._windows[index.ravel()].view(np.float64).reshape(*index.shape, self.width)
 
 
 def round_down(

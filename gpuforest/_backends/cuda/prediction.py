@@ -1,0 +1,186 @@
+"""Launch the prediction kernels."""
+
+import math
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
+from gpuforest._backends.cuda.source import C_TYPES
+from gpuforest._backends.prediction import comparison_dtype, result_layout
+from gpuforest._backends.protocol import InfiniteValueError, Output
+from gpuforest._trees.nodes import Array, Trees
+
+THREADS = 256
+PACK_THREADS = 512
+WALKS = 4  # trees that a thread walks at once
+IN_STEP = True  # whether a tile's warps wait for each other between trees
+MIN_TILE_ROWS = 128
+MAX_TILE_ROWS = 1024
+MAX_TILE_BYTES = 2**17  # what a tile leaves of the on-chip memory caches nodes
+FEW_ROWS = 8192  # a call with fewer rows spreads over trees
+NARROW_ROUTE_BITS = 30  # an 8-byte node's room for a column and a pair of children
+UPLOAD_ROWS_PER_MULTIPROCESSOR = 512  # in a chunk of host rows
+CHUNK_BYTES = 2**28  # for a chunk's rows and scratch arrays
+DOWNLOAD_BYTES = 2**28  # of results that wait on the device for the host
+
+
+@dataclass(frozen=True)
+class _Packed:
+    """The trees, packed for one kind of rows, and the kernels that walk them."""
+
+    module: Module
+    trees: Struct
+    leaves: Struct
+    dtype: np.dtype  # of the rows
+    key_bytes: int
+
+
+class Predictor:
+    def __init__(self, runtime: Runtime, trees: Trees) -> None:
+        self._runtime = runtime
+        self._trees = trees
+        self._width = max(trees.n_classes, 1)
+        self._packed: dict[tuple[np.dtype, int], _Packed] = {}
+        self._lock = threading.Lock()
+        self._split_starts = runtime.upload(trees.split_starts)
+        self._values = self._on_device(trees.shares if trees.n_classes else trees.leaf_mean)
+        leaf_starts = trees.split_starts + np.arange(len(trees) + 1)
+        self._value_starts = runtime.upload(trees.share_starts if trees.n_classes else leaf_starts)
+
+    def predict(self, X: Array, output: Output) -> Array:
+        n_rows, n_features = X.shape
+        kind = (comparison_dtype(X.dtype), (n_features - 1).bit_length())
+        with self._lock:
+            if kind not in self._packed:
+                self._packed[kind] = self._pack_nodes(*kind)
+        packed = self._packed[kind]
+
+        row_shape, dtype = result_layout(self._trees, output)
+        part_rows = max(1, DOWNLOAD_BYTES // (math.prod(row_shape) * dtype.itemsize))
+        if n_rows <= part_rows or not isinstance(X, np.ndarray):
+            result, column = self._predict_part(packed, X, output)
+        else:
+            result, column = np.empty((n_rows, *row_shape), dtype), n_features
+            for start in range(0, n_rows, part_rows):
+                part = slice(start, start + part_rows)
+                result[part], part_column = self._predict_part(packed, X[part], output)
+                column = min(column, part_column)
+        if column < n_features:
+            raise InfiniteValueError(column)
+        return result
+
+    def _on_device(self, array: Array) -> Array:
+        return self._runtime.upload(array) if isinstance(array, np.ndarray) else array
+
+    def _pack_nodes(self, dtype: np.dtype, feature_bits: int) -> _Packed:
+        runtime, trees = self._runtime, self._trees
+        route_bits = int(np.diff(trees.split_starts).max()).bit_length() + feature_bits
+        word = np.dtype("u4" if dtype.itemsize == 4 and route_bits <= NARROW_ROUTE_BITS else "u8")
+        module = runtime.module("prediction", Value=C_TYPES[dtype], Word=C_TYPES[word], WALKS=WALKS)
+        packed_trees = module.struct(
+            "PackedTrees",
+            nodes=runtime.empty((2 * (len(trees.feature) + len(trees)), 2), word),
+            split_starts=self._split_starts,
+            n_trees=len(trees),
+            feature_bits=feature_bits,
+        )
+        names = ("root", "feature", "threshold", "threshold_rest", "missing_left", "children")
+        arrays = [self._on_device(getattr(trees, name)) for name in names]
+        leaf_class = self._on_device(trees.leaf_class) if trees.n_classes else None
+        module.launch("pack_nodes", len(trees), PACK_THREADS, *arrays, leaf_class, packed_trees)
+        runtime.synchronize()  # other threads may read the nodes from streams of their own
+        leaves = module.struct(
+            "LeafValues", values=self._values, starts=self._value_starts, width=self._width
+        )
+        return _Packed(module, packed_trees, leaves, dtype, word.itemsize)
+
+    def _predict_part(self, packed: _Packed, X: Array, output: Output) -> tuple[Array, int]:
+        """The result, where `X` lies, and the first infinite column or else `n_features`."""
+        runtime = self._runtime
+        n_rows, n_features = X.shape
+        row_shape, dtype = result_layout(self._trees, output)
+
+        def unpack(buffer: Array) -> tuple[Array, Array]:
+            return buffer[:-2].view(dtype).reshape(n_rows, *row_shape), buffer[-2:]
+
+        # The note of infinite values follows the result, so that one download fetches both.
+        buffer = runtime.zeros(n_rows * math.prod(row_shape) * dtype.itemsize // 4 + 2, np.int32)
+        result, infinite = unpack(buffer)
+        tile_rows = self._tile_rows(packed, n_features)
+        tiled = output != "leaves" and n_rows >= FEW_ROWS and tile_rows >= MIN_TILE_ROWS
+        start = 0
+        for chunk in self._chunks(packed, X, output, tiled):
+            rows = runtime.astype(chunk, packed.dtype)
+            self._predict_chunk(
+                packed, rows, output, tiled, result[start : start + len(rows)], infinite
+            )
+            start += len(rows)
+
+        if isinstance(X, np.ndarray):
+            result, infinite = unpack(runtime.download(buffer))
+        else:
+            infinite = runtime.download(infinite)
+        return result, n_features - int(infinite[0])
+
+    def _chunks(self, packed: _Packed, X: Array, output: Output, tiled: bool) -> Iterator[Array]:
+        """`X` on the device, in equal chunks that need at most `CHUNK_BYTES` each."""
+        on_host = isinstance(X, np.ndarray)
+        row_bytes = X.shape[1] * (X.dtype.itemsize + packed.dtype.itemsize)
+        row_bytes += 0 if tiled else 4 * len(self._trees)
+        row_bytes += 8 * self._width if output == "classes" else 0
+        most = max(1, CHUNK_BYTES // row_bytes)
+        if on_host:
+            most = min(most, UPLOAD_ROWS_PER_MULTIPROCESSOR * self._runtime.n_multiprocessors)
+        size = ceil_div(len(X), ceil_div(len(X), most))
+        if on_host:
+            return self._runtime.upload_chunks(X, size)
+        return (X[start : start + size] for start in range(0, len(X), size))
+
+    def _predict_chunk(
+        self, packed: _Packed, X: Array, output: Output, tiled: bool, out: Array, infinite: Array
+    ) -> None:
+        runtime, n_trees = self._runtime, len(self._trees)
+        n_rows, n_features = X.shape
+
+        def launch(kernel: str, n_threads: int, *arguments: object) -> None:
+            packed.module.launch(kernel, ceil_div(n_threads, THREADS), THREADS, *arguments)
+
+        def find_leaves(ends: Array, as_votes: bool) -> None:
+            arguments = (X, packed.trees, ends, infinite, n_rows, n_features, as_votes)
+            launch("find_leaves", n_rows * n_trees, *arguments)
+
+        if output == "leaves":
+            find_leaves(out, as_votes=False)
+            return
+        means = out if output == "values" else runtime.empty((n_rows, self._width), np.float64)
+        if tiled:
+            self._predict_tiles(packed, X, means, infinite)
+        else:
+            votes = runtime.empty((n_rows, n_trees), np.int32)
+            find_leaves(votes, as_votes=True)
+            launch("average_votes", means.size, votes, packed.leaves, means, n_rows, n_trees)
+        if output == "classes":
+            launch("pick_classes", n_rows, means, out, n_rows, self._width)
+
+    def _predict_tiles(self, packed: _Packed, X: Array, means: Array, infinite: Array) -> None:
+        n_rows, n_features = X.shape
+        # Tiles shrink until they fill every multiprocessor the same number of times.
+        share = ceil_div(n_rows, self._runtime.n_multiprocessors)
+        n_waves = ceil_div(share, self._tile_rows(packed, n_features))
+        rows = WARP * ceil_div(share, n_waves * WARP)
+        arguments = (X, packed.trees, packed.leaves, means, infinite, n_rows, n_features, IN_STEP)
+        shared_bytes = rows * self._tile_row_bytes(packed, n_features)
+        packed.module.launch(
+            "predict_tiles", ceil_div(n_rows, rows), rows, *arguments, shared_bytes=shared_bytes
+        )
+
+    def _tile_row_bytes(self, packed: _Packed, n_features: int) -> int:
+        return n_features * packed.key_bytes + 8 * self._width
+
+    def _tile_rows(self, packed: _Packed, n_features: int) -> int:
+        """The most rows that a tile may have, in whole warps."""
+        room = min(MAX_TILE_BYTES, self._runtime.max_shared_bytes)
+        return min(MAX_TILE_ROWS, room // self._tile_row_bytes(packed, n_features)) // WARP * WARP

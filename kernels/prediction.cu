@@ -1,0 +1,162 @@
+// Predict with packed trees: in one step from a tile of rows on chip, or in two steps.
+//
+// Macros   Value, Word  as in walk.cuh
+//          WALKS        trees that a thread of predict_tiles walks at once
+//
+// Kernels that read rows raise *infinite, which starts at 0, to n_features - column for each
+// column with an infinite value.
+
+#include "prediction_nodes.cuh"
+#include "walk.cuh"
+
+constexpr int NO_VOTE = MAX_CLASSES;  // for a class that cannot exist, so it adds zeros
+constexpr int VOTES_AT_ONCE = 8;
+
+// What the leaves' votes refer to: class shares, or means as a single column.
+struct LeafValues {
+    const double* values;  // (n_value_rows, width)
+    const i64* starts;  // (n_trees + 1,) each tree's first row
+    int width;
+};
+
+struct alignas(16) TwoValues {
+    double first;
+    double second;
+};
+
+// The values of a negative vote.
+__device__ inline const double* values_of(const LeafValues& leaves, int tree, int vote) {
+    return leaves.values + (leaves.starts[tree] + ~vote) * leaves.width;
+}
+
+// Add one column of the votes of N trees to `sum`, in order. All loads start before the first add.
+template <int N>
+__device__ inline double add_votes(double sum, const LeafValues& leaves, int first_tree,
+                                   const int (&votes)[N], int column) {
+    double values[N];
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+        values[i] = votes[i] == column ? 1.0 : 0.0;
+        if (votes[i] < 0) values[i] = values_of(leaves, first_tree + i, votes[i])[column];
+    }
+#pragma unroll
+    for (int i = 0; i < N; i++) sum += values[i];
+    return sum;
+}
+
+// Average each row's leaf values over the trees.
+//
+// Threads  A thread per row. Blocks are whole warps, so that a thread keeps to its own banks.
+// Reads    X      (n_rows, n_features)
+// Writes   means  (n_rows, width)
+// Shared   Per thread, `width` doubles and n_features keys, which no other thread touches.
+// Holds    Values are added in tree order.
+extern "C" __global__ void __launch_bounds__(1024)
+predict_tiles(const Value* __restrict__ X, PackedTrees trees, LeafValues leaves,
+              double* __restrict__ means, int* infinite, i64 n_rows, int n_features,
+              int in_step) {
+    const int stride = blockDim.x, width = leaves.width;
+    double* sums = (double*)dynamic_shared + threadIdx.x;
+    Word* keys = (Word*)((double*)dynamic_shared + width * stride) + threadIdx.x;
+    const i64 row = min(thread_in_grid(), n_rows - 1);  // spare threads stay for the barriers
+
+    int infinite_here = 0;
+    for (int column = 0; column < n_features; column++) {
+        Value value = X[row * n_features + column];
+        keys[column * stride] = key_of(value);
+        if (is_infinite(value)) infinite_here = max(infinite_here, n_features - column);
+    }
+    if (infinite_here) atomicMax(infinite, infinite_here);
+    for (int column = 0; column < width; column++) sums[column * stride] = 0;
+
+    for (int first = 0; first < trees.n_trees; first += WALKS) {
+        if (in_step) __syncthreads();  // only for speed: warps in the same trees share the cache
+        PackedNode ends[WALKS];
+        walk(trees, first, [=](u32 feature) { return keys[feature * stride]; }, ends);
+        int votes[WALKS];
+#pragma unroll
+        for (int i = 0; i < WALKS; i++)
+            votes[i] = first + i < trees.n_trees ? ends[i].vote() : NO_VOTE;
+
+        if (width == 2) {  // one load fetches both shares
+            TwoValues shares[WALKS];
+#pragma unroll
+            for (int i = 0; i < WALKS; i++) {
+                shares[i] = {votes[i] == 0 ? 1.0 : 0.0, votes[i] == 1 ? 1.0 : 0.0};
+                if (votes[i] < 0)
+                    shares[i] = *(const TwoValues*)values_of(leaves, first + i, votes[i]);
+            }
+            TwoValues sum = {sums[0], sums[stride]};
+#pragma unroll
+            for (int i = 0; i < WALKS; i++)
+                sum = {sum.first + shares[i].first, sum.second + shares[i].second};
+            sums[0] = sum.first;
+            sums[stride] = sum.second;
+        } else {
+            for (int column = 0; column < width; column++) {
+                double& sum = sums[column * stride];
+                sum = add_votes(sum, leaves, first, votes, column);
+            }
+        }
+    }
+    if (thread_in_grid() < n_rows)
+        for (int column = 0; column < width; column++)
+            means[row * width + column] = sums[column * stride] / trees.n_trees;
+}
+
+// Find each row's leaf in each tree.
+//
+// Threads  A thread per (row, tree). They also stride over all cells in search of infinities.
+// Reads    X     (n_rows, n_features)
+// Writes   ends  (n_rows, n_trees) the leaves' votes if `as_votes`, else their numbers
+extern "C" __global__ void find_leaves(const Value* __restrict__ X, PackedTrees trees,
+                                       int* __restrict__ ends, int* infinite, i64 n_rows,
+                                       int n_features, int as_votes) {
+    const i64 index = thread_in_grid();
+    for (i64 cell = index; cell < n_rows * n_features; cell += (i64)gridDim.x * blockDim.x)
+        if (is_infinite(X[cell])) atomicMax(infinite, n_features - (int)(cell % n_features));
+
+    const i64 row = index / trees.n_trees;
+    if (row >= n_rows) return;
+    const Value* values = X + row * n_features;
+    PackedNode end[1];
+    walk(trees, index % trees.n_trees, [=](u32 feature) { return key_of(values[feature]); }, end);
+    ends[index] = as_votes ? end[0].vote() : end[0].leaf();
+}
+
+// Average the values that each row's votes stand for, adding them in tree order.
+//
+// Threads  A thread per (row, column).
+// Reads    votes  (n_rows, n_trees)
+// Writes   means  (n_rows, width)
+extern "C" __global__ void average_votes(const int* __restrict__ votes, LeafValues leaves,
+                                         double* __restrict__ means, i64 n_rows, int n_trees) {
+    const i64 index = thread_in_grid(), row = index / leaves.width;
+    if (row >= n_rows) return;
+    const int column = index % leaves.width;
+    double sum = 0;
+    for (int first = 0; first < n_trees; first += VOTES_AT_ONCE) {
+        int batch[VOTES_AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < VOTES_AT_ONCE; i++)
+            batch[i] = first + i < n_trees ? votes[row * n_trees + first + i] : NO_VOTE;
+        sum = add_votes(sum, leaves, first, batch, column);
+    }
+    means[index] = sum / n_trees;
+}
+
+// Find the first maximum of each row.
+//
+// Threads  A thread per row.
+// Reads    means    (n_rows, width)
+// Writes   classes  (n_rows,)
+extern "C" __global__ void pick_classes(const double* __restrict__ means, int* __restrict__ classes,
+                                        i64 n_rows, int width) {
+    const i64 row = thread_in_grid();
+    if (row >= n_rows) return;
+    const double* shares = means + row * width;
+    int best = 0;
+    for (int column = 1; column < width; column++)
+        if (shares[column] > shares[best]) best = column;
+    classes[row] = best;
+}
