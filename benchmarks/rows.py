@@ -1,0 +1,74 @@
+"""Every row of the benchmark, with its target."""
+
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from benchmarks.data import Data
+from benchmarks.jobs import Fit, Job, Neighbors, Predict, Smote
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    job: Job
+    target_seconds: float | None = None  # on an H100
+    target_speedup: float | None = None  # on the CPU, over the job's first peer
+    # If set, the row is the time that the first call in a new process adds, with such a cache.
+    kernel_cache: Literal["cold", "warm"] | None = None
+
+    @property
+    def cpu_only(self) -> bool:
+        return self.target_speedup is not None
+
+
+_HEADLINE = Fit(Data("binary", 1_000_000))
+_CPU_SIZES = {"2k": 2_000, "20k": 20_000, "200k": 200_000}
+_CPU_MODEL = Fit(Data("binary", 20_000), max_depth=None)
+
+GPU_TARGETS = [
+    Row("fit-1m", _HEADLINE, 0.25),
+    Row("fit-1m-deep", replace(_HEADLINE, max_depth=None), 0.5),
+    Row("fit-1m-wide", Fit(Data("binary", 1_000_000, 220)), 0.65),
+    Row("fit-1m-regression", Fit(Data("regression", 1_000_000), all_columns=True), 1.0),
+    Row("fit-1m-multiclass", Fit(Data("multiclass", 1_000_000, 54)), 0.5),
+    Row("fit-10m", Fit(Data("binary", 10_000_000)), 3.0),
+    Row("fit-10k", Fit(Data("binary", 10_000), max_depth=None), 0.020),
+    Row("predict-500k-device", Predict(_HEADLINE, 500_000, "cupy"), 0.005),
+    Row("predict-500k-host", Predict(_HEADLINE, 500_000), 0.010),
+    Row("neighbors", Neighbors(Data("imbalanced", 400_000, 32), n_queries=4_000, k=10), 0.0048),
+    Row("smote-2m", Smote(Data("imbalanced", 2_000_000, 32)), 0.4),
+    Row("first-fit-cold", _HEADLINE, 15.0, kernel_cache="cold"),
+    Row("first-fit-warm", _HEADLINE, 1.0, kernel_cache="warm"),
+]
+GPU_VARIANTS = [
+    *(
+        Row(f"fit-1m-{form}", replace(_HEADLINE, form=form))
+        for form in ("float64", "fortran", "pandas", "cupy", "nan")
+    ),
+    Row("fit-1m-entropy", replace(_HEADLINE, entropy=True)),
+    Row("predict-1", Predict(_HEADLINE, 1)),
+]
+CPU_TARGETS = [
+    *(
+        Row(f"cpu-fit-{size}{suffix}", Fit(Data(kind, n_rows), max_depth=None), target_speedup=2)
+        for kind, suffix in (("binary", ""), ("regression", "-regression"))
+        for size, n_rows in _CPU_SIZES.items()
+    ),
+    Row("cpu-predict-100k", Predict(_CPU_MODEL, 100_000), target_speedup=0.8),
+    Row("cpu-predict-1", Predict(_CPU_MODEL, 1), target_speedup=5),
+    Row("cpu-smote-200k", Smote(Data("imbalanced", 200_000, 32)), target_speedup=1),
+]
+ROWS = GPU_TARGETS + GPU_VARIANTS + CPU_TARGETS
+
+
+def select_rows(patterns: str) -> list[Row]:
+    """The rows that match any of the comma-separated shell patterns."""
+    names: set[str] = set()
+    for pattern in patterns.split(","):
+        matches = {row.name for row in ROWS if fnmatchcase(row.name, pattern)}
+        if not matches:
+            known = ", ".join(row.name for row in ROWS)
+            raise ValueError(f"No row matches {pattern!r}. The rows are {known}.")
+        names |= matches
+    return [row for row in ROWS if row.name in names]
