@@ -1,0 +1,58 @@
+"""A pytest plug-in that fails a run of the whole suite if it left a kernel unlaunched."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from gpuforest._backends.cuda import source
+from tests.emulator.runtime import EmulatedRuntime
+
+_TESTS = Path(__file__).resolve().parents[1]
+_KERNEL = re.compile(r"^[^/\n]*__global__\s+void\s+(?:__launch_bounds__\(.*?\)\s*)?(\w+)\(", re.M)
+_NARROWING_OPTIONS = (
+    "keyword", "deselect", "ignore", "ignore_glob", "lf", "stepwise",
+    "collectonly", "setuponly", "showfixtures", "show_fixtures_per_test",
+)  # fmt: skip
+
+
+def all_kernels():
+    """(file, kernel) for everything in kernels/*.cu."""
+    return {
+        (path.stem, kernel)
+        for path in source.KERNEL_FOLDER.glob("*.cu")
+        for kernel in _KERNEL.findall(path.read_text(encoding="utf-8"))
+    }
+
+
+def runs_whole_suite(config):
+    paths = [(config.invocation_params.dir / argument).resolve() for argument in config.args]
+    return (
+        any(_TESTS.is_relative_to(path) for path in paths)
+        and config.option.markexpr in ("", "not gpu")
+        and not any(config.getoption(option, None) for option in _NARROWING_OPTIONS)
+    )
+
+
+class EveryKernelIsReached:
+    def __init__(self):
+        self._reached_by_workers = set()
+        self._missed = []
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node):
+        self._reached_by_workers.update(getattr(node, "workeroutput", {}).get("kernels", ()))
+
+    def pytest_sessionfinish(self, session):
+        if hasattr(session.config, "workeroutput"):
+            session.config.workeroutput["kernels"] = list(EmulatedRuntime.reached)
+        elif session.exitstatus == pytest.ExitCode.OK and runs_whole_suite(session.config):
+            self._missed = sorted(
+                all_kernels() - EmulatedRuntime.reached - self._reached_by_workers
+            )
+            if self._missed:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter):
+        for file, kernel in self._missed:
+            terminalreporter.line(f"FAILED: no test launched {kernel} in {file}.cu", red=True)
