@@ -2,8 +2,6 @@
 
 #include "walk.cuh"
 
-constexpr int PACK_THREADS = 512;
-
 // A threshold as an exact sum, and the greatest double that is not above it.
 struct ExactThreshold {
     double nearest;
@@ -57,7 +55,7 @@ __device__ inline Limit round_down(ExactThreshold threshold, Integer) {
 // Reads    the arrays of `Trees`; leaf_class is null for regression, where leaf j votes ~j
 // Writes   trees.nodes, all but each tree's slot 0
 // Holds    The order within a level depends on the atomics, but no walk's result does.
-extern "C" __global__ void __launch_bounds__(PACK_THREADS)
+extern "C" __global__ void __launch_bounds__(512)
 pack_nodes(const int* root, const int* feature, const double* threshold,
            const float* threshold_rest, const u8* missing_left, const int* children,
            const int* leaf_class, PackedTrees trees) {
@@ -67,11 +65,10 @@ pack_nodes(const int* root, const int* feature, const double* threshold,
     const i64 first_split = trees.split_starts[tree];
     // Until its level's turn, a slot's route holds the node's link.
     PackedNode* slots = slots_of(trees, tree);
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0) {  // the first level is this thread's alone, so it needs no barrier
         slots[1].route = (Word)root[tree];
         n_pairs = 1;
     }
-    __syncthreads();
 
     for (u32 begin = 1, end = 2; begin < end;) {
         for (u32 slot = begin + threadIdx.x; slot < end; slot += blockDim.x) {

@@ -13,7 +13,6 @@ from gpuforest._backends.prediction import comparison_dtype, result_layout
 from gpuforest._backends.protocol import InfiniteValueError, Output
 from gpuforest._trees.nodes import Array, Trees
 
-THREADS = 256
 PACK_THREADS = 512
 WALKS = 4  # trees that a thread walks at once
 IN_STEP = True  # whether a tile's warps wait for each other between trees
@@ -144,9 +143,7 @@ class Predictor:
     ) -> None:
         runtime, n_trees = self._runtime, len(self._trees)
         n_rows, n_features = X.shape
-
-        def launch(kernel: str, n_threads: int, *arguments: object) -> None:
-            packed.module.launch(kernel, ceil_div(n_threads, THREADS), THREADS, *arguments)
+        launch = packed.module.launch_threads
 
         def find_leaves(ends: Array, as_votes: bool) -> None:
             arguments = (X, packed.trees, ends, infinite, n_rows, n_features, as_votes)
