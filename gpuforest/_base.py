@@ -1,7 +1,8 @@
 """What every forest shares: fitting, the way to its predictor, and what it says about itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,7 +10,6 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.validation import validate_data
-from tqdm.auto import tqdm
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
@@ -71,15 +71,10 @@ class BaseForest(BaseEstimator, ABC):
         backend = get_backend(follow_data(self.device, device_of(rows)), self.n_jobs)
         keys = tree_keys(resolve_seed(self.random_state), self.n_estimators)
 
-        with (
-            backend.activate(),
-            tqdm(total=len(keys), unit="tree", disable=not self.verbose) as bar,
-        ):
+        with backend.activate(), _progress(len(keys), self.verbose) as advance:
             with name_infinite_column(names):
                 table = backend.code_table(_within_reach(rows, backend.name))
-            trees = grow_forest(
-                backend, table, backend.asarray(targets), settings, keys, bar.update
-            )
+            trees = grow_forest(backend, table, backend.asarray(targets), settings, keys, advance)
 
         self._model = Model(trees, backend)
         self._time_dtype = time_dtype
@@ -156,7 +151,7 @@ class BaseForest(BaseEstimator, ABC):
     def _read_like_fitted(self, X: Any, fitted_names: np.ndarray | None) -> Array:
         rows, time_dtype = read_table(X, self._time_dtype)
         names = column_names(X)
-        if names is not fitted_names and not np.array_equal(names, fitted_names):  # type: ignore[arg-type]
+        if _as_list(names) != _as_list(fitted_names):
             validate_data(self, X, reset=False, skip_check_array=True)  # warns or raises
         if rows.shape[1] != self.n_features_in_:
             raise ValueError(
@@ -179,8 +174,24 @@ def look_up(values: np.ndarray, indices: Array) -> Array:
         return backend.take(backend.asarray(values), indices)
 
 
+def _as_list(names: np.ndarray | None) -> list[str]:
+    return [] if names is None else names.tolist()
+
+
 def _within_reach(rows: Array, backend_name: str) -> Array:
     """Host rows as they are, since a back end streams them; GPU rows on the back end's device."""
     if device_of(rows) is None:
         return rows
     return to_device(rows, None if backend_name == "cpu" else backend_name)
+
+
+@contextmanager
+def _progress(n_trees: int, verbose: int) -> Iterator[Callable[[int], object]]:
+    """A function to tell of finished trees. Even a hidden bar would start a thread."""
+    if verbose:
+        from tqdm.auto import tqdm
+
+        with tqdm(total=n_trees, unit="tree") as bar:
+            yield bar.update
+    else:
+        yield lambda n_finished: None

@@ -134,10 +134,11 @@ def _read_frame(frame: nw.DataFrame[Any]) -> np.ndarray:
 
 
 def _read_column(column: nw.Series[Any], what: str) -> np.ndarray:
-    dtype = column.dtype
+    dtype, missing = column.dtype, column.is_null().to_numpy()
+    if missing.all():  # its type is only the library's guess
+        return np.full(len(column), np.nan, np.float32)
     if dtype in (nw.String, nw.Categorical, nw.Enum) or dtype.is_temporal() or dtype.is_nested():
         raise ValueError(f"{what} has the type {dtype}. {_NOT_NUMERIC}")
-    missing = column.is_null().to_numpy()
     if not missing.any():
         return np.asarray(_read_numbers(column.to_numpy(), what))
     present = _read_numbers(column.drop_nulls().to_numpy(), what)

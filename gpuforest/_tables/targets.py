@@ -77,7 +77,9 @@ def _encode_by_counting(labels: np.ndarray, low: int, high: int) -> tuple[np.nda
     whole = labels.astype(np.int64) if labels.dtype.kind == "f" else labels
     codes = whole.astype(np.uint16)
     codes -= np.uint16(low % 2**16)  # wraps round, as the cast did
-    offsets = np.flatnonzero(np.bincount(codes)) if high - low > 1 else np.arange(high - low + 1)
+    offsets = np.union1d(_sample(codes), [0, high - low])
+    if len(offsets) <= high - low:  # the sample lacks a number, so all rows must be counted
+        offsets = np.flatnonzero(np.bincount(codes))
     if len(offsets) <= high - low:
         ranks = np.zeros(high - low + 1, np.uint16)
         ranks[offsets] = np.arange(len(offsets))
@@ -87,7 +89,7 @@ def _encode_by_counting(labels: np.ndarray, low: int, high: int) -> tuple[np.nda
 
 def _encode_by_search(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For any labels that sort. Only a sample, and the rows of classes it missed, are sorted."""
-    classes = np.unique(labels[:: len(labels) // _SAMPLED_LABELS + 1])
+    classes = np.unique(_sample(labels))
     codes = np.searchsorted(classes, labels)
     missed = classes.take(codes, mode="clip") != labels
     if missed.any():
@@ -97,6 +99,10 @@ def _encode_by_search(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
     return classes, codes.astype(np.uint16)
+
+
+def _sample(labels: np.ndarray) -> np.ndarray:
+    return labels[:: len(labels) // _SAMPLED_LABELS + 1]
 
 
 def _check_classes(labels: np.ndarray) -> None:
@@ -114,10 +120,8 @@ def _check_classes(labels: np.ndarray) -> None:
 
 
 def _check_finite(values: np.ndarray) -> None:
-    finite = np.isfinite(values)
-    if not finite.all():
-        row = int(finite.argmin())
-        found = "NaN" if np.isnan(values[row]) else "infinity"
+    if not np.isfinite(values).all():
+        found = "NaN" if np.isnan(values).any() else "infinity"
         raise ValueError(f"y contains {found}. Drop those rows.")
 
 

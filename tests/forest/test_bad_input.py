@@ -1,0 +1,152 @@
+"""Bad input gets an error that names the cause, and leaves a fitted forest as it was."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+
+from gpuforest import RandomForestClassifier
+from gpuforest._backends.constants import MAX_ROWS
+from gpuforest._trees.parameters import resolve_settings
+from gpuforest._trees.settings import Criterion
+from tests.forest.common import LABELS, NORMAL, ONE_TREE, classifier, column, regressor
+
+X, Y = NORMAL[:20], LABELS[:20].astype(int)
+FRAME = pd.DataFrame(X, columns=list("abcde"))
+
+BAD_TABLES = {
+    "Expected a 2D array.*shape \\(20,\\)": X[:, 0],
+    "Expected a 2D array.*shape \\(20, 5, 1\\)": X[:, :, None],
+    "Expected a 2D array.*shape \\(\\)": None,
+    "empty: found 0 sample": X[:0],
+    "empty: found 0 feature": X[:, :0],
+    "same length": [[1, 2], [3]],
+    "X holds text": X.astype(str),
+    "Complex data": X + 1j,
+    "sparse input is not supported": sparse.csr_array(X),
+    "Column 'c' of X has the type String": FRAME.assign(c="word"),
+    "infinity in column": FRAME.assign(c=np.inf),
+    "column names are strings and some are not": FRAME.rename(columns={"a": 0}),
+}
+BAD_TARGETS = {
+    "y is None": None,
+    "inconsistent numbers of samples: 20 and 19": Y[:19],
+    "inconsistent numbers of samples: 20 and 0": [],
+    "Several outputs": np.c_[Y, Y],
+    "y contains NaN": np.r_[Y[:19], np.nan],
+    "y contains infinity": np.r_[Y[:19], -np.inf],
+    "masked": np.ma.masked_equal(Y, 1),
+    "Complex data": Y + 1j,
+    "sparse": sparse.csr_array(column(Y)),
+}
+
+
+@pytest.fixture(params=[classifier, regressor])
+def fitted(request):
+    """A forest whose fitted state must survive the test."""
+
+    def state():
+        return pickle.dumps({k: v for k, v in vars(forest).items() if k not in forest.get_params()})
+
+    forest = request.param().fit(FRAME, Y)
+    before = state()
+    yield forest
+    assert state() == before
+
+
+@pytest.mark.parametrize("message", BAD_TABLES)
+def test_a_bad_table_is_refused(fitted, message):
+    for call in (lambda table: fitted.fit(table, 1 - Y), fitted.predict, fitted.apply):
+        with pytest.raises((ValueError, TypeError), match=message):
+            call(BAD_TABLES[message])
+
+
+@pytest.mark.parametrize("message", BAD_TARGETS)
+def test_a_bad_target_is_refused(fitted, message):
+    with pytest.raises(ValueError, match=message):
+        fitted.fit(X[:, :2], BAD_TARGETS[message])
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    {
+        "n_estimators": [0, 2.0, None, True],
+        "criterion": ["poisson", "absolute_error", None, []],
+        "max_depth": [0, -1, 2.5],
+        "min_samples_split": [1, 0.0, 1.5, np.nan],
+        "min_samples_leaf": [0, 1.0, "1"],
+        "max_features": [0, 1.5, "auto", [1]],
+        "bootstrap": ["no", None],
+        "n_jobs": [0, 1.5],
+        "random_state": [-1, 2**64, 0.5, "seed"],
+        "verbose": [-1, "yes"],
+        "device": ["gpu", "cuda:", "cuda:-1", None, 0],
+    }.items(),
+)
+def test_a_bad_parameter_is_named(fitted, name, values):
+    for value in values:
+        with pytest.raises(ValueError, match=f"^{name} must be"):
+            fitted.set_params(**{name: value}).fit(X[:, :2], Y)
+
+
+def test_what_is_not_supported_is_never_ignored(fitted):
+    with pytest.raises(TypeError, match="sample_weight"):
+        fitted.fit(X, Y, sample_weight=np.ones(20))
+    with pytest.raises(TypeError, match="class_weight"):
+        RandomForestClassifier(class_weight="balanced")
+    with pytest.raises(ValueError, match="oob_score"):
+        fitted.set_params(oob_score=True)
+
+
+def test_columns_must_be_the_fitted_ones(fitted):
+    with pytest.raises(ValueError, match="must be in the same order"):
+        fitted.predict(FRAME.iloc[:, ::-1])
+    with pytest.raises(ValueError, match="yet now missing:\n- e"):
+        fitted.predict(FRAME.iloc[:, :4])
+    with (
+        pytest.warns(UserWarning, match="does not have valid feature names"),
+        pytest.raises(ValueError, match="X has 4 features, but .* is expecting 5"),
+    ):
+        fitted.predict(X[:, :4])
+
+
+def test_dates_are_read_in_the_fitted_unit():
+    days = column(np.datetime64("2024-01-01") + np.arange(20))
+    tree = classifier(**ONE_TREE).fit(days, Y)
+    assert tree.predict(days.astype("M8[ns]")).tolist() == Y.tolist()
+    with pytest.raises(ValueError, match=r"fitted unit, datetime64\[D\]"):
+        tree.predict(days + np.timedelta64(1, "h"))
+    with pytest.raises(ValueError, match="holds numbers, but .* fitted on datetime64"):
+        tree.predict(days.view(np.int64))
+    with pytest.raises(ValueError, match="holds timedelta64.*, but .* fitted on datetime64"):
+        tree.predict(days - days)
+    with pytest.raises(ValueError, match="holds datetime64.*, but .* fitted on numbers"):
+        tree.fit(days.view(np.int64), Y).predict(days)
+
+
+def test_limits_are_stated():
+    with pytest.raises(ValueError, match="65,536 classes, and the limit is 65,535"):
+        classifier().fit(column(np.arange(65_536)), np.arange(65_536))
+    with pytest.raises(ValueError, match=r"limit of 1e\+140"):
+        regressor().fit(X, Y * -1e141)
+    with pytest.raises(ValueError, match="rows, and the limit is 1,073,741,824"):
+        resolve_settings(classifier().get_params(), Criterion.GINI, (MAX_ROWS + 1, 1), 2)
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_proba", "predict_log_proba", "apply"])
+def test_an_unfitted_forest_cannot_predict(method):
+    with pytest.raises(NotFittedError, match="Call fit first"):
+        getattr(classifier(), method)(X)
+
+
+def test_a_forest_whose_first_fit_failed_is_unfitted():
+    forest = regressor()
+    with pytest.raises(ValueError, match="must hold numbers"):
+        forest.fit(FRAME, Y.astype(str))
+    assert vars(forest) == vars(regressor())
+    for describe in (forest.get_depth, forest.get_n_leaves, lambda: forest.feature_importances_):
+        with pytest.raises(NotFittedError):
+            describe()

@@ -1,0 +1,93 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as hnp
+from numpy.testing import assert_array_equal
+from sklearn.exceptions import DataConversionWarning
+
+from gpuforest._tables import as_targets, encode_labels
+
+
+def assert_encodes_like_unique(y):
+    classes, codes = encode_labels(y)
+    expected_classes, expected_codes = np.unique(np.asarray(y), return_inverse=True)
+    assert_array_equal(classes, expected_classes, strict=True)
+    assert_array_equal(codes, expected_codes.astype(np.uint16), strict=True)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.data(), hnp.integer_dtypes() | hnp.unsigned_integer_dtypes())
+def test_integers_of_any_range_are_ranked(data, dtype):
+    limits = np.iinfo(dtype)
+    low = data.draw(st.integers(limits.min, limits.max))
+    span = data.draw(st.sampled_from([0, 1, 2, 300, 65_534, 65_535, 65_536, 2**64]))
+    high = min(low + span, limits.max)
+    labels = data.draw(st.lists(st.integers(low, high), max_size=20))
+    assert_encodes_like_unique(np.array([high, *labels, low], dtype))
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        [True, False],
+        [True, True],
+        np.float16([3, -1, 3]),
+        [1e300, 1e300],
+        [1e300, -0.0, 0.0],
+        [2.0**53 - 1, 2.0**53 + 2],
+        ["b", "a", "b"],
+        [b"b", b"a"],
+        np.array([2**70, 1], object),
+        np.array(["2024-02-01", "2024-01-01"], "M8[D]"),
+        pd.Series(["b", "a"]),
+        pd.Series(["b", "a"], dtype="category"),
+        pd.Series([5, 2], dtype="Int64"),
+    ],
+)
+def test_labels_of_any_type_are_ranked(y):
+    assert_encodes_like_unique(y)
+
+
+@pytest.mark.parametrize(("common", "rare"), [("m", ["z", "a"]), (0, [1, 2]), (0, [1, 3])])
+def test_a_class_of_one_row_among_many_is_found(common, rare):
+    y = np.full(20_000, common)
+    y[[1, 19_999]] = rare
+    assert_encodes_like_unique(y)
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        ["a", np.nan],
+        ["a", None],
+        ["a", 1],
+        [None],
+        pd.Series(["a", None]),
+        pd.Series([True, None], dtype="boolean"),
+        pd.Series([1, None], dtype="Int64"),
+        np.array([1, np.nan], object),
+        np.array(["2024-01-01", "NaT"], "M8[D]"),
+    ],
+)
+def test_missing_or_mixed_labels_are_refused(y):
+    with pytest.raises(ValueError, match="y contains.*NaN"):
+        encode_labels(y)
+
+
+@pytest.mark.parametrize("y", [[0, 0.5], np.array([0, 0.5], object)])
+def test_fractions_are_not_labels(y):
+    with pytest.raises(ValueError, match="continuous"):
+        encode_labels(y)
+
+
+def test_targets_have_no_negative_zero_and_the_input_is_untouched():
+    y = np.array([-0.0, -1.0])
+    assert np.signbit(as_targets(y)).tolist() == [False, True]
+    assert np.signbit(y).all()
+
+
+def test_a_column_is_flattened_with_a_warning():
+    with pytest.warns(DataConversionWarning, match="column-vector"):
+        assert as_targets([[1], [2]]).tolist() == [1, 2]
