@@ -1,10 +1,13 @@
 """Fixtures that run one test on the CPU, on the emulator and, where there is one, on a GPU."""
 
+import shutil
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from gpuforest._backends import device as device_choice
 from gpuforest._backends import get_backend
+from gpuforest._backends.cuda import source
 from tests.emulator import EmulatedRuntime
 from tests.emulator.reach import EveryKernelIsReached
 
@@ -28,7 +31,6 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs a real GPU, and is skipped without one")
     config.pluginmanager.register(EveryKernelIsReached())
 
 
@@ -86,3 +88,15 @@ def device(request):
 @pytest.fixture
 def backend(device):
     return get_backend(device)
+
+
+@pytest.fixture
+def write_kernels(tmp_path, monkeypatch):
+    """`write_kernels(text, file_name)` adds a file to a folder that stands in for kernels/."""
+    shutil.copy(source.KERNEL_FOLDER / "common.cuh", tmp_path)
+    monkeypatch.setattr(source, "KERNEL_FOLDER", tmp_path)
+
+    def write(text, file_name="example.cu"):
+        (tmp_path / file_name).write_text(text, encoding="utf-8")
+
+    return write

@@ -183,7 +183,7 @@ EMULATOR_ATOMIC(atomicCAS, unsigned short, old == expected ? value : old, unsign
 
 // For the entry points that native.py appends to a source.
 #define EMULATOR_EXPORT extern "C" __attribute__((visibility("default"), no_sanitize("thread", "undefined")))
-extern "C" char __ehdr_start[], _end[];
+extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], _end[];
 thread_local char emulator_anchor;
 
 // The library's own addresses, and those of the calling thread's static shared memory.
