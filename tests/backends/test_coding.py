@@ -111,10 +111,10 @@ def test_edges_go_to_the_widest_gaps_and_then_by_mass(backend, monkeypatch):
     assert backend.to_host(table.highs).tolist() == [[-100, 3, 7, 10, 500]]
 
 
-def test_values_are_distinct_up_to_the_limit():
-    values = np.random.default_rng(0).permutation(65535).repeat(2)
+def test_values_are_distinct_up_to_the_limit(backend):
+    values = np.random.default_rng(0).permutation(np.arange(90_000, dtype=np.int32) % 65535)
 
-    assert_array_equal(twin.code_table(values[:, None]).codes[:, 0], values)
+    assert_array_equal(codes_of(backend, values), values)
 
 
 def test_rare_tails_keep_their_own_codes():
