@@ -96,12 +96,17 @@ class EmulatedRuntime(Runtime):
             self.bytes_uploaded += array.nbytes
         return self._store(np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
 
-    def download(self, array):
+    def download(self, array, out=None):
         data = self._read(array)
         self.synchronize()
         with _lock:
             self.bytes_downloaded += data.nbytes
-        return data.copy()
+        if out is None:
+            return data.copy()
+        if (out.shape, out.dtype) != (data.shape, data.dtype) or not out.flags.c_contiguous:
+            raise TypeError(f"out must be C-contiguous, and match {array}")
+        out[...] = data
+        return out
 
     def adopt(self, array):
         if not isinstance(array, DeviceArray):
