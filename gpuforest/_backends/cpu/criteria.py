@@ -1,13 +1,15 @@
 """Scores and gains of cuts, for a block of nodes whose rows are in order of target."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from collections.abc import Callable
 
 import numpy as np
 
 from gpuforest._backends.constants import MIN_EXPONENT, TARGET_BITS
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._trees.settings import Criterion
+
+EXACT_BITS = 53  # `bincount` adds in float64
 
 
 def rescale(
@@ -17,12 +19,12 @@ def rescale(
     low = y[nodes.firsts]
     exponent = np.maximum(np.frexp(y[nodes.lasts] - low)[1], MIN_EXPONENT)
     step = np.ldexp(1.0, exponent - n_bits)
-    return np.trunc((y - nodes.spread(low)) / nodes.spread(step)), step
+    return ((y - nodes.spread(low)) / nodes.spread(step)).astype(np.int64), step
 
 
 def x_log2_x(x: np.ndarray) -> np.ndarray:
-    """`x * log2(x)` of whole numbers, by a series that rounds alike on every device."""
-    mantissa, exponent = np.frexp(x)
+    """`x * log2(x)` of integers, by a series that rounds alike on every device."""
+    mantissa, exponent = np.frexp(np.maximum(x, 1))
     is_low = mantissa < 0.75
     mantissa *= 1 + is_low
     s = (mantissa - 1) / (mantissa + 1)
@@ -31,38 +33,32 @@ def x_log2_x(x: np.ndarray) -> np.ndarray:
     for i in range(9, -1, -1):
         series *= z
         series += 2.8853900817779268 / (2 * i + 1)
-    return x * ((exponent - is_low) + s * series) + 0.0  # the sum turns f(0) = -0 into 0
+    return x * ((exponent - is_low) + s * series)
 
 
-_X_LOG2_X = x_log2_x(np.arange(2.0**16))
+_X_LOG2_X = x_log2_x(np.arange(2**14))
 
 
-def _f(x: np.ndarray) -> np.ndarray:
-    return _X_LOG2_X.take(x.astype(np.intp)) if x.max() < len(_X_LOG2_X) else x_log2_x(x)
-
-
-def _sum_in_order(planes: np.ndarray) -> np.ndarray:
-    """Add along the first axis in index order, which `sum` does unless it is the only long one."""
-    return planes.sum(axis=0) if planes[0].size > 1 else planes.cumsum(axis=0)[-1]
+def _count(cells: np.ndarray, amounts: np.ndarray, n_cells: int) -> np.ndarray:
+    tiled = np.empty(cells.shape)
+    tiled[:] = amounts
+    return np.bincount(cells.ravel(), tiled.ravel(), n_cells)
 
 
 class Scorer(ABC):
-    """Describes a set of rows by a few exact sums, which lie along an array's first axis."""
+    """Describes any set of rows by a few integer sums, which lie along an array's first axis."""
 
     nodes: Segments
-    totals: np.ndarray  # (n_sums, n_nodes)
+    totals: np.ndarray  # int64 (n_sums, n_nodes)
+    weight: np.ndarray  # int64 (n_nodes,)
 
     @abstractmethod
     def histogram(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
-        """The sums (n_sums, n_cells) of the rows in each cell, from cells (n_draws, n_rows)."""
+        """Each cell's sums, as float64 (n_sums, n_cells), from cells (n_draws, n_rows)."""
 
     @abstractmethod
-    def weight(self, sums: np.ndarray) -> np.ndarray:
-        """The weight of the rows that `sums` describes."""
-
-    @abstractmethod
-    def score(self, left: np.ndarray, total: np.ndarray) -> np.ndarray:
-        """The scores of cuts, from the sums of their left sides and of their nodes."""
+    def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
+        """Scores, from the sums of the left sides. `cuts` divides the last axis among the nodes."""
 
     @abstractmethod
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
@@ -73,97 +69,161 @@ class Scorer(ABC):
         """Each node's gain, from its winning score."""
 
 
-def _count(cells: np.ndarray, amounts: np.ndarray, n_cells: int) -> np.ndarray:
-    return np.bincount(cells.ravel(), np.broadcast_to(amounts, cells.shape).ravel(), n_cells)
-
-
 class TwoClassGini(Scorer):
-    """The sums are weight, and weight times target."""
+    """The sums are weight, and weight times target. They share one word where both fit."""
 
     def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
+        products = weights * y
         self.nodes = nodes
-        self.terms = np.stack([weights, weights * y])
-        self.totals = nodes.reduce(np.add, self.terms)
+        self.weight, self.sum = nodes.reduce(np.add, weights), nodes.reduce(np.add, products)
+        self.weight_bits = int(self.weight.max()).bit_length()
+        if self.weight_bits + int(self.sum.max()).bit_length() <= EXACT_BITS:
+            self.terms = (products << self.weight_bits | weights)[None]
+            self.totals = (self.sum << self.weight_bits | self.weight)[None]
+        else:
+            self.terms = np.stack([weights, products])
+            self.totals = np.stack([self.weight, self.sum])
 
     def histogram(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
-        return np.stack([_count(cells, term, n_cells) for term in self.terms])
+        return np.array([_count(cells, term, n_cells) for term in self.terms])
 
-    def weight(self, sums: np.ndarray) -> np.ndarray:
-        return sums[0]
-
-    def score(self, left: np.ndarray, total: np.ndarray) -> np.ndarray:
-        d = left[1] * total[0] - total[1] * left[0]
-        return (d * d) / (left[0] * (total[0] - left[0]))
+    def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
+        left_weight = (left[0] & (2**self.weight_bits - 1)).astype(float)
+        d = (left[0] >> self.weight_bits if len(left) == 1 else left[1]).astype(float)
+        weight = cuts.spread(self.weight.astype(float))
+        d *= weight
+        d -= cuts.spread(self.sum.astype(float)) * left_weight
+        d *= d
+        left_weight *= weight - left_weight
+        d /= left_weight
+        return d
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
         left = self.nodes.accumulate(self.terms.take(order, axis=1), self.totals[:, None])
-        return self.score(left, self.nodes.spread(self.totals))
+        return self.score(left, self.nodes)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
-        return (score / self.totals[0]) * 2
+        return (score / self.weight) * 2
 
 
 class SquaredError(TwoClassGini):
+    """The same sums and score, with rescaled targets in place of class numbers."""
+
     def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
         targets, self.step = rescale(y, nodes, TARGET_BITS)
         super().__init__(targets, weights, nodes)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
-        return ((score / self.totals[0]) * self.step) * self.step
+        return ((score / self.weight) * self.step) * self.step
 
 
 class _ClassScorer(Scorer):
     """The sums are class weights. A node numbers only the classes that it holds, in order."""
 
     def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
+        is_first = np.ones(nodes.length + 1, bool)
+        np.not_equal(y[1:], y[:-1], out=is_first[1:-1])
+        is_first[nodes.firsts] = True
+        edges = is_first.nonzero()[0]
         self.nodes, self.weights = nodes, weights
-        self.runs = nodes.runs(y)
-        self.classes = self.runs.owners - nodes.spread(self.runs.owners[nodes.firsts])
-        n_cells = (self.classes.max() + 1) * len(nodes)
-        cells = self.classes * len(nodes) + nodes.owners
-        self.totals = np.bincount(cells, weights, n_cells).reshape(-1, len(nodes))
+        self.runs = Segments(edges[1:] - edges[:-1])  # the rows of one class in one node
+        self.run_weight = self.runs.reduce(np.add, weights)
+        self.node_runs = Segments(nodes.reduce(np.add, is_first[:-1]))
+        self.run_class = self.node_runs.count_from(0)
+        self.totals = np.zeros((self.node_runs.sizes.max(), len(nodes)), np.int64)
+        self.totals[self.run_class, self.node_runs.spread(np.arange(len(nodes)))] = self.run_weight
+        self.weight = self.totals.sum(axis=0)
 
     def histogram(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
-        counts = _count(cells + self.classes * n_cells, self.weights, len(self.totals) * n_cells)
-        return counts.reshape(-1, n_cells)
+        cells = cells + self.runs.spread(self.run_class * n_cells)
+        return _count(cells, self.weights, len(self.totals) * n_cells).reshape(-1, n_cells)
 
-    def weight(self, sums: np.ndarray) -> np.ndarray:
-        return sums.sum(axis=0)
 
-    @cached_property
-    def terms(self) -> np.ndarray:
-        return (self.classes == np.arange(len(self.totals))[:, None]) * self.weights
-
-    def score_sorted(self, order: np.ndarray) -> np.ndarray:
-        left = self.nodes.accumulate(self.terms.take(order, axis=1), self.totals[:, None])
-        return self.score(left, self.nodes.spread(self.totals)[:, None])
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", a, b)
 
 
 class Gini(_ClassScorer):
-    def score(self, left: np.ndarray, total: np.ndarray) -> np.ndarray:
-        left_weight = self.weight(left)
-        right_weight = self.weight(total) - left_weight
-        left_squares, right_squares = _sum_in_order(left**2), _sum_in_order((total - left) ** 2)
+    def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
+        super().__init__(y, weights, nodes)
+        self.squares = _dot(self.totals, self.totals)
+
+    def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
+        products = _dot(left, cuts.spread(self.totals))
+        return self._score(left.sum(axis=0), _dot(left, left), products, cuts)
+
+    def score_sorted(self, order: np.ndarray) -> np.ndarray:
+        """A row changes only its own class's square, so the sums grow row by row."""
+        nodes, weights = self.nodes, self.weights.take(order)
+        growth = weights * (2 * self._own_class_weights(order) - weights)
+        products = (self.weights * self.runs.spread(self.run_weight)).take(order)
+        return self._score(
+            nodes.accumulate(weights, self.weight),
+            nodes.accumulate(growth, self.squares),
+            nodes.accumulate(products, self.squares),
+            nodes,
+        )
+
+    def _own_class_weights(self, order: np.ndarray) -> np.ndarray:
+        """The weight of each row's class up to that row. Several classes count in each word."""
+        n_bits = int(self.run_weight.max()).bit_length()
+        per_word = 63 // n_bits
+        own = np.zeros_like(order)
+        for first in range(0, len(self.totals), per_word):
+            field = self.run_class - first
+            # NumPy gives 0 for a shift by 64, which leaves out the classes of other words.
+            run_shift = np.where((field >= 0) & (field < per_word), field * n_bits, 64)
+            totals = self.node_runs.reduce(np.add, self.run_weight << run_shift)
+            shift = self.runs.spread(run_shift)
+            words = self.nodes.accumulate((self.weights << shift).take(order), totals)
+            words >>= shift.take(order)
+            own |= words
+        return own & (2**n_bits - 1)
+
+    def _score(
+        self,
+        left_weight: np.ndarray,
+        left_squares: np.ndarray,
+        products: np.ndarray,
+        cuts: Segments,
+    ) -> np.ndarray:
+        """`products` is the sum over classes of left weight times node weight."""
+        right_squares = cuts.spread(self.squares) - 2 * products + left_squares
+        left_weight = left_weight.astype(float)
+        right_weight = cuts.spread(self.weight.astype(float)) - left_weight
         return (left_squares * right_weight + right_squares * left_weight) / (
             left_weight * right_weight
         )
 
     def gain(self, score: np.ndarray) -> np.ndarray:
-        return np.maximum(score - _sum_in_order(self.totals**2) / self.weight(self.totals), 0)
+        return np.maximum(score - self.squares / self.weight, 0)
 
 
 class Entropy(_ClassScorer):
-    def score(self, left: np.ndarray, total: np.ndarray) -> np.ndarray:
-        left_weight = self.weight(left)
-        sides = _f(left_weight) + _f(self.weight(total) - left_weight)
-        return (_sum_in_order(_f(left)) + _sum_in_order(_f(total - left))) - sides
+    def _f(self, x: np.ndarray) -> np.ndarray:
+        return _X_LOG2_X.take(x) if self.weight.max() < len(_X_LOG2_X) else x_log2_x(x)
+
+    def _sum_f(self, class_weights: np.ndarray) -> np.ndarray:
+        # `sum` adds in class order unless the classes are the only long axis.
+        terms = self._f(class_weights)
+        return terms.sum(axis=0) if terms[0].size > 1 else terms.cumsum(axis=0)[-1]
+
+    def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
+        left_weight = left.sum(axis=0)
+        right = cuts.spread(self.totals if left.ndim == 2 else self.totals[:, None]) - left
+        sides = self._f(left_weight) + self._f(cuts.spread(self.weight) - left_weight)
+        return (self._sum_f(left) + self._sum_f(right)) - sides
+
+    def score_sorted(self, order: np.ndarray) -> np.ndarray:
+        is_class = self.runs.spread(self.run_class == np.arange(len(self.totals))[:, None])
+        terms = (is_class * self.weights).take(order, axis=1)
+        return self.score(self.nodes.accumulate(terms, self.totals[:, None]), self.nodes)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
-        before = _sum_in_order(_f(self.totals)) - _f(self.weight(self.totals))
-        return np.maximum(score - before, 0)
+        return np.maximum(score - (self._sum_f(self.totals) - self._f(self.weight)), 0)
 
 
-SCORERS = {
+SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] = {
     Criterion.SQUARED_ERROR: SquaredError,
     Criterion.TWO_CLASS_GINI: TwoClassGini,
     Criterion.GINI: Gini,

@@ -1,7 +1,7 @@
 """The search of larger nodes: histograms over each node's own range, which zoom in on the winner.
 
-A histogram has a slot for each bucket, between one for the rows that lie left of every cut and one
-for those that lie right of every cut.
+Slot 0 of a histogram holds the rows that lie left of every cut. The buckets follow, and the last
+slot holds the rows that lie right of every cut.
 """
 
 import numpy as np
@@ -9,95 +9,92 @@ import numpy as np
 from gpuforest._backends.constants import MISSING_CODE, N_BUCKETS, ZOOM_BITS
 from gpuforest._backends.cpu.candidates import Cuts
 from gpuforest._backends.cpu.criteria import Scorer
+from gpuforest._backends.cpu.segments import Segments
 
 _SHORTFALL_SCORE = -(2.0**60)  # for each row that a cut's smaller side lacks
-_GROUP = 2**ZOOM_BITS
+_GROUP = 2**ZOOM_BITS  # a zoom makes two groups of this many buckets
 
 
-def search_large_nodes(codes: np.ndarray, scorer: Scorer, min_leaf_rows: int) -> Cuts:
+def search_large_nodes(
+    codes: np.ndarray, scorer: Scorer, min_leaf_rows: int, missing_left: bool
+) -> Cuts:
     """Each node's best cut between buckets, among the candidates' codes (n_draws, n_rows)."""
     nodes = scorer.nodes
-    has_missing = bool(codes.max() == MISSING_CODE)
-    least = nodes.reduce(np.minimum, codes)
-    greatest = np.maximum(nodes.reduce(np.maximum, codes + 1), 1) - 1  # adding 1 wraps NaN to 0
-    span = np.maximum(greatest, least) - least
+    least, greatest = nodes.reduce(np.minimum, codes), nodes.reduce(np.maximum, codes)
+    has_missing = greatest.max() == MISSING_CODE
+    if has_missing:
+        greatest = nodes.reduce(np.maximum, codes + 1) - 1  # adding 1 wraps NaN round to 0
+    span = greatest - least
     shift = np.frexp(span // N_BUCKETS)[1].astype(np.uint16)
     n_slots = int((span >> shift).max()) + 3
 
     slots = ((codes - nodes.spread(least)) >> nodes.spread(shift)) + 1
     if has_missing:
-        slots[codes == MISSING_CODE] = n_slots - 1
-    score, draw, missing_left, bucket, next_bucket = _best_buckets(
-        slots, n_slots, has_missing, scorer, min_leaf_rows
-    )
+        is_missing = codes == MISSING_CODE
+        slots = slots * ~is_missing + is_missing * np.uint16(0 if missing_left else n_slots - 1)
+    score, draw, bucket, next_bucket = _best_buckets(slots, n_slots, scorer, min_leaf_rows)
     winner = draw, np.arange(len(nodes))
     least, shift = least[winner], shift[winner].astype(np.intp)
-    next_bucket = np.maximum(next_bucket, bucket + 1)
-    return Cuts(
-        score, draw, missing_left, least + (bucket << shift), shift, least + (next_bucket << shift)
-    )
+    code = least + (bucket << shift)
+    next_code = least + (np.maximum(next_bucket, bucket + 1) << shift)
+    return Cuts(score, draw, np.full(len(nodes), missing_left), code, shift, next_code)
 
 
 def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, min_leaf_rows: int) -> Cuts:
-    """Sharpen cuts to single codes, given the winning columns' codes (n_rows,)."""
+    """Sharpen cuts to single codes, given their columns' codes (n_rows,). Drop any left invalid."""
     nodes = scorer.nodes
-    is_missing = codes == MISSING_CODE
-    missing_slots = np.where(cuts.missing_left[nodes.owners[is_missing]], 0, N_BUCKETS + 1)
+    missing = (codes == MISSING_CODE).nonzero()[0]
+    missing_slots = (N_BUCKETS + 1) * nodes.spread(~cuts.missing_left)[missing]
     while (is_coarse := (cuts.shift > 0) & (cuts.score > -np.inf)).any():
         shift = np.maximum(cuts.shift - ZOOM_BITS, 0)
-        first, second, row_shift = nodes.spread(np.int32([cuts.code, cuts.next_code, shift]))
-        in_second = codes >= second
-        buckets = ((codes - np.where(in_second, second, first)) >> row_shift) + in_second * _GROUP
-        slots = buckets.clip(-1, N_BUCKETS) + 1
-        slots[is_missing] = missing_slots
-        score, _, _, bucket, next_bucket = _best_buckets(
-            slots[None], N_BUCKETS + 2, False, scorer, min_leaf_rows
-        )
-        both = np.stack([bucket, next_bucket])
-        code, next_code = np.where(both < _GROUP, cuts.code, cuts.next_code) + (
-            both % _GROUP << shift
-        )
+        gap = cuts.next_code - cuts.code - (_GROUP << shift)  # between the two groups
+        per_node = np.array([cuts.code, cuts.next_code, gap, shift], np.int32)
+        first, second, row_gap, row_shift = nodes.spread(per_node)
+        slots = ((codes - first - (codes >= second) * row_gap) >> row_shift) + 1
+        slots.clip(np.int32(0), np.int32(N_BUCKETS + 1), out=slots)
+        slots[missing] = missing_slots
+        score, _, *buckets = _best_buckets(slots[None], N_BUCKETS + 2, scorer, min_leaf_rows)
+        code, next_code = (cuts.code + (b << shift) + (b >= _GROUP) * gap for b in buckets)
         next_code = np.maximum(next_code, code + (1 << shift))
-        finer = Cuts(score, cuts.draw, cuts.missing_left, code, shift, next_code)
-        cuts = cuts.updated(is_coarse, finer)
+        cuts = cuts.updated(
+            is_coarse, Cuts(score, cuts.draw, cuts.missing_left, code, shift, next_code)
+        )
     return cuts._replace(score=np.where(cuts.score > _SHORTFALL_SCORE, cuts.score, -np.inf))
 
 
 def _best_buckets(
-    slots: np.ndarray, n_slots: int, last_may_go_left: bool, scorer: Scorer, min_leaf_rows: int
-) -> tuple[np.ndarray, ...]:
+    slots: np.ndarray, n_slots: int, scorer: Scorer, min_leaf_rows: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Score a cut after each bucket that holds a row, from the rows' slots (n_draws, n_rows).
 
-    Returns each node's best score, its draw, whether the last slot went left, its bucket, and the
-    next bucket that holds a row (0 if there is none).
+    Returns each node's best score, its draw, its bucket, and the next bucket that holds a row
+    (0 if there is none).
     """
-    nodes = scorer.nodes
-    n_nodes, n_draws = len(nodes), len(slots)
-    cells = slots + np.arange(n_draws)[:, None] * n_slots
-    cells += nodes.owners * (n_draws * n_slots)
-    n_cells = n_nodes * n_draws * n_slots
-
-    def left_of_cuts(histogram: np.ndarray) -> np.ndarray:
-        """(..., n_cells) to (..., n_nodes, n_draws, n_sides, n_buckets)."""
-        histogram = histogram.reshape(*histogram.shape[:-1], n_nodes, n_draws, 1, n_slots)
-        left = histogram.cumsum(axis=-1)[..., 1:-1]
-        if last_may_go_left:
-            return np.concatenate([left, left + histogram[..., -1:]], axis=-2)
-        return left
-
+    nodes, n_draws = scorer.nodes, len(slots)
+    n_cells = len(nodes) * n_draws * n_slots
+    first_cells = np.arange(0, n_cells, n_slots).reshape(len(nodes), n_draws)
+    cells = nodes.spread(first_cells.T)
+    cells += slots
     histogram = scorer.histogram(cells, n_cells)
-    holds_row = scorer.weight(histogram).reshape(n_nodes, n_draws, 1, n_slots)[..., 1:-1] > 0
-    left, total = left_of_cuts(histogram), scorer.totals[..., None, None, None]
-    scores = scorer.score(left, total)
-    if min_leaf_rows > 1:
-        n_left = left_of_cuts(np.bincount(cells.ravel(), minlength=n_cells))
-        shortfall = min_leaf_rows - np.minimum(n_left, nodes.sizes[:, None, None, None] - n_left)
-        scores = np.where(shortfall > 0, shortfall * _SHORTFALL_SCORE, scores)
-    is_tried = holds_row & (scorer.weight(left) < scorer.weight(total))
-    scores = np.where(is_tried, scores, -np.inf)
 
-    node = np.arange(n_nodes)
-    winner = scores.reshape(n_nodes, -1).argmax(axis=1)
-    draw, side, bucket = np.unravel_index(winner, scores.shape[1:])
-    is_later = holds_row[node, draw, 0] & (np.arange(n_slots - 2) > bucket[:, None])
-    return scores[node, draw, side, bucket], draw, side, bucket, is_later.argmax(axis=1)
+    # From here on only the cells that hold a row remain, in the order that settles ties.
+    holds_row = np.logical_or.reduce(histogram > 0)
+    held = holds_row.nonzero()[0]
+    candidates = Segments(np.diff(held.searchsorted(first_cells.ravel()), append=len(held)))
+    cuts = Segments(candidates.sizes.reshape(-1, n_draws).sum(axis=1))
+    sums = histogram.take(held, axis=1).astype(np.int64)
+    scores = scorer.score(candidates.accumulate(sums, scorer.totals.repeat(n_draws, 1)), cuts)
+    if min_leaf_rows > 1:
+        counts = np.bincount(cells.ravel()).take(held)
+        n_left = candidates.accumulate(counts, nodes.sizes.repeat(n_draws))
+        shortfall = min_leaf_rows - np.minimum(n_left, cuts.spread(nodes.sizes) - n_left)
+        scores = np.where(shortfall > 0, shortfall * _SHORTFALL_SCORE, scores)
+    scores[candidates.lasts] = -np.inf  # the right side is empty
+    scores[candidates.firsts[holds_row[::n_slots]]] = -np.inf  # slot 0 is no bucket
+
+    best = cuts.reduce(np.maximum, scores)
+    ties = (scores == cuts.spread(best)).nonzero()[0]
+    winner = ties[ties.searchsorted(cuts.firsts)]
+    draw, slot = np.divmod(held[winner] - first_cells[:, 0], n_slots)
+    next_slot = held.take(winner + 1, mode="clip") % n_slots
+    return best, draw, slot - 1, (next_slot - 1) * (next_slot < n_slots - 1)

@@ -11,7 +11,7 @@ def leaf_means(
     y: np.ndarray, weights: np.ndarray, leaves: Segments, leaf_weight: np.ndarray
 ) -> np.ndarray:
     targets, step = rescale(y, leaves, LEAF_SUM_BITS - np.frexp(leaf_weight)[1])
-    sums = leaves.reduce(np.add, weights * targets.astype(np.int64))
+    sums = leaves.reduce(np.add, weights * targets)
     return y[leaves.firsts] + (sums / leaf_weight) * step
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest._backends.constants import MISSING_CODE
+from gpuforest._backends.cpu.block import Block
 from gpuforest._backends.cpu.candidates import Cuts
 from gpuforest._backends.cpu.segments import Segments
 
@@ -18,20 +19,24 @@ class Sides(NamedTuple):
     missing_left: np.ndarray
 
 
-def partition(
-    codes: np.ndarray, weights: np.ndarray, cuts: Cuts, nodes: Segments
-) -> tuple[np.ndarray, Sides]:
-    """The stable order that puts each node's left rows first, from the winning columns' codes."""
-    left_code = cuts.code.astype(np.uint16)
-    is_missing = codes == MISSING_CODE
-    is_above = codes > nodes.spread(left_code)
-    right_code = nodes.reduce(np.minimum, codes | ~is_above * np.uint16(MISSING_CODE))
-    goes_right = is_above & ~(is_missing & nodes.spread(cuts.missing_left > 0))
+def partition(entries: np.ndarray, block: Block, codes: np.ndarray, cuts: Cuts) -> Sides:
+    """Move each node's left rows to the front of its range of `entries`, keeping their order.
 
-    children = 2 * nodes.owners + goes_right
-    order = children.astype(np.min_scalar_type(2 * len(nodes))).argsort(kind="stable")
-    n_left = np.bincount(children, minlength=2 * len(nodes))[::2]
-    left_weight, right_weight = np.bincount(children, weights, 2 * len(nodes)).reshape(-1, 2).T
+    `codes` are those of the winning columns. A node with no cut stays as it is.
+    """
+    nodes = block.nodes
+    left_code = np.where(cuts.score > -np.inf, cuts.code, MISSING_CODE).astype(np.uint16)
+    goes_left = codes <= nodes.spread(left_code)
+    right_code = nodes.reduce(np.minimum, codes | goes_left * np.uint16(MISSING_CODE))
+    is_missing = codes == MISSING_CODE
+    goes_left |= is_missing & nodes.spread(cuts.missing_left)
+
+    n_left = nodes.reduce(np.add, goes_left)
+    entries[Segments(n_left).count_from(block.starts)] = block.entries.compress(goes_left)
+    right_positions = Segments(nodes.sizes - n_left).count_from(block.starts + n_left)
+    entries[right_positions] = block.entries.compress(~goes_left)
+
+    left_is_heavier = nodes.reduce(np.add, block.weights * (2 * goes_left.view(np.int8) - 1)) > 0
     has_missing = nodes.reduce(np.logical_or, is_missing)
-    missing_left = np.where(has_missing, cuts.missing_left > 0, left_weight > right_weight)
-    return order, Sides(n_left, left_code, right_code, missing_left)
+    missing_left = np.where(has_missing, cuts.missing_left, left_is_heavier)
+    return Sides(n_left, left_code, right_code, missing_left.view(np.uint8))

@@ -4,6 +4,7 @@ import numpy as np
 
 _STEP_64 = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _STEP_32 = np.uint32(0x9E3779B9)
+_SALTS = np.array([0x243F6A88, 0x13198A2E, 0xA4093822], np.uint32)  # one for each round
 
 
 def mix64(x: np.ndarray) -> np.ndarray:
@@ -49,21 +50,22 @@ def draw_features(keys: np.ndarray, draws: np.ndarray, n_features: int) -> np.nd
     """
     n_bits = max((n_features - 1).bit_length(), 4)
     mask, fold = np.uint32(2**n_bits - 1), (n_bits + 1) // 2
-    round_keys = [mix32(keys ^ np.uint32(salt)) for salt in (0x243F6A88, 0x13198A2E, 0xA4093822)]
 
-    def permute(x: np.ndarray, round_keys: list[np.ndarray]) -> np.ndarray:
-        for key in round_keys:
-            x = ((x + key) * ((key >> 15) | 1)) & mask
+    def permute(x: np.ndarray, round_keys: np.ndarray) -> np.ndarray:
+        for key, multiplier in zip(round_keys, (round_keys >> 15) | 1, strict=True):
+            x = ((x + key) * multiplier) & mask
             x ^= ((x >> fold) * key) >> (32 - fold)
         return x
 
+    round_keys = mix32(np.bitwise_xor.outer(_SALTS, keys))
     column = permute(draws, round_keys)
-    outside = np.nonzero(column >= n_features)
-    while len(outside[0]):
-        again = permute(
-            column[outside], [np.broadcast_to(k, column.shape)[outside] for k in round_keys]
-        )
-        column[outside] = again
-        outside = tuple(axis[again >= n_features] for axis in outside)
+    outside = np.flatnonzero(column >= n_features)
+    key_numbers = np.arange(keys.size).reshape(keys.shape)
+    owners = np.broadcast_to(key_numbers, column.shape).take(outside)
+    while len(outside):
+        again = permute(column.take(outside), round_keys.reshape(3, -1).take(owners, axis=1))
+        column.put(outside, again)
+        still = (again >= n_features).nonzero()[0]
+        outside, owners = outside[still], owners[still]
     column += ((keys.astype(np.uint64) * n_features) >> 32).astype(np.uint32)
-    return np.where(column >= n_features, column - n_features, column)
+    return np.minimum(column, column - np.uint32(n_features))  # the difference wraps if negative

@@ -1,41 +1,49 @@
 """The exact search of small nodes: sort each candidate, and score a cut after every code."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from gpuforest._backends.constants import MISSING_CODE, SMALL_NODE
+from gpuforest._backends.constants import SMALL_NODE
 from gpuforest._backends.cpu.candidates import Cuts
 from gpuforest._backends.cpu.criteria import Scorer
 
-# A uint32 sort key is (node, code, place in the node), so one sort serves this many nodes.
+# A uint32 sort key is (node, code, place in the node), which limits the nodes in one sort.
 _PLACE_BITS = (SMALL_NODE - 1).bit_length()
+_PLACE_MASK = 2**_PLACE_BITS - 1
 _NODES_PER_SORT = 2 ** (16 - _PLACE_BITS)
 
 
-def search_small_nodes(codes: np.ndarray, scorer: Scorer, min_leaf_rows: int) -> Cuts:
+def search_small_nodes(
+    codes: np.ndarray, scorer: Scorer, min_leaf_rows: int, missing_left: bool
+) -> Cuts:
     """Each node's best cut among the candidates' codes (n_draws, n_rows)."""
     nodes = scorer.nodes
-    n_sides = 2 if codes.max() == MISSING_CODE else 1
-    if n_sides == 2:
-        # Adding 1 wraps NaN round to the left. A cut that this only repeats or mirrors loses the tie.
-        codes = np.stack([codes, codes + 1], axis=1).reshape(-1, nodes.length)
+    if missing_left:
+        # NaN wraps round to 0. The cut after it mirrors one with NaN on the right, which wins ties.
+        codes = codes + 1
 
+    firsts = nodes.spread(nodes.firsts)
+    places = (np.arange(nodes.length) - firsts).astype(np.uint32)
     keys = np.left_shift(codes, _PLACE_BITS, dtype=np.uint32)
-    keys |= (nodes.owners << (16 + _PLACE_BITS) | nodes.places).astype(np.uint32)
-    for part in np.split(keys, nodes.firsts[_NODES_PER_SORT::_NODES_PER_SORT], axis=1):
-        part.sort()
-    scores = scorer.score_sorted((keys & (2**_PLACE_BITS - 1)) + nodes.spread(nodes.firsts))
+    keys |= nodes.spread(np.arange(len(nodes), dtype=np.uint32) << (16 + _PLACE_BITS)) | places
+    for start, end in pairwise([*nodes.firsts[::_NODES_PER_SORT], nodes.length]):
+        keys[:, start:end].sort()
+    scores = scorer.score_sorted((keys & _PLACE_MASK) + firsts)
 
     keys >>= _PLACE_BITS
-    n_left = nodes.places + 1
     is_valid = np.zeros(keys.shape, bool)
     np.not_equal(keys[:, :-1], keys[:, 1:], out=is_valid[:, :-1])
-    is_valid &= np.minimum(n_left, nodes.spread(nodes.sizes) - n_left) >= min_leaf_rows
-    scores = np.where(is_valid, scores, -np.inf)
+    is_valid &= places >= min_leaf_rows - 1
+    is_valid &= places < nodes.spread((nodes.sizes - min_leaf_rows).astype(np.uint32))
+    # Unlike `where`, this does not branch, which is slow on columns with many ties.
+    np.fmin(scores, (is_valid - np.float32(0.5)) * np.float32(np.inf), out=scores)
 
     best = nodes.reduce(np.maximum, scores.max(axis=0))
-    ties = np.flatnonzero(scores == nodes.spread(best))
-    winner = np.full(len(nodes), scores.size)
-    np.minimum.at(winner, nodes.owners[ties % nodes.length], ties)
-    draw, missing_left = np.divmod(winner // nodes.length, n_sides)
-    code = (keys.take(winner) & 0xFFFF) - missing_left
-    return Cuts(best, draw, missing_left, code, np.zeros_like(code), code + 1)
+    draws = np.arange(len(keys), dtype=np.uint32)[:, None] << _PLACE_BITS
+    ranks = (scores != nodes.spread(best)) * np.uint32(2**31) | draws
+    winner = nodes.reduce(np.minimum, ranks.min(axis=0) | places).astype(np.intp)
+    draw, place = winner >> _PLACE_BITS, winner & _PLACE_MASK
+    code = (keys.take(draw * nodes.length + nodes.firsts + place) & 0xFFFF).astype(np.intp)
+    code -= missing_left
+    return Cuts(best, draw, np.full(len(nodes), missing_left), code, np.zeros_like(code), code + 1)

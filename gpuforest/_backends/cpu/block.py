@@ -1,0 +1,41 @@
+"""Blocks: nodes that are searched together, in arrays that stay in the processor's cache."""
+
+import numpy as np
+
+from gpuforest._backends.constants import N_BUCKETS, SMALL_NODE
+from gpuforest._backends.cpu.bags import rows_of, weights_of
+from gpuforest._backends.cpu.segments import Segments
+
+# Smaller values cost more in Python calls than they save in cache misses.
+BLOCK_ROWS = 2**15  # rows in a block, unless one node has more
+TILE_CODES = 2**18  # codes of a block's candidates that are searched at once
+_SUMS_PER_ROW = 16  # this many class weights take about the memory of one row
+
+
+class Block:
+    """A copy of some nodes' ranges of the row lists, laid end to end."""
+
+    def __init__(self, entries: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> None:
+        self.starts, self.nodes = starts, Segments(sizes)
+        self.entries = entries.take(self.nodes.count_from(starts))
+        self.rows, self.weights = rows_of(self.entries), weights_of(self.entries)
+
+    def tiles(self, n_draws: int, n_classes: int) -> list[slice]:
+        """Divide the draws evenly into as few tiles as will fit."""
+        most = max(TILE_CODES // int(_loads(self.nodes.sizes, n_classes).sum()), 1)
+        width = -(-n_draws // -(-n_draws // most))
+        return [slice(first, min(first + width, n_draws)) for first in range(0, n_draws, width)]
+
+
+def form_blocks(sizes: np.ndarray, n_classes: int) -> list[np.ndarray]:
+    """Group nodes of like size, by their indices. Small and larger nodes never share a block."""
+    order = np.minimum(sizes, 255).astype(np.uint8).argsort(kind="stable")  # a radix sort
+    sizes = sizes[order]
+    block = _loads(sizes, n_classes).cumsum() // BLOCK_ROWS + (sizes > SMALL_NODE)
+    return np.split(order, np.flatnonzero(np.diff(block)) + 1)
+
+
+def _loads(sizes: np.ndarray, n_classes: int) -> np.ndarray:
+    """Each node's rows, or more where its class weights for every cut would outweigh them."""
+    n_sums = np.minimum(sizes, N_BUCKETS) * np.minimum(sizes, n_classes)
+    return np.maximum(sizes, n_sums // _SUMS_PER_ROW)
