@@ -1,10 +1,12 @@
 """The twins, gathered behind the back-end protocol."""
 
+import os
+import sys
 from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from gpuforest._backends.cpu import coding, growth, prediction
+from gpuforest._backends.cpu import blending, coding, growth, neighbors, points, prediction
 from gpuforest._backends.protocol import Predictor
 from gpuforest._trees.nodes import Array, Trees
 
@@ -15,6 +17,10 @@ class CpuBackend:
     code_table = staticmethod(coding.code_table)
     trees_per_batch = staticmethod(growth.trees_per_batch)
     grow_trees = staticmethod(growth.grow_trees)
+    column_ranges = staticmethod(points.column_ranges)
+    sum_columns = staticmethod(points.sum_columns)
+    find_neighbors = staticmethod(neighbors.find_neighbors)
+    blend_rows = staticmethod(blending.blend_rows)
 
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
@@ -39,3 +45,8 @@ class CpuBackend:
 
     def predictor(self, trees: Trees) -> Predictor:
         return prediction.Predictor(trees, self.n_threads)
+
+    def free_bytes(self) -> int:
+        if sys.platform == "win32":
+            return sys.maxsize  # Windows refuses an allocation that it cannot back
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

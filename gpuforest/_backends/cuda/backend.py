@@ -4,9 +4,9 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from gpuforest._backends.cuda import coding, growth, prediction
+from gpuforest._backends.cuda import blending, coding, growth, neighbors, points, prediction
 from gpuforest._backends.cuda.runtime import Runtime
-from gpuforest._backends.protocol import CodedTable, Predictor
+from gpuforest._backends.protocol import Blends, CodedTable, ColumnRanges, Metric, Predictor
 from gpuforest._trees.nodes import Array, Trees
 from gpuforest._trees.settings import GrowthSettings
 
@@ -50,3 +50,20 @@ class CudaBackend:
 
     def predictor(self, trees: Trees) -> Predictor:
         return prediction.Predictor(self.runtime, trees)
+
+    def free_bytes(self) -> int:
+        return self.runtime.free_bytes()
+
+    def column_ranges(self, X: Array) -> ColumnRanges:
+        return points.column_ranges(self.runtime, X)
+
+    def sum_columns(self, X: Array, lows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return points.sum_columns(self.runtime, X, lows, steps)
+
+    def find_neighbors(
+        self, X: Array, queries: Array | None, k: int, metric: Metric
+    ) -> tuple[Array, Array]:
+        return neighbors.find_neighbors(self.runtime, X, queries, k, metric)
+
+    def blend_rows(self, X: Array, blends: Blends, out: np.ndarray | None = None) -> Array:
+        return blending.blend_rows(self.runtime, X, blends, out)

@@ -1,0 +1,28 @@
+"""Measure a table's columns, and turn its rows into points."""
+
+import numpy as np
+
+from gpuforest._backends.protocol import ColumnRanges, Metric
+
+
+def column_ranges(X: np.ndarray) -> ColumnRanges:
+    lows, highs = (extreme.reduce(X, axis=0).astype(np.float64) for extreme in (np.fmin, np.fmax))
+    return ColumnRanges(lows, highs, np.isnan(X).any(axis=0))
+
+
+def sum_columns(X: np.ndarray, lows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    is_known = ~np.isnan(X)
+    levels = np.where(is_known, (X - lows) / steps, 0).astype(np.uint64)
+    squares = levels * levels
+    terms = (is_known, levels, squares >> 32, squares & 0xFFFFFFFF)
+    return np.array([term.sum(axis=0, dtype=np.uint64) for term in terms])
+
+
+def place_points(X: np.ndarray, metric: Metric) -> np.ndarray:
+    """C-ordered float64 (n_rows, n_features)."""
+    points = X.astype(np.float64, order="C")
+    np.copyto(points, metric.fills, where=np.isnan(points))
+    points -= metric.origins
+    points /= metric.scales
+    points *= metric.gain
+    return points

@@ -1,0 +1,100 @@
+"""Find nearest neighbours: a float32 screen bounds groups of points, and exact distances decide."""
+
+import numpy as np
+
+from gpuforest._backends.cuda.points import place_points
+from gpuforest._backends.cuda.runtime import WARP, Runtime, ceil_div
+from gpuforest._backends.protocol import Metric
+from gpuforest._backends.screening import CENTRE_SAMPLES, SCREEN_GAIN, margins
+from gpuforest._trees.nodes import Array
+
+SIDE = 16  # as in screening.cu: a block of the screen has SIDE * SIDE threads
+GROUP_ROWS = 64  # a multiple of WARP. Larger groups mean fewer minima but more exact distances
+THREAD_QUERIES = 8  # 8 or 16
+STAGE_DEPTH = 8  # columns between barriers: 8, or 16 with 8 queries a thread
+SELECT_WARPS = 2  # per block; their lists of MAX_NEIGHBORS fit in any GPU's shared memory
+MINIMA_BYTES = 2**29  # the most that one chunk of queries may take
+
+
+def find_neighbors(
+    runtime: Runtime, X: Array, queries: Array | None, k: int, metric: Metric
+) -> tuple[Array, Array]:
+    n_rows, n_features = X.shape
+    n_queries = n_rows if queries is None else len(queries)
+    points = place_points(runtime, X, metric)
+    targets = points if queries is None else place_points(runtime, queries, metric)
+    screen = Screen(runtime, points, n_rows)
+    distances = runtime.empty((n_queries, k), np.float64)
+    indices = runtime.empty((n_queries, k), np.int64)
+
+    module = runtime.module("neighbors", GROUP_ROWS=GROUP_ROWS, SCREEN_GAIN=SCREEN_GAIN.hex())
+    chunk_queries = screen.queries_within(min(MINIMA_BYTES, runtime.free_bytes() // 4))
+    for start in range(0, n_queries, chunk_queries):
+        count = min(chunk_queries, n_queries - start)
+        chunk = targets[start // WARP :]
+        module.launch(
+            "select_neighbors", ceil_div(count, SELECT_WARPS), SELECT_WARPS * WARP,
+            chunk, points, *screen.screen_groups(chunk, count), distances[start:], indices[start:],
+            metric.gain, start if queries is None else -1,
+            count, n_rows, n_features, screen.n_groups, k,
+            shared_bytes=SELECT_WARPS * k * module.dtype("Neighbor").itemsize,
+        )  # fmt: skip
+    return distances, indices
+
+
+class Screen:
+    """Points, centred and packed into float32 tiles."""
+
+    def __init__(self, runtime: Runtime, points: Array, n_rows: int) -> None:
+        self._runtime = runtime
+        self._module = runtime.module(
+            "screening",
+            GROUP_ROWS=GROUP_ROWS,
+            THREAD_QUERIES=THREAD_QUERIES,
+            STAGE_DEPTH=STAGE_DEPTH,
+            SCREEN_GAIN=SCREEN_GAIN.hex(),
+        )
+        self._n_features = n_features = points.shape[1]
+        self._depth = ceil_div(n_features, STAGE_DEPTH) * STAGE_DEPTH
+        self._tile_queries = SIDE * THREAD_QUERIES
+        self.n_groups = ceil_div(n_rows, SIDE * GROUP_ROWS) * SIDE
+        relative, self._absolute_margin = margins(n_features, np.float32)
+        self._kept = 1 - relative
+
+        self._centre = runtime.empty(n_features, np.float64)
+        n_samples = min(n_rows, CENTRE_SAMPLES)
+        self._module.launch(
+            "find_centre", n_features, n_samples, points, self._centre, n_rows, n_features,
+            shared_bytes=8 * n_samples,
+        )  # fmt: skip
+        n_padded = self.n_groups * GROUP_ROWS
+        self._tiles = runtime.empty(n_padded * self._depth, np.float32)
+        self._lengths = runtime.empty(n_padded, np.float32)
+        self._module.launch(
+            "pack_points", n_padded // (SIDE * SIDE), SIDE * SIDE,
+            points, self._centre, self._tiles, self._lengths, self._kept,
+            n_rows, n_features, self._depth,
+        )  # fmt: skip
+
+    def queries_within(self, n_bytes: int) -> int:
+        """How many queries `screen_groups` can take in this memory: whole tiles, at least one."""
+        query_bytes = 4 * (self.n_groups + self._depth) + 8
+        return max(n_bytes // (query_bytes * self._tile_queries), 1) * self._tile_queries
+
+    def screen_groups(self, queries: Array, n_queries: int) -> tuple[Array, Array]:
+        """The least scores (padded queries, n_groups) and floors of the first `n_queries`."""
+        n_tiles = ceil_div(n_queries, self._tile_queries)
+        n_padded = n_tiles * self._tile_queries
+        tiles = self._runtime.empty(n_padded * self._depth, np.float32)
+        floors = self._runtime.empty(n_padded, np.float64)
+        self._module.launch(
+            "pack_queries", n_tiles, self._tile_queries,
+            queries, self._centre, tiles, floors, self._kept, self._absolute_margin,
+            n_queries, self._n_features, self._depth,
+        )  # fmt: skip
+        minima = self._runtime.empty((n_padded, self.n_groups), np.float32)
+        self._module.launch(
+            "screen_groups", n_tiles * self.n_groups // SIDE, SIDE * SIDE,
+            tiles, self._tiles, self._lengths, minima, n_tiles, self.n_groups, self._depth,
+        )  # fmt: skip
+        return minima, floors

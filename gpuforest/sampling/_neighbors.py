@@ -1,0 +1,62 @@
+"""Exact nearest neighbours."""
+
+from numbers import Integral
+from typing import Any
+
+from gpuforest._backends import get_backend
+from gpuforest._backends.device import follow_data
+from gpuforest._backends.screening import MAX_NEIGHBORS
+from gpuforest._tables import column_names, device_of, name_infinite_column, to_device
+from gpuforest._trees.nodes import Array
+from gpuforest.sampling._arrays import check_room, move_to, read_numbers
+from gpuforest.sampling._metric import choose_metric
+
+
+def nearest_neighbors(
+    X: Any, k: int, queries: Any = None, device: str = "auto"
+) -> tuple[Array, Array]:
+    """Find the `k` rows of `X` nearest to each query, exactly, by Euclidean distance.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_samples, n_features)
+        Numbers. NaN counts as the mean of its column in `X`.
+    k : int
+        From 1 to 1,024.
+    queries : array-like of shape (n_queries, n_features), default=None
+        Without them the rows of `X` are the queries, and a row is not its own neighbour.
+    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+        Where to search. The result is the same on all.
+
+    Returns
+    -------
+    distances, indices : float64 and int64 arrays of shape (n_queries, k)
+        Nearest first; ties go to the lower row. They are on the GPU if an input was.
+    """
+    check_neighbor_count("k", k)
+    names, rows = column_names(X), read_numbers(X)
+    if queries is not None:
+        query_names, queries = column_names(queries), read_numbers(queries)
+        if queries.shape[1] != rows.shape[1]:
+            raise ValueError(f"queries has {queries.shape[1]} columns, but X has {rows.shape[1]}.")
+        if names is not None and query_names is not None and (names != query_names).any():
+            raise ValueError("queries must have the column names of X, in the same order.")
+    n_others = len(rows) - (queries is None)
+    if k > n_others:
+        raise ValueError(f"k is {k}, but X has only {n_others} rows that can be neighbours.")
+    home = device_of(rows) or device_of(queries)
+    backend = get_backend(follow_data(device, home))
+
+    with backend.activate():
+        rows = move_to(backend, rows)
+        queries = None if queries is None else move_to(backend, queries)
+        check_room(backend, 16 * int(k) * len(rows if queries is None else queries), "neighbours")
+        with name_infinite_column(names):
+            metric = choose_metric(backend, rows, queries)
+        distances, indices = backend.find_neighbors(rows, queries, int(k), metric)
+        return to_device(distances, home), to_device(indices, home)
+
+
+def check_neighbor_count(name: str, k: Any) -> None:
+    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= MAX_NEIGHBORS:
+        raise ValueError(f"{name} must be an integer from 1 to {MAX_NEIGHBORS}, not {k!r}.")

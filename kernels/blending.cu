@@ -1,0 +1,43 @@
+// Make new rows between pairs of rows of a table of `Value`.
+#include "points.cuh"
+
+// Integers move by the nearest whole amount, found without floats.
+template <class Integer>
+__device__ inline Integer blend(Integer from, Integer to, u32 step) {
+    const u64 span = from < to ? (u64)to - (u64)from : (u64)from - (u64)to;
+    const u64 moved = (span >> 32) * step + (((span & 0xffffffffu) * step + 0x80000000u) >> 32);
+    return (Integer)(from < to ? (u64)from + moved : (u64)from - moved);
+}
+
+// If either end is NaN, the nearer end is copied.
+template <class Float>
+__device__ inline bool copies_an_end(Float from, Float to) { return from != from || to != to; }
+
+template <class Float>
+__device__ inline Float nearer_end(Float from, Float to, u32 step) { return step >> 31 ? to : from; }
+
+__device__ inline double blend(double from, double to, u32 step) {
+    if (copies_an_end(from, to)) return nearer_end(from, to, step);
+    return from + (to - from) * (step * 0x1p-32);
+}
+
+__device__ inline float blend(float from, float to, u32 step) {
+    if (copies_an_end(from, to)) return nearer_end(from, to, step);
+    return narrow(blend(widen(from), widen(to), step));
+}
+
+// Put each new row steps / 2^32 of the way from row `firsts` to row `seconds`.
+//
+// Threads  One per cell of the result.
+// Reads    X                       (n_rows, n_features)
+//          firsts, seconds, steps  (n_new,)
+// Writes   blended                 (n_new, n_features)
+// Holds    Every cell lies between its two ends, and equals them if they are equal.
+extern "C" __global__ void blend_rows(
+    const Value* __restrict__ X, const i64* firsts, const i64* seconds, const u32* steps,
+    Value* __restrict__ blended, i64 n_new, int n_features) {
+    const i64 cell = thread_in_grid(), row = cell / n_features, column = cell % n_features;
+    if (row >= n_new) return;
+    blended[cell] = blend(
+        X[firsts[row] * n_features + column], X[seconds[row] * n_features + column], steps[row]);
+}
