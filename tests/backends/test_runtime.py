@@ -1,8 +1,12 @@
 """The checks on every launch, and the array operations that the emulator and CuPy both offer."""
 
+from inspect import signature
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+
+from gpuforest._backends.cuda.runtime import Runtime
 
 TEXT = """#include "common.cuh"
 struct Line { u8 is_negated; double slope; const int* offsets; };
@@ -117,3 +121,10 @@ def test_a_users_array_is_adopted_through_dlpack(runtime):
     assert runtime.address(adopted) != 0
     assert runtime.download(adopted).tolist() == [0, 2, 4]
     assert np.from_dlpack(adopted, device="cpu").tolist() == [0, 2, 4]
+
+
+def test_a_runtime_takes_exactly_the_arguments_of_the_interface(runtime):
+    """Otherwise a launcher could come to rely on something that only the emulator accepts."""
+    for name in Runtime.__abstractmethods__:
+        declared, actual = (signature(getattr(cls, name)) for cls in (Runtime, type(runtime)))
+        assert list(actual.parameters) == list(declared.parameters), name
