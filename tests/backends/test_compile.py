@@ -9,7 +9,7 @@ import pytest
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._backends import device
 from gpuforest._backends.cuda import prediction
-from gpuforest._backends.cuda.source import COMPILER_OPTIONS, KERNEL_FOLDER, Source
+from gpuforest._backends.cuda.source import C_TYPES, COMPILER_OPTIONS, KERNEL_FOLDER, Source
 from gpuforest.sampling import SMOTE
 from tests.emulator import EmulatedRuntime
 
@@ -32,9 +32,10 @@ def use_every_feature():
         (RandomForestClassifier(criterion="entropy"), rows % 3),
         (RandomForestRegressor(), rows / 7),
     ]
-    for dtype in (np.float32, np.float64):
-        X = np.random.default_rng(0).normal(size=(len(rows), 3)).astype(dtype)
-        SMOTE(device="cuda", random_state=0).fit_resample(X, rows < 8)
+    table = np.random.default_rng(0).uniform(0, 100, size=(len(rows), 3))
+    for dtype in C_TYPES:
+        SMOTE(device="cuda", random_state=0).fit_resample(table.astype(dtype), rows < 8)
+    for X in (table.astype(np.float32), table):
         for forest, y in forests:
             forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(X, y).predict(X)
         with mock.patch.object(prediction, "NARROW_ROUTE_BITS", 0):  # as for a huge tree
