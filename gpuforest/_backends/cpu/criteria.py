@@ -138,31 +138,51 @@ class _ClassScorer(Scorer):
         cells = cells + self.runs.spread(self.run_class * n_cells)
         return _count(cells, self.weights, len(self.totals) * n_cells).reshape(-1, n_cells)
 
+    @abstractmethod
+    def _term(self, class_weights: np.ndarray) -> np.ndarray:
+        """What a class adds to the sum that describes a side."""
 
-def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->j", a, b)
+    @abstractmethod
+    def _score(
+        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, cuts: Segments
+    ) -> np.ndarray:
+        """Scores, from the sides' sums of terms."""
+
+    def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
+        terms = self._term(class_weights)
+        # `sum` adds in class order unless the classes are the only long axis.
+        return terms.sum(axis=0) if terms[0].size > 1 else terms.cumsum(axis=0)[-1]
+
+    def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
+        right = cuts.spread(self.totals if left.ndim == 2 else self.totals[:, None]) - left
+        return self._score(left.sum(axis=0), self._sum_terms(left), self._sum_terms(right), cuts)
 
 
 class Gini(_ClassScorer):
-    def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
-        super().__init__(y, weights, nodes)
-        self.squares = _dot(self.totals, self.totals)
+    def _term(self, class_weights: np.ndarray) -> np.ndarray:
+        return np.square(class_weights, dtype=float)
 
-    def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
-        products = _dot(left, cuts.spread(self.totals))
-        return self._score(left.sum(axis=0), _dot(left, left), products, cuts)
+    def _score(
+        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, cuts: Segments
+    ) -> np.ndarray:
+        left_weight = left_weight.astype(float)
+        right_weight = cuts.spread(self.weight.astype(float)) - left_weight
+        return (left_sum * right_weight + right_sum * left_weight) / (left_weight * right_weight)
+
+    def gain(self, score: np.ndarray) -> np.ndarray:
+        return np.maximum(score - self._sum_terms(self.totals) / self.weight, 0)
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
-        """A row changes only its own class's square, so the sums grow row by row."""
+        """A row changes only its own class's square, and a small node's sums are exact."""
         nodes, weights = self.nodes, self.weights.take(order)
-        growth = weights * (2 * self._own_class_weights(order) - weights)
-        products = (self.weights * self.runs.spread(self.run_weight)).take(order)
-        return self._score(
-            nodes.accumulate(weights, self.weight),
-            nodes.accumulate(growth, self.squares),
-            nodes.accumulate(products, self.squares),
-            nodes,
+        squares = self.node_runs.reduce(np.add, self.run_weight**2)
+        left_sum = nodes.accumulate(
+            weights * (2 * self._own_class_weights(order) - weights), squares
         )
+        # For each class, right**2 = total**2 - 2 * total * left + left**2.
+        products = (self.weights * self.runs.spread(2 * self.run_weight)).take(order)
+        right_sum = nodes.spread(squares) - nodes.accumulate(products, 2 * squares) + left_sum
+        return self._score(nodes.accumulate(weights, self.weight), left_sum, right_sum, nodes)
 
     def _own_class_weights(self, order: np.ndarray) -> np.ndarray:
         """The weight of each row's class up to that row. Several classes count in each word."""
@@ -180,39 +200,18 @@ class Gini(_ClassScorer):
             own |= words
         return own & (2**n_bits - 1)
 
-    def _score(
-        self,
-        left_weight: np.ndarray,
-        left_squares: np.ndarray,
-        products: np.ndarray,
-        cuts: Segments,
-    ) -> np.ndarray:
-        """`products` is the sum over classes of left weight times node weight."""
-        right_squares = cuts.spread(self.squares) - 2 * products + left_squares
-        left_weight = left_weight.astype(float)
-        right_weight = cuts.spread(self.weight.astype(float)) - left_weight
-        return (left_squares * right_weight + right_squares * left_weight) / (
-            left_weight * right_weight
-        )
-
-    def gain(self, score: np.ndarray) -> np.ndarray:
-        return np.maximum(score - self.squares / self.weight, 0)
-
 
 class Entropy(_ClassScorer):
-    def _f(self, x: np.ndarray) -> np.ndarray:
-        return _X_LOG2_X.take(x) if self.weight.max() < len(_X_LOG2_X) else x_log2_x(x)
+    def _term(self, class_weights: np.ndarray) -> np.ndarray:
+        if self.weight.max() < len(_X_LOG2_X):
+            return _X_LOG2_X.take(class_weights)
+        return x_log2_x(class_weights)
 
-    def _sum_f(self, class_weights: np.ndarray) -> np.ndarray:
-        # `sum` adds in class order unless the classes are the only long axis.
-        terms = self._f(class_weights)
-        return terms.sum(axis=0) if terms[0].size > 1 else terms.cumsum(axis=0)[-1]
-
-    def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
-        left_weight = left.sum(axis=0)
-        right = cuts.spread(self.totals if left.ndim == 2 else self.totals[:, None]) - left
-        sides = self._f(left_weight) + self._f(cuts.spread(self.weight) - left_weight)
-        return (self._sum_f(left) + self._sum_f(right)) - sides
+    def _score(
+        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, cuts: Segments
+    ) -> np.ndarray:
+        right_weight = cuts.spread(self.weight) - left_weight
+        return (left_sum + right_sum) - (self._term(left_weight) + self._term(right_weight))
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
         is_class = self.runs.spread(self.run_class == np.arange(len(self.totals))[:, None])
@@ -220,7 +219,7 @@ class Entropy(_ClassScorer):
         return self.score(self.nodes.accumulate(terms, self.totals[:, None]), self.nodes)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
-        return np.maximum(score - (self._sum_f(self.totals) - self._f(self.weight)), 0)
+        return np.maximum(score - (self._sum_terms(self.totals) - self._term(self.weight)), 0)
 
 
 SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] = {
