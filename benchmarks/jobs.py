@@ -68,6 +68,7 @@ class Fit:
         if self.form == "cupy":
             y = in_form(y, self.form, setup.device)
         metric = r2_score if self.data.kind == "regression" else accuracy_score
+        self.forest(library, setup)  # its imports belong to neither the time nor the memory
         return Trial(
             run=lambda: self.forest(library, setup).fit(X, y),
             score=lambda forest: metric(y_test, to_host(forest.predict(X_test))),

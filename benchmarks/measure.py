@@ -55,6 +55,7 @@ def measure_on_gpu(job: Job, setup: Setup, repeats: int) -> Measurement:
     pool.free_all_blocks()
     before = pool.total_bytes()
     *_, last = time_trial(trial, repeats, wait_for_gpu, lambda: pool.total_bytes() - before)
+    pool.free_all_blocks()  # leaves the GPU to the peers' processes
     return last
 
 
@@ -163,7 +164,7 @@ def _measure_first_call(row: Row, setup: Setup) -> Measurement:
         if row.kernel_cache == "cold":
             environment = {"CUPY_CACHE_DIR": empty, "CUDA_CACHE_DISABLE": "1"}
         else:
-            row.job.prepare(OURS, setup).run()  # fills the cache on disk
+            measure_on_gpu(row.job, setup, 1)  # fills the cache on disk
         found = measure_apart(row.job, OURS, setup, 1, environment=environment)
     if found.first_seconds is None or found.seconds is None:
         return found

@@ -10,6 +10,8 @@ from numbers import Integral
 import numpy as np
 from joblib import effective_n_jobs
 
+from gpuforest._backends.cpu.backend import CpuBackend
+from gpuforest._backends.cuda.backend import CudaBackend
 from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._backends.driver import find_driver
 from gpuforest._backends.protocol import Backend
@@ -28,17 +30,15 @@ class NoGpuError(DeviceError):
 
 def get_backend(device: str, n_jobs: int | None = None) -> Backend:
     """The back end for "auto", "cpu", "cuda" or "cuda:N". `n_jobs` counts the CPU's threads."""
-    from gpuforest._backends.cpu.backend import CpuBackend
-
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
     if isinstance(device, str) and (gpu := _GPU_NAME.fullmatch(device)):
-        return _gpu_backend(int(gpu[1] or 0))
+        return CudaBackend(open_runtime(int(gpu[1] or 0)))
     if device not in ("auto", "cpu"):
         raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')
     if device == "auto" and not _auto_gave_up.is_set():
         try:
-            return _gpu_backend(0)
+            return CudaBackend(open_runtime(0))
         except NoGpuError:
             pass
         except DeviceError as error:
@@ -50,13 +50,6 @@ def get_backend(device: str, n_jobs: int | None = None) -> Backend:
 def follow_data(device: str, data_device: str | None) -> str:
     """`device`, or the GPU that holds the data where `device` leaves the choice open."""
     return data_device if data_device and device in ("auto", "cuda") else device
-
-
-def _gpu_backend(index: int) -> Backend:
-    runtime = open_runtime(index)
-    from gpuforest._backends.cuda.backend import CudaBackend
-
-    return CudaBackend(runtime)
 
 
 @cache

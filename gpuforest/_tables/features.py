@@ -41,6 +41,8 @@ def read_table(X: Any, time_dtype: np.dtype | None = None) -> tuple[Array, np.dt
         array = _read_lists(X, "X")
     else:
         array = as_array(X)
+        if array.ndim == 0:
+            raise TypeError(f"X must be an array, lists or a data frame, not {type(X).__name__}.")
     _check_shape(array.shape)
     if array.dtype.kind in "mM":
         return _read_times(array, time_dtype)
@@ -133,7 +135,7 @@ def _read_frame(frame: nw.DataFrame[Any]) -> np.ndarray:
     return np.stack(exact, dtype=common).T
 
 
-def _read_column(column: nw.Series[Any], what: str) -> np.ndarray:
+def _read_column(column: Any, what: str) -> np.ndarray:
     dtype, missing = column.dtype, column.is_null().to_numpy()
     if missing.all():  # its type is only the library's guess
         return np.full(len(column), np.nan, np.float32)
