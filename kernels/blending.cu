@@ -14,7 +14,9 @@ template <class Float>
 __device__ inline bool copies_an_end(Float from, Float to) { return from != from || to != to; }
 
 template <class Float>
-__device__ inline Float nearer_end(Float from, Float to, u32 step) { return step >> 31 ? to : from; }
+__device__ inline Float nearer_end(Float from, Float to, u32 step) {
+    return step >> 31 ? to : from;
+}
 
 __device__ inline double blend(double from, double to, u32 step) {
     if (copies_an_end(from, to)) return nearer_end(from, to, step);

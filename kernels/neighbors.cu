@@ -45,7 +45,8 @@ public:
             bool waits = mine.row < n_rows && mine.row != own_row;
             while (const u32 lanes = __ballot_sync(ALL_LANES, waits && is_before(mine, worst()))) {
                 const int lane = __ffs(lanes) - 1;
-                insert({__shfl_sync(ALL_LANES, mine.distance, lane), mine.row - lane_index() + lane});
+                const double distance = __shfl_sync(ALL_LANES, mine.distance, lane);
+                insert({distance, mine.row - lane_index() + lane});
                 waits &= lane != lane_index();
             }
         }
@@ -128,7 +129,7 @@ extern "C" __global__ void select_neighbors(
                 const Neighbor worst = search.worst();
                 limit = (float)(worst.distance * (SCREEN_GAIN * SCREEN_GAIN) - floor);
                 // With k copies of the query in hand, only an earlier copy can displace one.
-                if (worst.distance == 0) n_useful = worst.row / GROUP_ROWS + 1;
+                if (worst.distance == 0) n_useful = worst.row / GROUP_ROWS;
             }
         }
     }

@@ -113,14 +113,20 @@ def test_an_outlier_that_makes_the_screen_underflow_loses_no_neighbour(backend, 
 
 @pytest.mark.parametrize("kind", HARD_KINDS)
 @pytest.mark.parametrize("device", ["cpu"])
-@pytest.mark.parametrize("spare_bits", [0, 99], ids=["tree", "products"])
+@pytest.mark.parametrize("spare_bits", [-9, 99], ids=["tree", "products"])
 def test_both_cpu_screens_are_exact_in_threaded_chunks(backend, monkeypatch, kind, spare_bits):
     monkeypatch.setattr(cpu_screening, "TREE_SPARE_BITS", spare_bits)
     monkeypatch.setattr(cpu_screening, "TREE_QUERIES", 300)
     monkeypatch.setattr(cpu_screening, "MIN_GROUPS", 64)
-    monkeypatch.setattr(cpu_screening, "TILE_ROWS", 256)
     monkeypatch.setattr(cpu_neighbors, "MIN_THREADED_PAIRS", 0)
     assert_is_exact(backend, hard_table(kind, 701, 4), 5)
+
+
+def test_the_cpu_takes_a_tree_only_where_rows_fill_few_dimensions():
+    X = np.random.default_rng(0).normal(size=(4000, 12))
+    assert isinstance(cpu_screening.choose_screen(X, 4000, 5), cpu_screening.ProductScreen)
+    X[:, :2] *= 1000
+    assert isinstance(cpu_screening.choose_screen(X, 4000, 5), cpu_screening.TreeScreen)
 
 
 def test_queries_in_chunks_still_skip_their_own_row(cuda_backend, monkeypatch):
@@ -128,21 +134,29 @@ def test_queries_in_chunks_still_skip_their_own_row(cuda_backend, monkeypatch):
     assert_is_exact(cuda_backend, hard_table("lattice", 600, 5), 4)
 
 
-def test_the_screen_gives_tight_lower_bounds_despite_outliers(cuda_backend):
-    X = hard_table("outliers", 4096, 8) + 1e6
-    runtime, rows = cuda_backend.runtime, cuda_backend.asarray(X)
-    metric = choose_metric(cuda_backend, rows)
+def screen_slack(backend, X):
+    """By how much the screen underestimates the distance from the first rows to each group."""
+    runtime, rows = backend.runtime, backend.asarray(X)
+    metric = choose_metric(backend, rows)
     points = place_points(runtime, rows, metric)
+    screen = cuda_neighbors.Screen(runtime, points, len(X))
+    minima, floors = (runtime.download(array)[:32] for array in screen.screen_groups(points, 32))
+    bounds = (minima + floors[:, None]) / (metric.gain * SCREEN_GAIN) ** 2
+    squares = ((X[:32, None] - X) ** 2).sum(axis=2)
+    exact = squares.reshape(32, -1, cuda_neighbors.GROUP_ROWS).min(axis=2)
+    return exact - bounds[:, : exact.shape[1]]
 
-    minima, floors = map(
-        runtime.download, cuda_neighbors.Screen(runtime, points, len(X)).screen_groups(points, 64)
-    )
 
-    bounds = (minima[:64] + floors[:64, None]) / (metric.gain * SCREEN_GAIN) ** 2
-    squares = ((X[:64, None] - X) ** 2).sum(axis=2)
-    exact = squares.reshape(64, -1, cuda_neighbors.GROUP_ROWS).min(axis=2)
-    assert (bounds <= exact).all()
-    assert (exact - bounds)[1:].max() < 1e-3  # row 0 is an outlier
+def test_the_screen_gives_tight_lower_bounds_despite_outliers(cuda_backend):
+    slack = screen_slack(cuda_backend, hard_table("outliers", 4096, 8) + 1e6)
+    assert slack.min() >= 0
+    assert slack[1:].max() < 1e-3  # row 0 is an outlier
+
+
+def test_the_screen_gives_lower_bounds_when_its_products_underflow(cuda_backend):
+    X = np.random.default_rng(0).normal(size=(128, 2))
+    X[-1, 0] = 2.0**112
+    assert screen_slack(cuda_backend, X).min() >= 0
 
 
 @pytest.mark.parametrize("exponent", [-800, 900])

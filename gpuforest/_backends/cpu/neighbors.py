@@ -12,7 +12,7 @@ from gpuforest._backends.cpu.random import mix64
 from gpuforest._backends.cpu.screening import choose_screen
 from gpuforest._backends.protocol import Metric
 
-BATCH_CELLS = 2**16  # exact distances are taken in batches that stay in cache
+BATCH_CELLS = 2**14  # exact distances are taken in batches that stay in cache
 MIN_BATCH_PAIRS = 512  # but long enough to pay for a step per column
 MIN_THREADED_PAIRS = 2**22  # a smaller search ends before threads would pay
 
@@ -67,7 +67,7 @@ def _first_copies(points: np.ndarray, n_copies: int) -> np.ndarray:
 
     Ties go to the lower row, so those are nobody's neighbours, and no screen can tell them apart.
     """
-    bits = points.view(np.uint64)
+    bits = (points + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
     hashes = (bits ^ (bits >> 32)) @ (mix64(np.arange(1, bits.shape[1] + 1, dtype=np.uint64)) | 1)
     order = np.argsort(hashes, kind="stable")
     suspects = 1 + np.flatnonzero(np.diff(hashes[order]) == 0)

@@ -7,11 +7,12 @@ from scipy.spatial import KDTree
 
 from gpuforest._backends.screening import CENTRE_SAMPLES, SCREEN_GAIN, margins
 
-TREE_SPARE_BITS = 6  # a tree pays from about 2**(n_features + TREE_SPARE_BITS) points
+TREE_SPARE_BITS = 7  # a tree pays from about 2**(dimension + TREE_SPARE_BITS) points
+MAX_TREE_COLUMNS = 15
 TREE_MARGIN = 1e-9  # far above the rounding error of a tree's float64 distances
 TREE_QUERIES = 2048  # per chunk
 PRODUCT_QUERIES = 256  # per chunk
-TILE_ROWS = 1024  # the scores of a tile of points and a chunk of queries stay in cache
+TILE_ROWS = 256  # the scores of a tile of points and a chunk of queries stay in cache
 GROUP_ROWS = 8  # at most; a power of two
 MIN_GROUPS = 1024  # fewer points than this per group row make smaller groups
 CHUNK_PAIRS = 2**26  # bounds the memory of a chunk, should all its pairs pass
@@ -27,8 +28,11 @@ class Proposal(NamedTuple):
 
 def choose_screen(points: np.ndarray, n_queries: int, k: int) -> "TreeScreen | ProductScreen":
     n_rows, n_features = points.shape
-    if n_rows >> (n_features + TREE_SPARE_BITS) and n_queries > PRODUCT_QUERIES:
-        return TreeScreen(points, k)
+    affordable = np.log2(n_rows) - TREE_SPARE_BITS
+    if affordable > 1 and n_features <= MAX_TREE_COLUMNS and n_queries > PRODUCT_QUERIES:
+        tree = TreeScreen(points, k)
+        if n_features <= affordable or tree.spans_at_most(affordable):
+            return tree
     return ProductScreen(points, k)
 
 
@@ -38,6 +42,14 @@ class TreeScreen:
     def __init__(self, points: np.ndarray, k: int) -> None:
         self._tree = KDTree(points, leafsize=24, balanced_tree=False)
         self._k = k
+
+    def spans_at_most(self, dimension: float) -> bool:
+        """Real tables often fill fewer dimensions than they have columns.
+
+        In d dimensions, four times as many neighbours reach 4**(1 / d) times as far.
+        """
+        distances, _ = self._tree.query(self._tree.data[:: self._tree.n // 16 + 1], [5, 17])
+        return bool(np.mean(distances[:, 1] >= distances[:, 0] * 4 ** (1 / dimension)) > 0.5)
 
     def propose(self, queries: np.ndarray) -> Proposal:
         waiting = np.arange(len(queries))
