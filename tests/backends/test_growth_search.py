@@ -1,4 +1,4 @@
-"""Whole trees of small nodes, against a brute-force search that shares no code with the growers."""
+"""Trees against plain, slow searches that share no code with the growers."""
 
 import math
 from fractions import Fraction
@@ -119,3 +119,44 @@ def test_small_nodes_split_as_a_brute_force_search_does(backend, criterion, seed
     )
     assert links[1::2] == list(range(len(trees.feature)))
     assert links[::2] == [~leaf for leaf in range(len(trees.leaf_rows))]
+
+
+def zoomed_cut(codes, y):
+    """The greatest code on the left, by the rules for larger nodes in docs/algorithm.md."""
+
+    def impurity_after(end):
+        sides = (y[codes < end], y[codes >= end])
+        if not len(sides[1]):
+            return math.inf
+        return sum(weighted_impurity(Criterion.SQUARED_ERROR, s, np.ones_like(s)) for s in sides)
+
+    shift = next(s for s in range(16) if (codes.max() - codes.min()) >> s < 64)
+    starts = [codes.min() + (bucket << shift) for bucket in range(64)]
+    while True:
+        width = 1 << shift
+        held = [start for start in starts if ((codes >= start) & (codes < start + width)).any()]
+        first = held[np.argmin([impurity_after(start + width) for start in held])]
+        if shift == 0:
+            return first
+        second = min((start for start in held if start > first), default=first + width)
+        shift = max(shift - 5, 0)
+        starts = [start for b in range(32) if (start := first + (b << shift)) < second]
+        starts += [second + (b << shift) for b in range(32)]
+
+
+@settings(max_examples=40)
+@given(seed=st.integers(0, 2**32))
+def test_a_larger_node_zooms_as_documented(backend, seed):
+    """The root cuts off most rows, and leaves its left child clumps of codes with gaps between."""
+    rng = np.random.default_rng(seed)
+    codes = np.arange(rng.choice([400, 1500, 5000]))
+    centres = rng.choice(codes, (rng.choice([4, 12, 30]), 1))
+    kept = np.abs(codes - centres).min(axis=0).argsort(kind="stable")[:150]
+    X, y = np.stack([np.ones_like(codes), codes], axis=1), np.full(len(codes), 1000)
+    X[kept, 0], y[kept] = 0, rng.integers(8, size=len(kept))
+
+    trees = grow(backend, X, y, Criterion.SQUARED_ERROR, max_depth=2)
+
+    left_code = zoomed_cut(kept, y[kept])
+    assert trees.feature[0] == 1
+    assert trees.threshold[0] == (left_code + kept[kept > left_code].min()) / 2
