@@ -12,7 +12,7 @@ from benchmarks.jobs import Trial
 from benchmarks.measure import wait_for_gpu
 from gpuforest._backends import device as devices
 
-_LIBRARY_STEPS = ("upload", "download", "zeros", "astype", "concatenate", "take", "sort", "cumsum")
+_LIBRARY_STEPS = ("upload", "download", "zeros", "astype", "concatenate", "take", "cumsum")
 
 
 @dataclass(frozen=True)

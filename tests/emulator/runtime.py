@@ -132,11 +132,6 @@ class EmulatedRuntime(Runtime):
             raise IndexError("take needs integers that are not negative")
         return self._store(self._read(array)[indices])
 
-    def sort(self, array):
-        self.address(array)
-        scratch = self._store(np.sort(self._read_integers(array)))
-        array._data[...] = scratch._data
-
     def cumsum(self, array):
         return self._store(np.cumsum(self._read_integers(array), dtype=array.dtype))
 

@@ -1,15 +1,26 @@
 """The runtime on a real GPU. No other module imports CuPy."""
 
+import threading
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
 import numpy as np
+from joblib import cpu_count
 from numpy.typing import DTypeLike
 
 from gpuforest._backends.cuda.runtime import Kernel, Runtime, Shape
 from gpuforest._backends.cuda.source import COMPILER_OPTIONS, Source
 from gpuforest._trees.nodes import Array
+
+# The driver copies ordinary host memory with one thread, far slower than the bus. So large arrays
+# go in pieces, through a pinned buffer for each of several threads.
+PIECE_BYTES = 2 << 20
+COPY_THREADS = 8
+AHEAD_BYTES = 64 << 20  # of chunks on their way while an earlier one is in use
 
 
 def count_devices() -> int:
@@ -37,6 +48,8 @@ class CupyRuntime(Runtime):
         self.total_bytes: int = properties["totalGlobalMem"]
         self.n_multiprocessors = properties["multiProcessorCount"]
         self.max_shared_bytes = properties["sharedMemPerBlockOptin"]
+        self._copiers = ThreadPoolExecutor(min(COPY_THREADS, cpu_count()), "gpuforest-copy")
+        self._copier = threading.local()
 
     def activate(self) -> AbstractContextManager[object]:
         return cupy.cuda.Device(self.index)  # type: ignore[no-any-return]
@@ -57,13 +70,57 @@ class CupyRuntime(Runtime):
         return cupy.zeros(shape, dtype)
 
     def upload(self, array: np.ndarray) -> Array:
-        array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
-        copy = cupy.empty(array.shape, array.dtype)
-        copy.set(array)
-        return copy
+        return _finished(*self._start_upload(array))
 
-    def download(self, array: Array) -> np.ndarray:
-        return array.get()  # type: ignore[no-any-return]
+    def upload_chunks(self, array: np.ndarray, chunk_rows: int) -> Iterator[Array]:
+        ahead = max(AHEAD_BYTES // array[:chunk_rows].nbytes, 1)
+        started: deque[tuple[Array, list[Future[None]]]] = deque()
+        for start in range(0, len(array), chunk_rows):
+            started.append(self._start_upload(array[start : start + chunk_rows]))
+            if len(started) > ahead:
+                yield _finished(*started.popleft())
+        while started:
+            yield _finished(*started.popleft())
+
+    def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
+        if array.nbytes < PIECE_BYTES:
+            return array.get(out=out)  # type: ignore[no-any-return]
+        out = np.empty(array.shape, array.dtype) if out is None else out
+        flat = out.reshape(-1)
+        return _finished(out, self._start_copy(flat, array.reshape(-1), to_device=False))
+
+    def _start_upload(self, array: np.ndarray) -> tuple[Array, list[Future[None]]]:
+        copy = cupy.empty(array.shape, array.dtype.newbyteorder("="))
+        if array.nbytes < PIECE_BYTES:
+            copy.set(np.ascontiguousarray(array, copy.dtype))
+            return copy, []
+        return copy, self._start_copy(array, copy, to_device=True)
+
+    def _start_copy(self, host: np.ndarray, device: Array, to_device: bool) -> list[Future[None]]:
+        queued = cupy.cuda.get_current_stream().record()  # work that may still use this memory
+        return [
+            self._copiers.submit(self._copy_piece, *pieces, queued, to_device)
+            for pieces in _pieces(host, device)
+        ]
+
+    def _copy_piece(
+        self, host: np.ndarray, device: Array, queued: cupy.cuda.Event, to_device: bool
+    ) -> None:
+        mine = self._copier
+        if not hasattr(mine, "stream"):
+            cupy.cuda.Device(self.index).use()
+            mine.buffer = cupy.cuda.alloc_pinned_memory(PIECE_BYTES)
+            mine.stream = cupy.cuda.Stream(non_blocking=True)
+        pinned = np.frombuffer(mine.buffer, device.dtype, device.size).reshape(device.shape)
+        mine.stream.wait_event(queued)
+        if to_device:
+            np.copyto(pinned, host)
+            device.data.copy_from_host_async(mine.buffer.ptr, device.nbytes, mine.stream)
+            mine.stream.synchronize()
+        else:
+            device.data.copy_to_host_async(mine.buffer.ptr, device.nbytes, mine.stream)
+            mine.stream.synchronize()
+            np.copyto(host, pinned)
 
     def adopt(self, array: Any) -> Array:
         if not isinstance(array, cupy.ndarray):
@@ -78,9 +135,6 @@ class CupyRuntime(Runtime):
 
     def take(self, array: Array, indices: Array) -> Array:
         return array.take(indices, axis=0)
-
-    def sort(self, array: Array) -> None:
-        array.sort()
 
     def cumsum(self, array: Array) -> Array:
         return cupy.cumsum(array, dtype=array.dtype)
@@ -103,3 +157,19 @@ class CupyRuntime(Runtime):
             kernel(grid, block, values, shared_mem=shared_bytes)
 
         return launch
+
+
+def _pieces(host: np.ndarray, device: Array) -> Iterator[tuple[np.ndarray, Array]]:
+    """Matching parts of two arrays of one shape, each contiguous on the device."""
+    n_rows = PIECE_BYTES // host[:1].nbytes
+    for start in range(0, len(host), max(n_rows, 1)):
+        if n_rows:
+            yield host[start : start + n_rows], device[start : start + n_rows]
+        else:
+            yield from _pieces(host[start], device[start])
+
+
+def _finished(result: Array, copies: list[Future[None]]) -> Array:
+    for copy in copies:
+        copy.result()
+    return result

@@ -75,8 +75,8 @@ class Runtime(ABC):
         """A C-ordered device copy of a host array of any strides, in native byte order."""
 
     @abstractmethod
-    def download(self, array: Array) -> np.ndarray:
-        """A host copy of a device array."""
+    def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
+        """A host copy of a device array, in `out` if given: C-ordered, of the same shape and dtype."""
 
     @abstractmethod
     def adopt(self, array: Any) -> Array:
@@ -93,10 +93,6 @@ class Runtime(ABC):
     @abstractmethod
     def take(self, array: Array, indices: Array) -> Array:
         """`array[indices]` along the first axis."""
-
-    @abstractmethod
-    def sort(self, array: Array) -> None:
-        """Sort a 1-D integer array in place. It needs as much memory again."""
 
     @abstractmethod
     def cumsum(self, array: Array) -> Array:
@@ -140,6 +136,14 @@ class Module:
             values = tuple(map(self._convert, parameters, arguments))
             self._kernels[kernel](grid, block, shared_bytes, values)
 
+    def launch_threads(self, kernel: str, n_threads: int, *arguments: Any) -> None:
+        """Queue a kernel on at least `n_threads` threads."""
+        self.launch(kernel, ceil_div(n_threads, 256), 256, *arguments)
+
+    def launch_warps(self, kernel: str, n_warps: int, *arguments: Any, warp_bytes: int = 0) -> None:
+        """Queue a kernel on at least `n_warps` warps, each with `warp_bytes` of shared memory."""
+        self.launch(kernel, ceil_div(n_warps, 4), 4 * WARP, *arguments, shared_bytes=4 * warp_bytes)
+
     def struct(self, c_type: str, /, **fields: Any) -> Struct:
         """A struct with all its fields given."""
         variables = self._source.fields(c_type)
@@ -155,6 +159,10 @@ class Module:
     def empty(self, c_type: str, count: int) -> Array:
         """Room for `count` structs."""
         return self._runtime.empty((count, self.dtype(c_type).itemsize), np.uint8)
+
+    def zeros(self, c_type: str, count: int) -> Array:
+        """`count` structs whose bytes are zero."""
+        return self._runtime.zeros((count, self.dtype(c_type).itemsize), np.uint8)
 
     def _convert(self, variable: Variable, value: Any) -> Any:
         dtype = variable.dtype

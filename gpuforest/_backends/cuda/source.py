@@ -12,7 +12,9 @@ from gpuforest._backends import constants
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel holds the kernels inside the package; a checkout holds them beside it.
-KERNEL_FOLDER = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
+KERNEL_FOLDER = (
+    _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
+)
 
 COMPILER_OPTIONS = ("--std=c++17", "--fmad=false")
 
@@ -64,6 +66,7 @@ class Source:
         self.text = "\n".join([*lines, *_inline(f"{name}.cu", set()), ""])
         self._code = _COMMENT.sub("", self.text)
         self._fields: dict[str, list[Variable]] = {}
+        self._dtypes = {name: np.dtype(code) for name, code in _SCALARS.items()}
 
     @cached_property
     def kernels(self) -> dict[str, list[Variable]]:
@@ -84,9 +87,10 @@ class Source:
 
     def dtype(self, c_type: str) -> np.dtype:
         """The NumPy layout of a scalar or struct. An `alignas` must not add to a struct's size."""
-        if c_type in _SCALARS:
-            return np.dtype(_SCALARS[c_type])
-        return np.dtype([(f.name, f.stored_dtype) for f in self.fields(c_type)], align=True)
+        if c_type not in self._dtypes:
+            layout = [(field.name, field.stored_dtype) for field in self.fields(c_type)]
+            self._dtypes[c_type] = np.dtype(layout, align=True)
+        return self._dtypes[c_type]
 
     def _variables(self, declarations: list[str]) -> list[Variable]:
         variables = []

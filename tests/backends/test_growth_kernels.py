@@ -1,0 +1,185 @@
+"""The growing kernels against their NumPy twin."""
+
+from dataclasses import fields
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
+
+from gpuforest._backends import get_backend
+from gpuforest._backends.cpu.random import mix64
+from gpuforest._backends.cuda import growth
+from gpuforest._trees.nodes import Trees, join_trees
+from gpuforest._trees.settings import Criterion, GrowthSettings
+
+TASKS = {
+    "squared error": (Criterion.SQUARED_ERROR, 0),
+    "two-class gini": (Criterion.TWO_CLASS_GINI, 2),
+    "gini": (Criterion.GINI, 5),
+    "entropy": (Criterion.ENTROPY, 3),
+}
+every_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+
+
+def settings_for(task, n_draws=2, max_depth=2**31 - 1, min_leaf=1, min_split=2, bootstrap=True):
+    min_split = max(min_split, 2 * min_leaf)
+    return GrowthSettings(*task, n_draws, max_depth, min_split, min_leaf, bootstrap)
+
+
+def problem(n_rows, n_features, n_classes, seed=0, missing=0.0):
+    """Continuous, skewed and three-valued columns, with a noisy target."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, n_features))
+    y = np.sin(2 * X[:, 0]) + X[:, -1] + 0.3 * rng.normal(size=n_rows)
+    X[:, 1::3] = np.exp(X[:, 1::3])
+    X[:, 2::4] = np.digitize(X[:, 2::4], [0.3, 0.8])
+    X[rng.random(X.shape) < missing] = np.nan
+    if n_classes:
+        y = y.argsort().argsort() * n_classes // n_rows
+    return X, y
+
+
+def grow(backend, X, y, settings, trees):
+    y = backend.asarray(y.astype(np.uint16 if settings.n_classes else np.float64))
+    keys = mix64(np.array(trees, np.uint64) + 1)
+    return backend.grow_trees(backend.code_table(X), y, settings, keys).moved(backend.to_host)
+
+
+def assert_same_trees(actual, expected):
+    for field in fields(Trees):
+        arrays = getattr(actual, field.name), getattr(expected, field.name)
+        assert_array_equal(*arrays, err_msg=field.name, strict=True)
+
+
+def assert_twins_agree(backend, X, y, settings, n_trees=2):
+    expected = grow(get_backend("cpu"), X, y, settings, range(n_trees))
+    assert_same_trees(grow(backend, X, y, settings, range(n_trees)), expected)
+    return expected
+
+
+@every_task
+@pytest.mark.parametrize("missing", [0, 0.15])
+def test_full_trees_equal_the_twins(cuda_backend, task, missing):
+    X, y = problem(900, 6, task[1], missing=missing)
+    trees = assert_twins_agree(cuda_backend, X, y, settings_for(task))
+    assert len(trees.feature) > 100
+
+
+@every_task
+@pytest.mark.parametrize("n_rows", [1, 2, 3, 32, 33, 64, 65, 256, 257, 513, 1025])
+def test_nodes_at_the_edge_of_each_size_equal_the_twins(cuda_backend, task, n_rows):
+    X, y = problem(n_rows, 3, task[1], seed=n_rows)
+    assert_twins_agree(cuda_backend, X, y, settings_for(task, max_depth=3, bootstrap=False))
+
+
+@every_task
+def test_two_zooms_equal_the_twins(cuda_backend, task):
+    X, y = problem(5000, 2, task[1], missing=0.05)
+    assert_twins_agree(cuda_backend, X, y, settings_for(task, max_depth=6), n_trees=1)
+
+
+@every_task
+@pytest.mark.parametrize(("min_leaf", "min_split"), [(1, 90), (7, 2), (349, 2)])
+def test_size_limits_equal_the_twins(cuda_backend, task, min_leaf, min_split):
+    X, y = problem(700, 4, task[1], missing=0.02)
+    settings = settings_for(task, min_leaf=min_leaf, min_split=min_split, bootstrap=False)
+    assert len(assert_twins_agree(cuda_backend, X, y, settings).feature) >= 2
+
+
+@pytest.mark.parametrize("criterion", [Criterion.GINI, Criterion.ENTROPY], ids=["gini", "entropy"])
+@pytest.mark.parametrize(("n_classes", "n_rows"), [(16, 900), (17, 900), (33, 1800), (300, 700)])
+def test_many_classes_equal_the_twins(cuda_backend, criterion, n_classes, n_rows):
+    X, y = problem(n_rows, 3, n_classes, missing=0.05)
+    settings = settings_for((criterion, n_classes), max_depth=6, min_leaf=1 + n_classes % 2)
+    assert_twins_agree(cuda_backend, X, y, settings, n_trees=1)
+
+
+def test_a_large_node_of_300_classes_equals_the_twin(cuda_backend, monkeypatch):
+    monkeypatch.setattr(growth, "MEDIUM_ROWS_PER_CLASS", 0)
+    X, y = problem(700, 2, 300)
+    settings = settings_for((Criterion.GINI, 300), max_depth=2)
+    assert_twins_agree(cuda_backend, X, y, settings, n_trees=1)
+
+
+@pytest.mark.parametrize("task", [TASKS["squared error"], TASKS["gini"]], ids=["mean", "gini"])
+@pytest.mark.parametrize(
+    ("n_features", "n_draws", "n_rows"),
+    [(1, 1, 500), (9, 8, 500), (9, 9, 500), (70, 33, 100), (2000, 44, 450), (2000, 2000, 20)],
+)
+def test_any_width_equals_the_twin(cuda_backend, task, n_features, n_draws, n_rows):
+    X, y = problem(n_rows, n_features, task[1])
+    settings = settings_for(task, n_draws=n_draws, max_depth=4)
+    assert_twins_agree(cuda_backend, X, y, settings, n_trees=1)
+
+
+@every_task
+def test_nodes_that_draw_again_equal_the_twins(cuda_backend, task):
+    """Few columns can split, and the repeated rows cannot be told apart at all."""
+    X, y = problem(900, 11, task[1])
+    X[:, 1:4], X[:, 4:6], X[:, 7:] = 1, np.nan, 0
+    X[:, 0], X[::2, 6] = np.round(X[:, 0]), np.nan
+    assert_twins_agree(cuda_backend, X, y, settings_for(task, n_draws=3))
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-300), (-5, 1e130)])
+def test_extreme_targets_equal_the_twins(cuda_backend, offset, scale):
+    X, y = problem(500, 3, 0)
+    y[7] *= 1e6
+    settings = settings_for(TASKS["squared error"], max_depth=9)
+    assert_twins_agree(cuda_backend, X, offset + scale * y, settings)
+
+
+@pytest.mark.parametrize(
+    ("load", "task"),
+    [
+        (load_breast_cancer, TASKS["two-class gini"]),
+        (load_breast_cancer, (Criterion.ENTROPY, 2)),
+        (load_digits, (Criterion.GINI, 10)),
+        (load_diabetes, TASKS["squared error"]),
+    ],
+)
+def test_real_rows_equal_the_twins(cuda_backend, load, task):
+    X, y = load(return_X_y=True)
+    assert_twins_agree(cuda_backend, X[:700], y[:700], settings_for(task, n_draws=5))
+
+
+@given(
+    task=st.sampled_from(list(TASKS.values())),
+    n_rows=st.integers(1, 600),
+    n_levels=st.sampled_from([2, 10, 1000]),
+    missing=st.sampled_from([0, 0.1, 0.9]),
+    n_draws=st.integers(1, 4),
+    max_depth=st.integers(1, 8),
+    min_leaf=st.sampled_from([1, 1, 3, 40]),
+    bootstrap=st.booleans(),
+)
+def test_any_small_problem_equals_the_twin(cuda_backend, task, n_rows, n_levels, missing, **limits):
+    X, y = problem(n_rows, 4, task[1], seed=n_rows, missing=missing)
+    assert_twins_agree(cuda_backend, np.floor(X * n_levels / 4), y, settings_for(task, **limits))
+
+
+@pytest.mark.parametrize("task", [TASKS["squared error"], TASKS["gini"]], ids=["mean", "gini"])
+def test_batches_and_chunks_of_any_size_give_the_same_trees(cuda_backend, monkeypatch, task):
+    X, y = problem(700, 4, task[1])
+    settings = settings_for(task, max_depth=5)
+    together = grow(cuda_backend, X, y, settings, range(4))
+    monkeypatch.setattr(growth, "MIN_CHUNK_ROWS", 70)
+    apart = [grow(cuda_backend, X, y, settings, trees) for trees in ([0], [1, 2, 3])]
+    assert_same_trees(join_trees(apart, np.concatenate), together)
+
+
+@pytest.mark.gpu
+@every_task
+@pytest.mark.parametrize(("missing", "min_leaf"), [(0, 1), (0.1, 3)])
+def test_large_forests_equal_the_twins(gpu, task, missing, min_leaf):
+    X, y = problem(150_000, 12, task[1], missing=missing)
+    settings = settings_for(task, n_draws=4, min_leaf=min_leaf)
+    expected = grow(get_backend("cpu"), X, y, settings, [0, 1])
+    backend = get_backend(gpu.name)
+    assert_same_trees(grow(backend, X, y, settings, [0, 1]), expected)
+    many = grow(backend, X, y, settings, range(200))  # with the longest chunks
+    assert_array_equal(many.threshold[: len(expected.threshold)], expected.threshold)
+    assert_array_equal(many.gain[: len(expected.gain)], expected.gain)
