@@ -5,9 +5,13 @@ SMALL_NODE = 64  # a node of at most this many distinct rows is searched exactly
 N_BUCKETS = 64  # buckets in the histogram of a larger node
 ZOOM_BITS = 5  # a zoom divides each of two buckets into 2**ZOOM_BITS
 TARGET_BITS = 16  # resolution of regression targets in the split search
-LEAF_SUM_BITS = 62  # a leaf's fixed-point sum of targets stays below 2**LEAF_SUM_BITS
+WEIGHT_BITS = 19  # resolution of weights in the split search
+PRODUCT_BITS = 36  # a weighted regression node's weight stays below 2**PRODUCT_BITS
+COUNT_BITS = 8  # a bag draws a row fewer than 2**COUNT_BITS times
+LEAF_SUM_BITS = 62  # a leaf's fixed-point sums stay below 2**LEAF_SUM_BITS
 MIN_EXPONENT = -900  # narrower target ranges count as 2**MIN_EXPONENT, so scales stay finite
 
 MAX_ROWS = 2**30  # positions in a batch's row lists, and links to them, fit in int32
+MAX_TERMS = 32  # columns in an oblique candidate: a warp draws them at once
 MAX_CLASSES = 65535  # a label fits in uint16
 MAX_TARGET = 1e140  # squared targets times row counts stay finite

@@ -10,6 +10,19 @@ Array = Any  # a NumPy array, or an array on a back end's device
 
 
 @dataclass(frozen=True, eq=False)
+class Columns:
+    """How trees read columns that they do not compare as they are. All on the host."""
+
+    # Column j has levels level_starts[j] : level_starts[j + 1], none if it is numeric. Its values
+    # are level numbers or NaN, and a tree compares the level's rank instead.
+    level_starts: np.ndarray | None = None  # int32 (n_features + 1,)
+    level_ranks: np.ndarray | None = None  # uint16 (n_trees, n_levels)
+    # Oblique splits combine standardised columns. A categorical one has centre 0 and factor 1.
+    centres: np.ndarray | None = None  # float64 (n_features,)
+    factors: np.ndarray | None = None  # float64 (n_features,)
+
+
+@dataclass(frozen=True, eq=False)
 class Trees:
     """Several trees, laid end to end in parallel arrays.
 
@@ -20,7 +33,7 @@ class Trees:
         leaves  split_starts[t] + t : split_starts[t + 1] + t + 1
         shares  share_starts[t] : share_starts[t + 1]
 
-    The two `_starts` arrays are always on the host. The others are all on one device.
+    The two `_starts` arrays and `columns` are always on the host. The others are all on one device.
     """
 
     split_starts: np.ndarray  # int64 (n_trees + 1,)
@@ -35,11 +48,17 @@ class Trees:
     children: Array  # int32 (n_splits, 2) links
     gain: Array  # float64 (n_splits,) weight times impurity, less that of both children
 
+    # Oblique splits compare a combination of these, and `feature` is the first. Else no terms.
+    term_features: Array  # int32 (n_splits, n_terms)
+    term_weights: Array  # float32 (n_splits, n_terms)
+
     leaf_rows: Array  # int32 (n_leaves,) distinct training rows
-    leaf_weight: Array  # float64 (n_leaves,) the same rows, counted once per draw
+    leaf_weight: Array  # float64 (n_leaves,) their draws times their weights
     leaf_mean: Array  # float64 (n_leaves,); empty for classification
     leaf_class: Array  # int32 (n_leaves,) a class, or ~(row of the tree's shares); else empty
     shares: Array  # float64 (n_mixed_leaves, n_classes) in leaf order; (0, 0) for regression
+
+    columns: Columns = Columns()
 
     def __len__(self) -> int:
         return len(self.split_starts) - 1
@@ -59,7 +78,9 @@ class Trees:
 
 
 _STARTS = ("split_starts", "share_starts")
-_NODE_ARRAYS = tuple(field.name for field in fields(Trees) if field.name not in _STARTS)
+_NODE_ARRAYS = tuple(
+    field.name for field in fields(Trees) if field.name not in (*_STARTS, "columns")
+)
 
 
 def join_trees(parts: Sequence[Trees], concatenate: Callable[[list[Array]], Array]) -> Trees:
@@ -70,4 +91,8 @@ def join_trees(parts: Sequence[Trees], concatenate: Callable[[list[Array]], Arra
     for name in _STARTS:
         sizes = [np.diff(getattr(part, name)) for part in parts]
         joined[name] = np.cumulative_sum(np.concatenate(sizes), include_initial=True)
-    return Trees(**joined)
+    columns = parts[0].columns
+    if columns.level_ranks is not None:
+        ranks: list[Array] = [part.columns.level_ranks for part in parts]
+        columns = replace(columns, level_ranks=np.concatenate(ranks))
+    return Trees(**joined, columns=columns)

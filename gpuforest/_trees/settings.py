@@ -19,8 +19,9 @@ class GrowthSettings:
 
     criterion: Criterion
     n_classes: int  # 0 for regression
-    n_draws: int  # candidate columns per node, from 1 to n_features
+    n_draws: int  # candidates per node; at most a tree's columns, unless they are oblique
     max_depth: int  # 2**31 - 1 when unlimited
     min_split_rows: int  # at least 2 * min_leaf_rows, and below 2**31
     min_leaf_rows: int
-    bootstrap: bool
+    random_cuts: bool = False  # extra-trees: each candidate has one cut, drawn uniformly
+    n_terms: int = 1  # columns in a candidate, at most MAX_TERMS; above 1, splits are oblique

@@ -6,7 +6,15 @@ import numpy as np
 
 from gpuforest._backends.cuda import blending, coding, growth, neighbors, points, prediction
 from gpuforest._backends.cuda.runtime import Runtime
-from gpuforest._backends.protocol import Blends, CodedTable, ColumnRanges, Metric, Predictor
+from gpuforest._backends.protocol import (
+    Blends,
+    CodedTable,
+    ColumnRanges,
+    Metric,
+    Predictor,
+    TrainingSet,
+    TreePlans,
+)
 from gpuforest._trees.nodes import Array, Trees
 from gpuforest._trees.settings import GrowthSettings
 
@@ -36,13 +44,11 @@ class CudaBackend:
     def code_table(self, X: Array) -> CodedTable:
         return coding.code_table(self.runtime, X)
 
-    def trees_per_batch(self, table: CodedTable, settings: GrowthSettings) -> int:
-        return growth.trees_per_batch(self.runtime, table, settings)
+    def trees_per_batch(self, data: TrainingSet, settings: GrowthSettings) -> int:
+        return growth.trees_per_batch(self.runtime, data, settings)
 
-    def grow_trees(
-        self, table: CodedTable, y: Array, settings: GrowthSettings, tree_keys: np.ndarray
-    ) -> Trees:
-        return growth.grow_trees(self.runtime, table, y, settings, tree_keys)
+    def grow_trees(self, data: TrainingSet, settings: GrowthSettings, plans: TreePlans) -> Trees:
+        return growth.grow_trees(self.runtime, data, settings, plans)
 
     def has_room_for(self, n_bytes: int) -> bool:
         # Joining the batches copies them, and prediction packs them once more.
