@@ -60,6 +60,8 @@ def _build_tree(root, n_classes):
         missing_left=np.uint8([split.missing_left for split in splits]),
         children=np.int32(children).reshape(-1, 2),
         gain=np.zeros(len(splits)),
+        term_features=np.zeros((len(splits), 0), np.int32),
+        term_weights=np.zeros((len(splits), 0), np.float32),
         leaf_rows=np.ones(len(leaves), np.int32),
         leaf_weight=np.ones(len(leaves)),
         leaf_mean=np.float64([] if n_classes else leaves),

@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuforest._trees.nodes import Trees
+from gpuforest._trees.votes import LeafValues
 
 
 class PackedTrees:
@@ -48,38 +49,6 @@ class PackedTrees:
 
         places = np.flatnonzero(links < 0)
         self.vote[first + places] = LeafValues.index(trees, tree, start + tree + ~links[places])
-
-
-class LeafValues:
-    """What each leaf adds to a row's sums, as windows on one flat array.
-
-    For classes the array opens with a 1 between two runs of zeros. Each pure leaf's vector is a
-    window on those, so they take no room even with thousands of classes. The shares follow.
-    """
-
-    def __init__(self, trees: Trees) -> None:
-        self.width = width = max(trees.n_classes, 1)
-        if trees.n_classes:
-            flat = np.concatenate([np.arange(1 - width, width) == 0, trees.shares.ravel()])
-        else:
-            flat = np.ascontiguousarray(trees.leaf_mean)
-        # With a whole window as one item, a look-up takes NumPy's fast path for 1-D indices.
-        item = np.dtype((np.void, 8 * width))
-        self._windows: np.ndarray = np.ndarray(len(flat) - width + 1, item, flat, strides=(8,))
-
-    @staticmethod
-    def index(trees: Trees, tree: int, leaves: np.ndarray) -> np.ndarray:
-        """Where the windows of one tree's leaves begin. `leaves` count through the whole forest."""
-        width = trees.n_classes
-        if not width:
-            return leaves
-        label = trees.leaf_class[leaves]
-        mixed = 2 * width - 1 + (trees.share_starts[tree] + ~label) * width
-        return np.where(label >= 0, width - 1 - label, mixed)
-
-    def __getitem__(self, index: np.ndarray) -> np.ndarray:
-        """A new float64 array (*index.shape, width)."""
-        return self._windows[index.ravel()].view(np.float64).reshape(*index.shape, self.width)
 
 
 def round_down(
