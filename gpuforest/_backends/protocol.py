@@ -115,6 +115,10 @@ class Backend(Protocol):
     def name(self) -> str:
         """Such as "cpu" or "cuda:0"."""
 
+    @property
+    def n_threads(self) -> int:
+        """How many host threads may grow batches at once."""
+
     def activate(self) -> AbstractContextManager[object]:
         """Make this the calling thread's device."""
 

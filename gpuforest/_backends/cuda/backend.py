@@ -20,6 +20,8 @@ from gpuforest._trees.settings import GrowthSettings
 
 
 class CudaBackend:
+    n_threads = 1
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.name = runtime.name
