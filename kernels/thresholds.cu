@@ -8,42 +8,62 @@ __device__ inline double float_midpoint(double left, double right) {
     return middle < right ? middle : left;
 }
 
-// An integer as `upper + lower`, both exact in float64.
+__device__ inline double float_between(double left, double right, double fraction) {
+    double point = left * (1 - fraction) + right * fraction;
+    return left < point && point < right ? point : left;
+}
+
+// An integer of any width, extended to 64 bits.
+__device__ inline u64 widen_integer(u64 bits, Format format) {
+    return format.kind == 'i' ? key_of(bits, format) - sign_bit<u64>(format) : bits;
+}
+
+// A widened integer as `upper + lower`, both exact in float64.
 struct Halves {
     double upper, lower;
 
-    __device__ Halves(u64 bits, Format format) {
-        u64 value = format.kind == 'i' ? key_of(bits, format) - sign_bit<u64>(format) : bits;
+    __device__ Halves(u64 value, Format format) {
         upper = (format.kind == 'i' ? (i64)value >> 32 : (i64)(value >> 32)) * 0x1p32;
         lower = (u32)value;
     }
 };
 
-// A thread owns a split. `lows` and `highs` are (n_features, n_codes) values.
+// A thread owns a split. `lows` and `highs` are (n_features, n_codes) values. A threshold lies
+// midway across its gap if `fractions` is null, and else at its fraction, which is below 1.
 extern "C" __global__ void place_thresholds(
     const u8* lows, const u8* highs, int n_codes, Format format, i64 n_splits, const int* feature,
-    const u16* left_code, const u16* right_code, double* threshold, float* threshold_rest) {
+    const u16* left_code, const u16* right_code, const double* fractions, double* threshold,
+    float* threshold_rest) {
     i64 split = thread_in_grid();
     if (split >= n_splits) return;
-    double middle = __longlong_as_double(0x7ff0000000000000), rest = 0;
+    auto divide = [&](double left, double right) {
+        return fractions ? float_between(left, right, fractions[split])
+                         : float_midpoint(left, right);
+    };
+    double point = __longlong_as_double(0x7ff0000000000000), rest = 0;
     if (right_code[split] != MISSING_CODE) {
         i64 first = (i64)feature[split] * n_codes;
         u64 left = load_bits<u64>(highs, first + left_code[split], format);
         u64 right = load_bits<u64>(lows, first + right_code[split], format);
         if (format.kind == 'f') {
-            middle = float_midpoint(widen_float(left, format), widen_float(right, format));
+            point = divide(widen_float(left, format), widen_float(right, format));
         } else {
+            left = widen_integer(left, format), right = widen_integer(right, format);
             Halves a(left, format), b(right, format);
             if (a.upper < -0x1p53 || b.upper - 0x1p53 > -b.lower) {
+                if (fractions) {  // narrow the gap to the two integers around that point
+                    left += (u64)((double)(right - left) * fractions[split]);
+                    a = Halves(left, format), b = Halves(left + 1, format);
+                }
                 // Beyond 2^53. Only the sum of the halves rounds, and its error is kept.
                 double upper = (a.upper + b.upper) * 0.5, lower = (a.lower + b.lower) * 0.5;
-                middle = upper + lower;
-                rest = lower - (middle - upper);
+                point = upper + lower;
+                rest = lower - (point - upper);
             } else {
-                middle = float_midpoint(a.upper + a.lower, b.upper + b.lower);
+                point = divide(a.upper + a.lower, b.upper + b.lower);
             }
         }
     }
-    threshold[split] = middle;
+    threshold[split] = point;
     threshold_rest[split] = rest;
 }

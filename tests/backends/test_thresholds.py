@@ -19,8 +19,10 @@ HUGE = np.finfo(np.float64).max
 def place(runtime):
     """Places thresholds with the twin, and checks that the kernel gives the same bits."""
 
-    def place(X, feature, left_code, right_code):
-        cuts = np.int32(feature), np.uint16(left_code), np.uint16(right_code)
+    def place(X, feature, left_code, right_code, fractions=None):
+        cuts = [np.int32(feature), np.uint16(left_code), np.uint16(right_code)]
+        if fractions is not None:
+            cuts.append(np.float64(fractions))
         expected = twin.place_thresholds(cpu_coding.code_table(X), *cuts)
         table = cuda_coding.code_table(runtime, X)
         found = launcher.place_thresholds(runtime, table, *map(runtime.upload, cuts))
@@ -59,8 +61,44 @@ def test_midpoints(place, dtype, left, right, threshold, rest):
     assert (found[0][0], found[1][0]) == (threshold, rest)
 
 
-def test_a_cut_before_nan_is_infinite(place):
-    threshold, rest = place(np.array([[1, 2**60]]), [0, 1], [0, 0], [MISSING_CODE] * 2)
+@pytest.mark.parametrize(
+    ("dtype", "left", "right"),
+    [
+        ("f8", 1, 9),
+        ("?", False, True),
+        ("i1", -128, 127),
+        ("f8", 0.1, np.nextafter(0.1, 1)),
+        ("f8", -5e-324, 0),
+        ("f8", -HUGE, HUGE),
+        ("f8", np.nextafter(HUGE, 0), HUGE),
+        ("f4", 2**-149, 2**-148),
+        ("i8", 2**53 - 1, 2**53),
+        ("i8", 2**60 + 49, 2**60 + 50),
+        ("i8", -(2**60) - 1000, -(2**60)),
+        ("i8", -(2**63), 2**63 - 1),
+        ("u8", 0, 2**64 - 1),
+        ("u8", 2**64 - 9, 2**64 - 1),
+    ],
+)
+def test_a_fraction_places_the_threshold_within_the_gap(place, dtype, left, right):
+    fractions = [0, 2**-53, 0.25, 1 - 2**-53, *np.random.default_rng(0).random(60)]
+    zeros = np.zeros(len(fractions))
+
+    found = place(np.array([[right], [left]], dtype), zeros, zeros, zeros + 1, fractions)
+
+    low, high = Fraction(left), Fraction(right)
+    is_wide = dtype in ("i8", "u8") and max(-left, right) > 2**53
+    error = 1 + (high - low) / 2**52 if is_wide else max(-low, high) / 2**51 + Fraction(5e-324)
+    for fraction, threshold, rest in zip(fractions, *found, strict=True):
+        exact = Fraction(threshold) + Fraction(float(rest))
+        assert low <= exact < high
+        if fraction < 0.999:  # a point that rounds to the right value falls back on the left one
+            assert abs(exact - low - Fraction(fraction) * (high - low)) <= error
+
+
+@pytest.mark.parametrize("fractions", [None, [0.3, 0.3]])
+def test_a_cut_before_nan_is_infinite(place, fractions):
+    threshold, rest = place(np.array([[1, 2**60]]), [0, 1], [0, 0], [MISSING_CODE] * 2, fractions)
 
     assert threshold.tolist() == [np.inf, np.inf] and rest.tolist() == [0, 0]
 

@@ -7,17 +7,30 @@ from gpuforest._backends.protocol import CodedTable
 
 
 def place_thresholds(
-    table: CodedTable, feature: np.ndarray, left_code: np.ndarray, right_code: np.ndarray
+    table: CodedTable,
+    feature: np.ndarray,
+    left_code: np.ndarray,
+    right_code: np.ndarray,
+    fractions: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The `threshold` and `threshold_rest` of `Trees`, from the nearest codes on each side."""
+    """The `threshold` and `threshold_rest` of `Trees`, from the nearest codes on each side.
+
+    A threshold lies midway across its gap, or at its float64 fraction of the way, which is below 1.
+    """
     only_missing = right_code == MISSING_CODE
     left = table.highs[feature, left_code]
     right = table.lows[feature, np.where(only_missing, left_code, right_code)]
-    threshold = _float_midpoint(left.astype(np.float64), right.astype(np.float64))
+    ends = left.astype(np.float64), right.astype(np.float64)
+    threshold = _float_midpoint(*ends) if fractions is None else _float_between(*ends, fractions)
     rest = np.zeros(len(threshold), np.float32)
     if left.dtype.kind != "f" and left.itemsize == 8:
         wide = ((left < -(2**53)) | (right > 2**53)) & ~only_missing
-        threshold[wide], rest[wide] = _integer_midpoint(left[wide], right[wide])
+        left, right = left[wide], right[wide]
+        if fractions is not None:  # narrow the gap to the two integers around that point
+            gap = (right - left).astype(np.uint64)
+            left += (gap * fractions[wide]).astype(np.uint64).astype(left.dtype)
+            right = left + 1
+        threshold[wide], rest[wide] = _integer_midpoint(left, right)
     threshold[only_missing] = np.inf
     return threshold, rest
 
@@ -28,6 +41,12 @@ def _float_midpoint(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         overflowed = np.isinf(middle)
         middle[overflowed] = left[overflowed] * 0.5 + right[overflowed] * 0.5
     return np.where(middle < right, middle, left)
+
+
+def _float_between(left: np.ndarray, right: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore", under="ignore"):
+        point = left * (1 - fractions) + right * fractions
+    return np.where((left < point) & (point < right), point, left)
 
 
 def _integer_midpoint(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,9 +11,17 @@ BLOCK = 256
 
 
 def place_thresholds(
-    runtime: Runtime, table: CodedTable, feature: Array, left_code: Array, right_code: Array
+    runtime: Runtime,
+    table: CodedTable,
+    feature: Array,
+    left_code: Array,
+    right_code: Array,
+    fractions: Array | None = None,
 ) -> tuple[Array, Array]:
-    """The `threshold` and `threshold_rest` of `Trees`, from the nearest codes on each side."""
+    """The `threshold` and `threshold_rest` of `Trees`, from the nearest codes on each side.
+
+    A threshold lies midway across its gap, or at its float64 fraction of the way, which is below 1.
+    """
     n_splits = len(feature)
     threshold, rest = runtime.empty(n_splits, np.float64), runtime.empty(n_splits, np.float32)
     module = runtime.module("thresholds")
@@ -21,6 +29,6 @@ def place_thresholds(
         "place_thresholds", ceil_div(n_splits, BLOCK), BLOCK,
         as_bytes(table.lows), as_bytes(table.highs), table.lows.shape[1],
         format_of(module, table.lows.dtype), n_splits, feature, left_code, right_code,
-        threshold, rest,
+        fractions, threshold, rest,
     )  # fmt: skip
     return threshold, rest
