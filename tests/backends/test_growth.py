@@ -5,11 +5,10 @@ import pytest
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.cpu import block, criteria
-from gpuforest._backends.cpu.bags import draw_bag
 from gpuforest._backends.cpu.random import draw_features, root_keys
 from gpuforest._trees.nodes import join_trees
 from gpuforest._trees.settings import Criterion
-from tests.backends.growing import assert_same_trees, grow, tree_keys
+from tests.backends.growing import assert_same_trees, bags, grow, tree_keys
 
 SQUARED_ERROR, TWO_CLASS_GINI, GINI, ENTROPY = Criterion
 NAN = np.nan
@@ -146,14 +145,13 @@ def test_a_node_is_a_leaf_when_it_is_pure_or_the_columns_run_out(backend, criter
 
 @pytest.mark.parametrize("n_rows", [1, 33, 1025])
 def test_a_leaf_weighs_its_rows_by_the_bag(backend, n_rows):
-    y, keys = np.arange(n_rows) ** 2, tree_keys(3)
+    y, counts = np.arange(n_rows) ** 2, bags(3, n_rows)
 
-    trees = grow(backend, np.zeros((n_rows, 1)), y, SQUARED_ERROR, keys, bootstrap=True)
+    trees = grow(backend, np.zeros((n_rows, 1)), y, SQUARED_ERROR, tree_keys(3), counts=counts)
 
-    bags = np.array([draw_bag(key, n_rows) for key in keys])
     assert trees.leaf_weight.tolist() == [n_rows] * 3
-    assert trees.leaf_rows.tolist() == np.count_nonzero(bags, axis=1).tolist()
-    assert trees.leaf_mean == pytest.approx(bags @ y / n_rows, rel=1e-14)
+    assert trees.leaf_rows.tolist() == np.count_nonzero(counts, axis=1).tolist()
+    assert trees.leaf_mean == pytest.approx(counts @ y / n_rows, rel=1e-14)
 
 
 def test_an_offset_or_an_outlier_costs_no_resolution(backend):
@@ -215,11 +213,11 @@ def test_alternating_classes_grow_a_chain(backend):
 
 @each_criterion
 def test_a_tree_does_not_depend_on_its_batch(backend, criterion):
-    (X, y), keys = noisy_table(criterion, 300), tree_keys(4)
+    (X, y), keys, counts = noisy_table(criterion, 300), tree_keys(4), bags(4, 300)
 
     together, first, others = (
-        grow(backend, X, y, criterion, some, n_draws=2, bootstrap=True)
-        for some in (keys, keys[:1], keys[1:])
+        grow(backend, X, y, criterion, keys[some], n_draws=2, counts=counts[some])
+        for some in (slice(4), slice(1), slice(1, 4))
     )
 
     assert_same_trees(together, join_trees([first, others], np.concatenate))
@@ -229,7 +227,7 @@ def test_a_tree_does_not_depend_on_its_batch(backend, criterion):
 @pytest.mark.parametrize("min_leaf_rows", [1, 4])
 def test_cpu_trees_do_not_depend_on_blocks_tiles_or_packing(criterion, min_leaf_rows, monkeypatch):
     arguments = get_backend("cpu"), *noisy_table(criterion, 2500), criterion, tree_keys(12)
-    changes = {"n_draws": 3, "bootstrap": True, "min_leaf_rows": min_leaf_rows}
+    changes = {"n_draws": 3, "counts": bags(12, 2500), "min_leaf_rows": min_leaf_rows}
     expected = grow(*arguments, **changes)
     monkeypatch.setattr(block, "BLOCK_ROWS", 3000)
     monkeypatch.setattr(block, "TILE_CODES", 1)

@@ -9,10 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuforest._backends.constants import SMALL_NODE
-from gpuforest._backends.cpu.bags import draw_bag
 from gpuforest._backends.cpu.random import child_keys, draw_features, root_keys
 from gpuforest._trees.settings import Criterion
-from tests.backends.growing import goes_left, grow, make_settings, tree_keys
+from tests.backends.growing import bags, goes_left, grow, make_settings, tree_keys
 
 
 def weighted_impurity(criterion, y, weights):
@@ -106,13 +105,14 @@ def test_small_nodes_split_as_a_brute_force_search_does(backend, criterion, seed
         "max_depth": int(rng.choice([3, 99, 99])),
         "min_leaf_rows": min_leaf_rows,
         "min_split_rows": 2 * min_leaf_rows + int(rng.choice([0, 0, 3])),
-        "bootstrap": bool(rng.integers(2)),
     }
+    if rng.integers(2):
+        changes["counts"] = bags(1, n_rows, seed)
     keys = tree_keys(1, seed)
 
     trees = grow(backend, X, y, criterion, keys, **changes)
 
-    weights = draw_bag(keys[0], n_rows) if changes["bootstrap"] else np.ones(n_rows, int)
+    weights = changes["counts"][0] if "counts" in changes else np.ones(n_rows, int)
     limits, bag = make_settings(X, y, criterion, **changes), weights > 0
     links = check_subtree(
         trees, limits, trees.root[0], root_keys(keys), 0, X[bag], y[bag], weights[bag]

@@ -1,9 +1,11 @@
 """Blocks: nodes that are searched together, in arrays that stay in the processor's cache."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuforest._backends.constants import N_BUCKETS, SMALL_NODE
-from gpuforest._backends.cpu.bags import rows_of, weights_of
+from gpuforest._backends.cpu.row_lists import rows_of
 from gpuforest._backends.cpu.segments import Segments
 
 # Smaller values cost more in Python calls than they save in cache misses.
@@ -12,13 +14,26 @@ TILE_CODES = 2**18  # codes of a block's candidates that are searched at once
 _SUMS_PER_ROW = 16  # this many class weights take about the memory of one row
 
 
+class Nodes(NamedTuple):
+    """Open nodes. Each is a range of the batch's row lists."""
+
+    start: np.ndarray
+    size: np.ndarray
+    tree: np.ndarray
+    key: np.ndarray
+    depth: np.ndarray
+    parent: np.ndarray  # the position of the parent's split
+    first_draw: np.ndarray  # the draws before it yield no cut
+
+
 class Block:
     """A copy of some nodes' ranges of the row lists, laid end to end."""
 
-    def __init__(self, entries: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> None:
-        self.starts, self.nodes = starts, Segments(sizes)
-        self.entries = entries.take(self.nodes.count_from(starts))
-        self.rows, self.weights = rows_of(self.entries), weights_of(self.entries)
+    def __init__(self, entries: np.ndarray, nodes: Nodes) -> None:
+        self.starts, self.trees, self.keys = nodes.start, nodes.tree, nodes.key
+        self.nodes = Segments(nodes.size)
+        self.entries = entries.take(self.nodes.count_from(nodes.start))
+        self.rows = rows_of(self.entries)
 
     def tiles(self, n_draws: int, n_classes: int) -> list[slice]:
         """Divide the draws evenly into as few tiles as will fit."""

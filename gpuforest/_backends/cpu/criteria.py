@@ -7,24 +7,22 @@ import numpy as np
 
 from gpuforest._backends.constants import MIN_EXPONENT, TARGET_BITS
 from gpuforest._backends.cpu.segments import Segments
+from gpuforest._backends.cpu.weights import exponent
 from gpuforest._trees.settings import Criterion
 
 EXACT_BITS = 53  # `bincount` adds in float64
 
 
-def rescale(
-    y: np.ndarray, nodes: Segments, n_bits: int | np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Targets as whole numbers of steps above their node's least, and each node's step."""
+def rescale(y: np.ndarray, nodes: Segments, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """Targets as steps above their node's least, below `2**n_bits`, and each node's step."""
     low = y[nodes.firsts]
-    exponent = np.maximum(np.frexp(y[nodes.lasts] - low)[1], MIN_EXPONENT)
-    step = np.ldexp(1.0, exponent - n_bits)
-    return ((y - nodes.spread(low)) / nodes.spread(step)).astype(np.int64), step
+    step = np.ldexp(1.0, np.maximum(exponent(y[nodes.lasts] - low), MIN_EXPONENT) - n_bits)
+    return (y - nodes.spread(low)) / nodes.spread(step), step
 
 
 def x_log2_x(x: np.ndarray) -> np.ndarray:
     """`x * log2(x)` of integers, by a series that rounds alike on every device."""
-    mantissa, exponent = np.frexp(np.maximum(x, 1))
+    mantissa, power = np.frexp(np.maximum(x, 1))
     is_low = mantissa < 0.75
     mantissa *= 1 + is_low
     s = (mantissa - 1) / (mantissa + 1)
@@ -33,7 +31,7 @@ def x_log2_x(x: np.ndarray) -> np.ndarray:
     for i in range(9, -1, -1):
         series *= z
         series += 2.8853900817779268 / (2 * i + 1)
-    return x * ((exponent - is_low) + s * series)
+    return x * ((power - is_low) + s * series)
 
 
 _X_LOG2_X = x_log2_x(np.arange(2**14))
@@ -49,12 +47,21 @@ class Scorer(ABC):
     """Describes any set of rows by a few integer sums, which lie along an array's first axis."""
 
     nodes: Segments
+    weights: np.ndarray  # int64 (n_rows,)
     totals: np.ndarray  # int64 (n_sums, n_nodes)
     weight: np.ndarray  # int64 (n_nodes,)
 
     @abstractmethod
     def histogram(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
         """Each cell's sums, as float64 (n_sums, n_cells), from cells (n_draws, n_rows)."""
+
+    @abstractmethod
+    def sum_where(self, chosen: np.ndarray) -> np.ndarray:
+        """The sums (n_sums, n_draws, n_nodes) of the rows that are chosen (n_draws, n_rows)."""
+
+    @abstractmethod
+    def weight_of(self, sums: np.ndarray) -> np.ndarray:
+        """The weight of the rows that have these sums."""
 
     @abstractmethod
     def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
@@ -74,7 +81,7 @@ class TwoClassGini(Scorer):
 
     def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
         products = weights * y
-        self.nodes = nodes
+        self.nodes, self.weights = nodes, weights
         self.weight, self.sum = nodes.reduce(np.add, weights), nodes.reduce(np.add, products)
         self.weight_bits = int(self.weight.max()).bit_length()
         if self.weight_bits + int(self.sum.max()).bit_length() <= EXACT_BITS:
@@ -87,8 +94,14 @@ class TwoClassGini(Scorer):
     def histogram(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
         return np.array([_count(cells, term, n_cells) for term in self.terms])
 
+    def sum_where(self, chosen: np.ndarray) -> np.ndarray:
+        return self.nodes.reduce(np.add, self.terms[:, None] * chosen)
+
+    def weight_of(self, sums: np.ndarray) -> np.ndarray:
+        return sums[0] & (2**self.weight_bits - 1) if len(sums) == 1 else sums[0]
+
     def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
-        left_weight = (left[0] & (2**self.weight_bits - 1)).astype(float)
+        left_weight = self.weight_of(left).astype(float)
         d = (left[0] >> self.weight_bits if len(left) == 1 else left[1]).astype(float)
         weight = cuts.spread(self.weight.astype(float))
         d *= weight
@@ -111,7 +124,7 @@ class SquaredError(TwoClassGini):
 
     def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
         targets, self.step = rescale(y, nodes, TARGET_BITS)
-        super().__init__(targets, weights, nodes)
+        super().__init__(targets.astype(np.int64), weights, nodes)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return ((score / self.weight) * self.step) * self.step
@@ -130,13 +143,22 @@ class _ClassScorer(Scorer):
         self.run_weight = self.runs.reduce(np.add, weights)
         self.node_runs = Segments(nodes.reduce(np.add, is_first[:-1]))
         self.run_class = self.node_runs.count_from(0)
+        self.run_node = self.node_runs.spread(np.arange(len(nodes)))
         self.totals = np.zeros((self.node_runs.sizes.max(), len(nodes)), np.int64)
-        self.totals[self.run_class, self.node_runs.spread(np.arange(len(nodes)))] = self.run_weight
+        self.totals[self.run_class, self.run_node] = self.run_weight
         self.weight = self.totals.sum(axis=0)
 
     def histogram(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
         cells = cells + self.runs.spread(self.run_class * n_cells)
         return _count(cells, self.weights, len(self.totals) * n_cells).reshape(-1, n_cells)
+
+    def sum_where(self, chosen: np.ndarray) -> np.ndarray:
+        sums = np.zeros((len(self.totals), len(chosen), len(self.nodes)), np.int64)
+        sums[self.run_class, :, self.run_node] = self.runs.reduce(np.add, self.weights * chosen).T
+        return sums
+
+    def weight_of(self, sums: np.ndarray) -> np.ndarray:
+        return sums.sum(axis=0)
 
     @abstractmethod
     def _term(self, class_weights: np.ndarray) -> np.ndarray:
@@ -155,7 +177,8 @@ class _ClassScorer(Scorer):
 
     def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
         right = cuts.spread(self.totals if left.ndim == 2 else self.totals[:, None]) - left
-        return self._score(left.sum(axis=0), self._sum_terms(left), self._sum_terms(right), cuts)
+        left_sum, right_sum = self._sum_terms(left), self._sum_terms(right)
+        return self._score(self.weight_of(left), left_sum, right_sum, cuts)
 
 
 class Gini(_ClassScorer):

@@ -7,16 +7,17 @@ slot holds the rows that lie right of every cut.
 import numpy as np
 
 from gpuforest._backends.constants import MISSING_CODE, N_BUCKETS, ZOOM_BITS
-from gpuforest._backends.cpu.candidates import Cuts
 from gpuforest._backends.cpu.criteria import Scorer
+from gpuforest._backends.cpu.cuts import Cuts
 from gpuforest._backends.cpu.segments import Segments
+from gpuforest._backends.cpu.weights import Limits
 
-_SHORTFALL_SCORE = -(2.0**60)  # for each row that a cut's smaller side lacks
+_SHORTFALL_SCORE = -(2.0**60)  # for each row, or unit of weight, that a side lacks
 _GROUP = 2**ZOOM_BITS  # a zoom makes two groups of this many buckets
 
 
 def search_large_nodes(
-    codes: np.ndarray, scorer: Scorer, min_leaf_rows: int, missing_left: bool
+    codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: bool
 ) -> Cuts:
     """Each node's best cut between buckets, among the candidates' codes (n_draws, n_rows)."""
     nodes = scorer.nodes
@@ -32,7 +33,7 @@ def search_large_nodes(
     if has_missing:
         is_missing = codes == MISSING_CODE
         slots = slots * ~is_missing + is_missing * np.uint16(0 if missing_left else n_slots - 1)
-    score, draw, bucket, next_bucket = _best_buckets(slots, n_slots, scorer, min_leaf_rows)
+    score, draw, bucket, next_bucket = _best_buckets(slots, n_slots, scorer, limits)
     winner = draw, np.arange(len(nodes))
     least, shift = least[winner], shift[winner].astype(np.intp)
     code = least + (bucket << shift)
@@ -40,8 +41,8 @@ def search_large_nodes(
     return Cuts(score, draw, np.full(len(nodes), missing_left), code, shift, next_code)
 
 
-def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, min_leaf_rows: int) -> Cuts:
-    """Sharpen cuts to single codes, given their columns' codes (n_rows,). Drop any left invalid."""
+def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
+    """Sharpen cuts to single codes, given the winners' codes (n_rows,). Drop any left invalid."""
     nodes = scorer.nodes
     missing = (codes == MISSING_CODE).nonzero()[0]
     missing_slots = (N_BUCKETS + 1) * nodes.spread(~cuts.missing_left)[missing]
@@ -53,7 +54,7 @@ def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, min_leaf_rows: int) -> C
         slots = ((codes - first - (codes >= second) * row_gap) >> row_shift) + 1
         slots.clip(np.int32(0), np.int32(N_BUCKETS + 1), out=slots)
         slots[missing] = missing_slots
-        score, _, *buckets = _best_buckets(slots[None], N_BUCKETS + 2, scorer, min_leaf_rows)
+        score, _, *buckets = _best_buckets(slots[None], N_BUCKETS + 2, scorer, limits)
         code, next_code = (cuts.code + (b << shift) + (b >= _GROUP) * gap for b in buckets)
         next_code = np.maximum(next_code, code + (1 << shift))
         cuts = cuts.updated(
@@ -63,7 +64,7 @@ def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, min_leaf_rows: int) -> C
 
 
 def _best_buckets(
-    slots: np.ndarray, n_slots: int, scorer: Scorer, min_leaf_rows: int
+    slots: np.ndarray, n_slots: int, scorer: Scorer, limits: Limits
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Score a cut after each bucket that holds a row, from the rows' slots (n_draws, n_rows).
 
@@ -83,11 +84,19 @@ def _best_buckets(
     candidates = Segments(np.diff(held.searchsorted(first_cells.ravel()), append=len(held)))
     cuts = Segments(candidates.sizes.reshape(-1, n_draws).sum(axis=1))
     sums = histogram.take(held, axis=1).astype(np.int64)
-    scores = scorer.score(candidates.accumulate(sums, scorer.totals.repeat(n_draws, 1)), cuts)
-    if min_leaf_rows > 1:
+    left = candidates.accumulate(sums, scorer.totals.repeat(n_draws, 1))
+    scores = scorer.score(left, cuts)
+    shortfalls = []
+    if limits.rows > 1:
         counts = np.bincount(cells.ravel()).take(held)
         n_left = candidates.accumulate(counts, nodes.sizes.repeat(n_draws))
-        shortfall = min_leaf_rows - np.minimum(n_left, cuts.spread(nodes.sizes) - n_left)
+        shortfalls.append(limits.rows - np.minimum(n_left, cuts.spread(nodes.sizes) - n_left))
+    if limits.weight is not None:
+        left_weight = scorer.weight_of(left)
+        lighter = np.minimum(left_weight, cuts.spread(scorer.weight) - left_weight)
+        shortfalls.append(cuts.spread(limits.weight) - lighter)
+    if shortfalls:
+        shortfall = np.maximum.reduce(shortfalls)
         scores = np.where(shortfall > 0, shortfall * _SHORTFALL_SCORE, scores)
     scores[candidates.lasts] = -np.inf  # the right side is empty
     scores[candidates.firsts[holds_row[::n_slots]]] = -np.inf  # slot 0 is no bucket

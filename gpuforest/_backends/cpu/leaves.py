@@ -2,24 +2,33 @@
 
 import numpy as np
 
-from gpuforest._backends.constants import LEAF_SUM_BITS
+from gpuforest._backends.constants import COUNT_BITS, LEAF_SUM_BITS
 from gpuforest._backends.cpu.criteria import rescale
 from gpuforest._backends.cpu.segments import Segments
+from gpuforest._backends.cpu.weights import exponent
+
+
+def leaf_units(weights: np.ndarray, leaves: Segments, is_weighted: bool) -> np.ndarray:
+    """The unit of each leaf's fixed-point sums, given the rows' real weights."""
+    top = exponent(leaves.reduce(np.maximum, weights)) if is_weighted else COUNT_BITS
+    return np.ldexp(1.0, top - (LEAF_SUM_BITS - exponent(leaves.sizes)))
 
 
 def leaf_means(
-    y: np.ndarray, weights: np.ndarray, leaves: Segments, leaf_weight: np.ndarray
+    y: np.ndarray, weights: np.ndarray, leaves: Segments, totals: np.ndarray
 ) -> np.ndarray:
-    targets, step = rescale(y, leaves, LEAF_SUM_BITS - np.frexp(leaf_weight)[1])
-    sums = leaves.reduce(np.add, weights * targets)
-    return y[leaves.firsts] + (sums / leaf_weight) * step
+    """`weights` are float64 numbers of units, and `totals` add up their whole parts."""
+    targets, span = rescale(y, leaves, 0)
+    targets *= weights
+    sums = leaves.reduce(np.add, targets.astype(np.int64))
+    return y[leaves.firsts] + (sums / totals) * span
 
 
 def leaf_classes(
     y: np.ndarray,
     weights: np.ndarray,
     leaves: Segments,
-    leaf_weight: np.ndarray,
+    totals: np.ndarray,
     trees: Segments,
     n_classes: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -32,7 +41,7 @@ def leaf_classes(
     )
 
     in_mixed = leaves.spread(is_mixed)
-    shares = np.zeros((share_starts[-1], n_classes))
-    np.add.at(shares, (leaves.spread(share_row)[in_mixed], y[in_mixed]), weights[in_mixed])
-    shares /= leaf_weight[is_mixed, None]
-    return leaf_class.astype(np.int32), shares, share_starts
+    cells = (share_row[is_mixed] * n_classes).repeat(leaves.sizes[is_mixed]) + y[in_mixed]
+    sums = np.zeros((share_starts[-1], n_classes), np.int64)
+    np.add.at(sums.reshape(-1), cells, weights[in_mixed].astype(np.int64))
+    return leaf_class.astype(np.int32), sums / totals[is_mixed, None], share_starts

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest._backends.cpu.bags import rows_of, weights_of
-from gpuforest._backends.cpu.leaves import leaf_classes, leaf_means
+from gpuforest._backends.cpu.leaves import leaf_classes, leaf_means, leaf_units
+from gpuforest._backends.cpu.random import gap_fractions
+from gpuforest._backends.cpu.row_lists import is_weighted, real_weights, rows_of
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.cpu.thresholds import place_thresholds
-from gpuforest._backends.protocol import CodedTable
+from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._trees.nodes import Trees
+from gpuforest._trees.settings import GrowthSettings
 
 NO_PARENT = -1
 
@@ -19,44 +21,60 @@ class Splits(NamedTuple):
 
     position: np.ndarray
     parent: np.ndarray  # a position, or NO_PARENT
-    feature: np.ndarray
+    features: np.ndarray  # (n_splits, n_terms)
+    term_weights: np.ndarray  # the same, or (n_splits, 0) for single columns
     gain: np.ndarray
     left_code: np.ndarray
     right_code: np.ndarray
     missing_left: np.ndarray
 
     @classmethod
-    def none(cls) -> "Splits":
-        dtypes = np.int64, np.int64, np.int32, np.float64, np.uint16, np.uint16, np.uint8
-        return cls(*(np.empty(0, dtype) for dtype in dtypes))
+    def none(cls, n_terms: int) -> "Splits":
+        features = np.empty((0, n_terms), np.int32)
+        weights = np.empty((0, n_terms if n_terms > 1 else 0), np.float32)
+        positions, codes = np.empty(0, np.int64), np.empty(0, np.uint16)
+        gain, side = np.empty(0), np.empty(0, np.uint8)
+        return cls(positions, positions, features, weights, gain, codes, codes, side)
 
 
 def number_nodes(
-    table: CodedTable,
-    y: np.ndarray,
-    n_classes: int,
+    data: TrainingSet,
+    settings: GrowthSettings,
+    plans: TreePlans,
     entries: np.ndarray,
-    tree_starts: np.ndarray,
+    lists: Segments,
     splits: Splits,
 ) -> Trees:
-    """`splits` are in order of position, so the leaves are the ranges of `entries` between them."""
-    split_starts = np.append(splits.position.searchsorted(tree_starts), len(splits.position))
-    root, children = _link(splits, split_starts)
-    threshold, threshold_rest = place_thresholds(
-        table, splits.feature, splits.left_code, splits.right_code
-    )
+    """`lists` divides `entries` among the trees, and `splits` are in order of position.
 
-    leaf_starts = np.insert(splits.position, split_starts[:-1], tree_starts)
+    So the leaves are the ranges of `entries` between the splits.
+    """
+    split_starts = np.append(splits.position.searchsorted(lists.firsts), len(splits.position))
+    trees = Segments(np.diff(split_starts))
+    root, children = _link(splits, trees)
+    feature, is_oblique = splits.features[:, 0].copy(), settings.n_terms > 1
+    fractions = None
+    if settings.random_cuts:
+        fractions = gap_fractions(trees.spread(plans.keys), trees.count_from(0).astype(np.uint64))
+    threshold, threshold_rest = place_thresholds(
+        data.table, 0 * feature if is_oblique else feature, splits.left_code, splits.right_code,
+        fractions,
+    )  # fmt: skip
+
+    leaf_starts = np.insert(splits.position, split_starts[:-1], lists.firsts)
     leaves = Segments(np.diff(leaf_starts, append=len(entries)))
-    targets, weights = y.take(rows_of(entries)), weights_of(entries)
-    leaf_weight = leaves.reduce(np.add, weights).astype(np.float64)
-    if n_classes:
+    targets = data.y.take(rows_of(entries))
+    weights = real_weights(data, plans, entries, lists)
+    unit = leaf_units(weights, leaves, is_weighted(data, plans))
+    weights /= leaves.spread(unit)
+    totals = leaves.reduce(np.add, weights.astype(np.int64))
+    if settings.n_classes:
         leaf_mean = np.empty(0)
         leaf_class, shares, share_starts = leaf_classes(
-            targets, weights, leaves, leaf_weight, Segments(np.diff(split_starts) + 1), n_classes
+            targets, weights, leaves, totals, Segments(trees.sizes + 1), settings.n_classes
         )
     else:
-        leaf_mean = leaf_means(targets, weights, leaves, leaf_weight)
+        leaf_mean = leaf_means(targets, weights, leaves, totals)
         leaf_class, shares = np.empty(0, np.int32), np.empty((0, 0))
         share_starts = np.zeros_like(split_starts)
 
@@ -64,23 +82,24 @@ def number_nodes(
         split_starts=split_starts,
         share_starts=share_starts,
         root=root,
-        feature=splits.feature,
+        feature=feature,
         threshold=threshold,
         threshold_rest=threshold_rest,
         missing_left=splits.missing_left,
         children=children,
         gain=splits.gain,
+        term_features=splits.features if is_oblique else np.empty((len(feature), 0), np.int32),
+        term_weights=splits.term_weights,
         leaf_rows=leaves.sizes.astype(np.int32),
-        leaf_weight=leaf_weight,
+        leaf_weight=totals * unit,
         leaf_mean=leaf_mean,
         leaf_class=leaf_class,
         shares=shares,
     )
 
 
-def _link(splits: Splits, split_starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _link(splits: Splits, trees: Segments) -> tuple[np.ndarray, np.ndarray]:
     """`root` and `children`. Split j has leaves j and j + 1, unless a split takes their place."""
-    trees = Segments(np.diff(split_starts))
     link = trees.count_from(0).astype(np.int32)
     is_root = splits.parent == NO_PARENT
     root = np.full(len(trees), ~0, np.int32)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.cpu.block import Block
-from gpuforest._backends.cpu.candidates import Cuts
+from gpuforest._backends.cpu.cuts import Cuts
 from gpuforest._backends.cpu.segments import Segments
 
 
@@ -19,10 +19,12 @@ class Sides(NamedTuple):
     missing_left: np.ndarray
 
 
-def partition(entries: np.ndarray, block: Block, codes: np.ndarray, cuts: Cuts) -> Sides:
+def partition(
+    entries: np.ndarray, block: Block, weights: np.ndarray, codes: np.ndarray, cuts: Cuts
+) -> Sides:
     """Move each node's left rows to the front of its range of `entries`, keeping their order.
 
-    `codes` are those of the winning columns. A node with no cut stays as it is.
+    `codes` are those of the winning candidates. A node with no cut stays as it is.
     """
     nodes = block.nodes
     left_code = np.where(cuts.score > -np.inf, cuts.code, MISSING_CODE).astype(np.uint16)
@@ -36,7 +38,7 @@ def partition(entries: np.ndarray, block: Block, codes: np.ndarray, cuts: Cuts) 
     right_positions = Segments(nodes.sizes - n_left).count_from(block.starts + n_left)
     entries[right_positions] = block.entries.compress(~goes_left)
 
-    left_is_heavier = nodes.reduce(np.add, block.weights * (2 * goes_left.view(np.int8) - 1)) > 0
+    left_is_heavier = nodes.reduce(np.add, weights * (2 * goes_left.view(np.int8) - 1)) > 0
     has_missing = nodes.reduce(np.logical_or, is_missing)
     missing_left = np.where(has_missing, cuts.missing_left, left_is_heavier)
     return Sides(n_left, left_code, right_code, missing_left.view(np.uint8))

@@ -4,6 +4,8 @@ import numpy as np
 
 _STEP_64 = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _STEP_32 = np.uint32(0x9E3779B9)
+_CANDIDATE_STEP = np.uint32(0x85EBCA6B)
+_CUT_STEP = np.uint32(0xC2B2AE35)
 _SALTS = np.array([0x243F6A88, 0x13198A2E, 0xA4093822], np.uint32)  # one for each round
 
 
@@ -69,3 +71,24 @@ def draw_features(keys: np.ndarray, draws: np.ndarray, n_features: int) -> np.nd
         outside, owners = outside[still], owners[still]
     column += ((keys.astype(np.uint64) * n_features) >> 32).astype(np.uint32)
     return np.minimum(column, column - np.uint32(n_features))  # the difference wraps if negative
+
+
+def draw_terms(
+    keys: np.ndarray, draws: np.ndarray, n_terms: int, n_features: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The columns and float32 weights (n_terms, ...) of nodes' oblique candidates `draws`."""
+    candidate_keys = mix32(keys + (draws + 1) * _CANDIDATE_STEP) >> 1
+    terms = np.arange(n_terms, dtype=np.uint32).reshape(-1, *[1] * candidate_keys.ndim)
+    steps = mix32(candidate_keys + (terms + 1) * _STEP_32) >> 16
+    weights = (steps.astype(np.float32) - 32767.5) / 32768
+    return draw_features(mix32(candidate_keys), terms, n_features), weights
+
+
+def cut_fractions(keys: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """How far across the range of nodes' candidates `draws` an extra-tree cuts."""
+    return mix32(keys + (draws + 1) * _CUT_STEP) / 2.0**32
+
+
+def gap_fractions(tree_keys: np.ndarray, splits: np.ndarray) -> np.ndarray:
+    """How far across their gaps the thresholds of extra-trees' splits lie. Both are uint64."""
+    return (hash64(mix64(tree_keys), splits) >> 11) / 2.0**53

@@ -5,8 +5,9 @@ from itertools import pairwise
 import numpy as np
 
 from gpuforest._backends.constants import SMALL_NODE
-from gpuforest._backends.cpu.candidates import Cuts
 from gpuforest._backends.cpu.criteria import Scorer
+from gpuforest._backends.cpu.cuts import Cuts
+from gpuforest._backends.cpu.weights import Limits
 
 # A uint32 sort key is (node, code, place in the node), which limits the nodes in one sort.
 _PLACE_BITS = (SMALL_NODE - 1).bit_length()
@@ -15,7 +16,7 @@ _NODES_PER_SORT = 2 ** (16 - _PLACE_BITS)
 
 
 def search_small_nodes(
-    codes: np.ndarray, scorer: Scorer, min_leaf_rows: int, missing_left: bool
+    codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: bool
 ) -> Cuts:
     """Each node's best cut among the candidates' codes (n_draws, n_rows)."""
     nodes = scorer.nodes
@@ -29,13 +30,18 @@ def search_small_nodes(
     keys |= nodes.spread(np.arange(len(nodes), dtype=np.uint32) << (16 + _PLACE_BITS)) | places
     for start, end in pairwise([*nodes.firsts[::_NODES_PER_SORT], nodes.length]):
         keys[:, start:end].sort()
-    scores = scorer.score_sorted((keys & _PLACE_MASK) + firsts)
+    order = (keys & _PLACE_MASK) + firsts
+    scores = scorer.score_sorted(order)
 
     keys >>= _PLACE_BITS
     is_valid = np.zeros(keys.shape, bool)
     np.not_equal(keys[:, :-1], keys[:, 1:], out=is_valid[:, :-1])
-    is_valid &= places >= min_leaf_rows - 1
-    is_valid &= places < nodes.spread((nodes.sizes - min_leaf_rows).astype(np.uint32))
+    is_valid &= places >= limits.rows - 1
+    is_valid &= places < nodes.spread((nodes.sizes - limits.rows).astype(np.uint32))
+    if limits.weight is not None:
+        left_weight = nodes.accumulate(scorer.weights.take(order), scorer.weight)
+        is_valid &= left_weight >= nodes.spread(limits.weight)
+        is_valid &= left_weight <= nodes.spread(scorer.weight - limits.weight)
     # Unlike `where`, this does not branch, which is slow on columns with many ties.
     np.fmin(scores, (is_valid - np.float32(0.5)) * np.float32(np.inf), out=scores)
 

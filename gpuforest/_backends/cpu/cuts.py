@@ -1,0 +1,24 @@
+"""The best cut that each node has found among its candidates."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Cuts(NamedTuple):
+    """For each node, a cut after the bucket of `2**shift` codes that starts at `code`."""
+
+    score: np.ndarray  # -inf if there is no cut
+    draw: np.ndarray  # the candidate's place among those searched
+    missing_left: np.ndarray
+    code: np.ndarray
+    shift: np.ndarray
+    next_code: np.ndarray  # where the next bucket that holds a row starts, else where this one ends
+
+    def updated(self, where: np.ndarray, other: "Cuts") -> "Cuts":
+        return Cuts(*(np.where(where, new, old) for new, old in zip(other, self, strict=True)))
+
+    def best(self, other: "Cuts") -> "Cuts":
+        """The better of two cuts. Ties go to the earlier draw, and then to `self`."""
+        wins_tie = (other.score == self.score) & (other.draw < self.draw)
+        return self.updated((other.score > self.score) | wins_tie, other)
