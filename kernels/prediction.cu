@@ -1,7 +1,7 @@
 // Predict with packed trees: in one step from a tile of rows on chip, or in two steps.
 //
-// Macros   Value, Word  as in walk.cuh
-//          WALKS        trees that a thread of predict_tiles walks at once
+// Macros   SPLITS, Value, Word  as in walk.cuh
+//          WALKS                trees that a thread of predict_tiles walks at once
 //
 // Kernels that read rows raise *infinite, which starts at 0, to n_features - column for each
 // column with an infinite value.
@@ -12,22 +12,10 @@
 constexpr int NO_VOTE = MAX_CLASSES;  // for a class that cannot exist, so it adds zeros
 constexpr int VOTES_AT_ONCE = 8;
 
-// What the leaves' votes refer to: class shares, or means as a single column.
-struct LeafValues {
-    const double* values;  // (n_value_rows, width)
-    const i64* starts;  // (n_trees + 1,) each tree's first row
-    int width;
-};
-
 struct alignas(16) TwoValues {
     double first;
     double second;
 };
-
-// The values of a negative vote.
-__device__ inline const double* values_of(const LeafValues& leaves, int tree, int vote) {
-    return leaves.values + (leaves.starts[tree] + ~vote) * leaves.width;
-}
 
 // Add one column of the votes of N trees to `sum`, in order. All loads start before the first add.
 template <int N>
@@ -49,7 +37,7 @@ __device__ inline double add_votes(double sum, const LeafValues& leaves, int fir
 // Threads  A thread per row. Blocks are whole warps, so that a thread keeps to its own banks.
 // Reads    X      (n_rows, n_features)
 // Writes   means  (n_rows, width)
-// Shared   Per thread, `width` doubles and n_features keys, which no other thread touches.
+// Shared   Per thread, `width` doubles and n_features cells, which no other thread touches.
 // Holds    Values are added in tree order.
 extern "C" __global__ void __launch_bounds__(1024)
 predict_tiles(const Value* __restrict__ X, PackedTrees trees, LeafValues leaves,
@@ -57,13 +45,13 @@ predict_tiles(const Value* __restrict__ X, PackedTrees trees, LeafValues leaves,
               int in_step) {
     const int stride = blockDim.x, width = leaves.width;
     double* sums = (double*)dynamic_shared + threadIdx.x;
-    Word* keys = (Word*)((double*)dynamic_shared + width * stride) + threadIdx.x;
+    Word* cells = (Word*)((double*)dynamic_shared + width * stride) + threadIdx.x;
     const i64 row = min(thread_in_grid(), n_rows - 1);  // spare threads stay for the barriers
 
     int infinite_here = 0;
     for (int column = 0; column < n_features; column++) {
         Value value = X[row * n_features + column];
-        keys[column * stride] = key_of(value);
+        cells[column * stride] = cell_of(trees, value, column);
         if (is_infinite(value)) infinite_here = max(infinite_here, n_features - column);
     }
     if (infinite_here) atomicMax(infinite, infinite_here);
@@ -72,7 +60,7 @@ predict_tiles(const Value* __restrict__ X, PackedTrees trees, LeafValues leaves,
     for (int first = 0; first < trees.n_trees; first += WALKS) {
         if (in_step) __syncthreads();  // only for speed: warps in the same trees share the cache
         PackedNode ends[WALKS];
-        walk(trees, first, [=](u32 feature) { return keys[feature * stride]; }, ends);
+        walk(trees, first, [=](u32 column) { return cells[column * stride]; }, ends);
         int votes[WALKS];
 #pragma unroll
         for (int i = 0; i < WALKS; i++)
@@ -120,7 +108,8 @@ extern "C" __global__ void find_leaves(const Value* __restrict__ X, PackedTrees 
     if (row >= n_rows) return;
     const Value* values = X + row * n_features;
     PackedNode end[1];
-    walk(trees, index % trees.n_trees, [=](u32 feature) { return key_of(values[feature]); }, end);
+    auto cell_at = [&](u32 column) { return cell_of(trees, values[column], column); };
+    walk(trees, index % trees.n_trees, cell_at, end);
     ends[index] = as_votes ? end[0].vote() : end[0].leaf();
 }
 
@@ -154,9 +143,5 @@ extern "C" __global__ void pick_classes(const double* __restrict__ means, int* _
                                         i64 n_rows, int width) {
     const i64 row = thread_in_grid();
     if (row >= n_rows) return;
-    const double* shares = means + row * width;
-    int best = 0;
-    for (int column = 1; column < width; column++)
-        if (shares[column] > shares[best]) best = column;
-    classes[row] = best;
+    classes[row] = first_maximum(means + row * width, width);
 }

@@ -2,6 +2,25 @@
 
 #include "walk.cuh"
 
+// What the leaves' votes refer to: class shares, or means as a single column.
+struct LeafValues {
+    const double* values;  // (n_value_rows, width)
+    const i64* starts;  // (n_trees + 1,) each tree's first row
+    int width;
+};
+
+// The values of a negative vote.
+__device__ inline const double* values_of(const LeafValues& leaves, int tree, int vote) {
+    return leaves.values + (leaves.starts[tree] + ~vote) * leaves.width;
+}
+
+__device__ inline int first_maximum(const double* shares, int width) {
+    int best = 0;
+    for (int column = 1; column < width; column++)
+        if (shares[column] > shares[best]) best = column;
+    return best;
+}
+
 // A threshold as an exact sum, and the greatest double that is not above it.
 struct ExactThreshold {
     double nearest;
@@ -53,12 +72,14 @@ __device__ inline Limit round_down(ExactThreshold threshold, Integer) {
 //
 // Threads  A block per tree. Its threads stride over the slots of one level at a time.
 // Reads    the arrays of `Trees`; leaf_class is null for regression, where leaf j votes ~j
-// Writes   trees.nodes, all but each tree's slot 0
+// Writes   trees.nodes, all but each tree's slot 0; with `hard_votes`, every leaf votes for a class
+//          trees.terms
 // Holds    The order within a level depends on the atomics, but no walk's result does.
 extern "C" __global__ void __launch_bounds__(512)
 pack_nodes(const int* root, const int* feature, const double* threshold,
            const float* threshold_rest, const u8* missing_left, const int* children,
-           const int* leaf_class, PackedTrees trees) {
+           const int* term_features, const float* term_weights, const int* leaf_class,
+           LeafValues leaves, int hard_votes, PackedTrees trees) {
     constexpr bool HAS_NAN = (Value)0.5 != 0;
     __shared__ u32 n_pairs;
     const int tree = blockIdx.x;
@@ -74,15 +95,23 @@ pack_nodes(const int* root, const int* feature, const double* threshold,
         for (u32 slot = begin + threadIdx.x; slot < end; slot += blockDim.x) {
             int link = (int)slots[slot].route;
             if (link < 0) {
-                slots[slot].limit = leaf_class ? leaf_class[first_split + tree + ~link] : link;
+                int vote = leaf_class ? leaf_class[first_split + tree + ~link] : link;
+                if (hard_votes && vote < 0)
+                    vote = first_maximum(values_of(leaves, tree, vote), leaves.width);
+                slots[slot].limit = vote;
                 continue;
             }
             i64 split = first_split + link;
             Limit limit = round_down(add_exactly(threshold[split], threshold_rest[split]), Value());
             Word wraps = HAS_NAN && missing_left[split];
             Word pair = atomicAdd(&n_pairs, 1u);
-            Word route = (pair << trees.feature_bits | (Word)feature[split]) << 1 | wraps;
-            slots[slot] = {limit.key + wraps, route};
+            Word source = OBLIQUE ? 0 : source_of(trees, feature[split]);
+            slots[slot] = {limit.key + wraps, (pair << trees.source_bits | source) << 1 | wraps};
+            for (int j = 0; OBLIQUE && j < trees.n_terms; j++) {
+                i64 term = split * trees.n_terms + j;
+                terms_of(trees, tree, pair)[j] = {source_of(trees, term_features[term]),
+                                                  term_weights[term]};
+            }
             // No key exceeds the greatest, so swapping the children sends every row right.
             slots[2 * pair].route = (Word)children[2 * split + limit.all_right];
             slots[2 * pair + 1].route = (Word)children[2 * split + !limit.all_right];

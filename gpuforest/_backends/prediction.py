@@ -1,14 +1,40 @@
 """The dtypes and shapes that both back ends predict with."""
 
+from enum import IntEnum
+
 import numpy as np
 
 from gpuforest._backends.protocol import Output
 from gpuforest._trees.nodes import Trees
 
 
-def comparison_dtype(dtype: np.dtype) -> np.dtype:
-    """The first of float32, float64 and the 64-bit integers that holds each value of `dtype`."""
-    if dtype.kind in "iu" and dtype.itemsize == 8:
+class Splits(IntEnum):
+    """What a forest's splits compare with their thresholds. The SPLITS of `kernels/walk.cuh`."""
+
+    NUMERIC = 0  # a value
+    RANKED = 1  # a value, or the tree's rank of a level
+    OBLIQUE = 2  # a combination of standardised values and ranks
+
+
+def kind_of_splits(trees: Trees) -> Splits:
+    if trees.term_features.shape[1]:
+        return Splits.OBLIQUE
+    return Splits.NUMERIC if trees.columns.level_starts is None else Splits.RANKED
+
+
+def check_voting(trees: Trees, hard_votes: bool) -> None:
+    if hard_votes and not trees.n_classes:
+        raise ValueError("Regression trees have no classes to cast hard votes for.")
+
+
+def comparison_dtype(splits: Splits, dtype: np.dtype) -> np.dtype:
+    """The first of float32, float64 and the 64-bit integers that holds each value of `dtype`.
+
+    Tables with categorical columns are floats, and standardised ones are float32.
+    """
+    if splits == Splits.OBLIQUE:
+        return np.dtype(np.float32)
+    if splits == Splits.NUMERIC and dtype.kind in "iu" and dtype.itemsize == 8:
         return dtype.newbyteorder("=")
     return np.promote_types(dtype, np.float32)
 

@@ -97,11 +97,42 @@ class TreePlans:
     level_ranks: np.ndarray | None = None  # uint16 (n_trees, n_levels); below each column's levels
 
 
+@dataclass(frozen=True, eq=False)
+class BagRule:
+    """How bags are drawn from *units*: rows, or whole groups. Arrays are on the device."""
+
+    n_units: int
+    n_draws: int
+    replace: bool
+    drops: Array | None = None  # uint8 (n_units,) a draw's chance, in DROP_STEPS, to be discarded
+    groups: Array | None = None  # int32 (n_rows,) each row's unit
+
+
+@dataclass(frozen=True, eq=False)
+class LevelTargets:
+    """The 16-bit target that each tree orders levels by. All but `y` are on the host.
+
+    It is 65535 for a row of the tree's class and else 0, or for regression
+    `trunc((y - centre) * scale + 32768)`, held within those two.
+    """
+
+    y: Array  # as in TrainingSet
+    classes: np.ndarray | None = None  # int32 (n_trees,)
+    centres: np.ndarray | None = None  # float64 (n_trees,)
+    scales: np.ndarray | None = None  # float64 (n_trees,)
+
+    def __len__(self) -> int:
+        return next(len(array) for array in (self.classes, self.centres) if array is not None)
+
+
 class Predictor(Protocol):
     """Trees made ready for prediction on one device. Threads may share it."""
 
-    def predict(self, X: Array, output: Output) -> Array:
-        """Host rows get a host result, and device rows a device result."""
+    def predict(self, X: Array, output: Output, hard_votes: bool = False) -> Array:
+        """Host rows get a host result, and device rows a device result.
+
+        With `hard_votes`, each leaf counts wholly for its first most probable class.
+        """
 
 
 class Backend(Protocol):
@@ -136,6 +167,34 @@ class Backend(Protocol):
 
     def code_table(self, X: Array) -> CodedTable:
         """Rank each column's values."""
+
+    def standardize(self, X: Array, centres: np.ndarray, factors: np.ndarray) -> Array:
+        """A host or device table as oblique splits read it: float32 on this device, laid out as codes.
+
+        It is `(value - centre) * factor`, held within MAX_STANDARD_VALUE, with denormals as zero.
+        """
+
+    def draw_bags(self, keys: np.ndarray, rule: BagRule) -> Array:
+        """`TreePlans.counts`, for uint64 keys on the host."""
+
+    def sample_bags(self, counts: Array, strip_rows: int) -> np.ndarray:
+        """Each bag's first row in each strip of the table, or -1: host int32 (n_trees, n_strips)."""
+
+    def sum_classes(self, data: TrainingSet, n_classes: int, counts: Array | None, weight_scale: float) -> np.ndarray:
+        """Each bag's draws times `ceil(weight * weight_scale)`: host int64 (n_trees, n_classes).
+
+        Regression has one class, no counts are one bag, and without weights a row weighs 1.
+        """
+
+    def gather_levels(self, table: Array, columns: np.ndarray) -> Array:
+        """Some int32 `columns` of codes or standardised levels, as uint16 (n_columns, n_rows)."""
+
+    def sum_levels(self, levels: Array, starts: np.ndarray, targets: LevelTargets, counts: Array | None, weights: Array | None, weight_scale: float) -> tuple[np.ndarray, np.ndarray]:
+        """Sums over each bag's distinct rows that have a level, as host int64.
+
+        The first is (2, n_trees, n_levels): weights, as in `sum_classes`, and weights times targets.
+        The second is (n_trees, n_columns): squared targets. `starts` is int32 (n_columns + 1,).
+        """
 
     def trees_per_batch(self, data: TrainingSet, settings: GrowthSettings) -> int:
         """How many trees to grow in one call, given the memory that is free now; at least 1."""

@@ -6,10 +6,17 @@ from collections.abc import Iterator
 import numpy as np
 from joblib import Parallel, delayed
 
-from gpuforest._backends.cpu.prediction_nodes import LeafValues, PackedTrees
-from gpuforest._backends.prediction import comparison_dtype, result_layout
+from gpuforest._backends.cpu.prediction_nodes import PackedTrees
+from gpuforest._backends.cpu.prediction_rows import Reader, make_reader
+from gpuforest._backends.prediction import (
+    check_voting,
+    comparison_dtype,
+    kind_of_splits,
+    result_layout,
+)
 from gpuforest._backends.protocol import InfiniteValueError, Output
 from gpuforest._trees.nodes import Trees
+from gpuforest._trees.votes import with_hard_votes
 
 WALKERS = 2**15  # enough to hide the cost of a NumPy call, and few enough to stay in the cache
 BLOCK_CELLS = 2**17  # of a block's rows, or of its sums
@@ -23,15 +30,18 @@ class Predictor:
     def __init__(self, trees: Trees, n_threads: int) -> None:
         self._trees = trees
         self._n_threads = n_threads
-        self._values = LeafValues(trees)
-        self._packed: dict[np.dtype, PackedTrees] = {}
+        self._splits = kind_of_splits(trees)
+        self._packed: dict[tuple[np.dtype, bool], PackedTrees] = {}
         self._lock = threading.Lock()
 
-    def predict(self, X: np.ndarray, output: Output) -> np.ndarray:
-        dtype = comparison_dtype(X.dtype)
+    def predict(self, X: np.ndarray, output: Output, hard_votes: bool = False) -> np.ndarray:
+        check_voting(self._trees, hard_votes)
+        dtype = comparison_dtype(self._splits, X.dtype)
         with self._lock:
-            if dtype not in self._packed:
-                self._packed[dtype] = PackedTrees(self._trees, dtype)
+            if (dtype, hard_votes) not in self._packed:
+                trees = with_hard_votes(self._trees) if hard_votes else self._trees
+                self._packed[dtype, hard_votes] = PackedTrees(trees, dtype)
+        packed = self._packed[dtype, hard_votes]
         row_shape, result_dtype = result_layout(self._trees, output)
         result = np.empty((len(X), *row_shape), result_dtype)
 
@@ -40,10 +50,10 @@ class Predictor:
             has_nan = not np.isfinite(rows).all()
             if has_nan and np.isinf(rows).any():
                 raise InfiniteValueError(_first_infinite_column(X))
-            self._predict_block(rows, has_nan, output, result[block])
+            self._predict_block(packed, rows, has_nan, output, result[block])
 
         n_threads = max(1, min(self._n_threads, len(X) * len(self._trees) // WALKS_PER_THREAD))
-        most_rows = max(1, min(WALKERS, BLOCK_CELLS // max(X.shape[1], self._values.width)))
+        most_rows = max(1, min(WALKERS, BLOCK_CELLS // max(X.shape[1], packed.values.width)))
         n_blocks = n_threads * -(-len(X) // (n_threads * most_rows))
         size = -(-len(X) // n_blocks)
         blocks = [slice(start, start + size) for start in range(0, len(X), size)]
@@ -54,24 +64,25 @@ class Predictor:
             Parallel(n_threads, require="sharedmem")(map(delayed(predict_block), blocks))
         return result
 
-    def _predict_block(self, X: np.ndarray, has_nan: bool, output: Output, out: np.ndarray) -> None:
-        packed = self._packed[X.dtype]
+    def _predict_block(
+        self, packed: PackedTrees, X: np.ndarray, has_nan: bool, output: Output, out: np.ndarray
+    ) -> None:
         groups = find_leaves(packed, X, has_nan)
         if output == "leaves":
             for trees, ends in groups:
                 out[:, trees] = ~packed.link.take(ends).T
             return
 
-        sums = np.zeros((len(X), self._values.width))
+        sums = np.zeros((len(X), packed.values.width))
         for _, ends in groups:
             votes = packed.vote.take(ends)
             if sums.size < FEW_SUMS:
-                values = self._values[votes]
+                values = packed.values[votes]
                 values[0] += sums
                 sums = values.cumsum(axis=0)[-1]  # unlike `sum`, this keeps to tree order
             else:
                 for tree_votes in votes:
-                    sums += self._values[tree_votes]
+                    sums += packed.values[tree_votes]
         sums /= len(self._trees)
         out[:] = sums.reshape(out.shape) if output == "values" else sums.argmax(axis=1)
 
@@ -80,35 +91,24 @@ def find_leaves(
     packed: PackedTrees, X: np.ndarray, has_nan: bool
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """Each group of trees in turn, with the slots (n_trees, n_rows) where the rows end in them."""
-    feature = packed.feature
-    if has_nan:
-        # NaN exceeds no limit, so it goes left. Splits that send it right read +inf in its place.
-        X = np.stack([X, np.where(np.isnan(X), np.inf, X)], axis=-1)
-        feature = packed.paired_feature
+    read, row_size = make_reader(packed, X, has_nan)
     size = min(max(1, WALKERS // len(X)), len(packed.roots))
-    row_starts = np.tile(np.arange(0, X.size, X[0].size), size)
+    row_starts = np.tile(np.arange(len(X)) * row_size, size)
     for start in range(0, len(packed.roots), size):
         trees = slice(start, start + size)
         slots = packed.roots[trees].repeat(len(X))
-        ends = walk(packed, feature, X.ravel(), slots, row_starts[: len(slots)])
+        ends = walk(packed, read, slots, row_starts[: len(slots)])
         yield trees, ends.reshape(-1, len(X))
 
 
 def walk(
-    packed: PackedTrees,
-    feature: np.ndarray,
-    values: np.ndarray,
-    slots: np.ndarray,
-    row_starts: np.ndarray,
+    packed: PackedTrees, read: Reader, slots: np.ndarray, row_starts: np.ndarray
 ) -> np.ndarray:
-    """The slot of the leaf that each walker reaches. Its row begins at `values[row_start]`."""
+    """The slot of the leaf that each walker reaches."""
     drops = []
     while True:
         for _ in range(STEPS_PER_CHECK):
-            # Every index is in range, and "wrap" is the mode that costs least.
-            cells = feature.take(slots, mode="wrap")
-            cells += row_starts
-            right = values.take(cells, mode="wrap") > packed.limit.take(slots, mode="wrap")
+            right = read(slots, row_starts) > packed.limit.take(slots, mode="wrap")
             previous, slots = slots, packed.child.take(slots, mode="wrap")
             slots += right
         moved = slots != previous

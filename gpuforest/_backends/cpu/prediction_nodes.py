@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gpuforest._backends.prediction import kind_of_splits
 from gpuforest._trees.nodes import Trees
 from gpuforest._trees.votes import LeafValues
 
@@ -18,12 +19,20 @@ class PackedTrees:
     def __init__(self, trees: Trees, dtype: np.dtype) -> None:
         self.roots = 2 * trees.split_starts[1:] + np.arange(len(trees))
         n_slots = self.roots[-1] + 1
+        self.splits, self.columns = kind_of_splits(trees), trees.columns
         self.feature = np.zeros(n_slots, np.intp)
+        self.term_features = np.zeros((trees.term_features.shape[1], n_slots), np.int32)
+        self.term_weights = np.zeros(self.term_features.shape, np.float32)
         self.missing_right = np.zeros(n_slots, bool)
         self.limit = np.full(n_slots, np.inf if dtype.kind == "f" else np.iinfo(dtype).max, dtype)
         self.child = np.arange(n_slots)
         self.link = np.empty(n_slots, np.int32)
-        self.vote = np.zeros(n_slots, np.intp)  # a leaf's index for `LeafValues`
+        self.vote = np.zeros(n_slots, np.intp)  # a leaf's index in `values`
+        self.values = LeafValues(trees)
+        if (ranks := trees.columns.level_ranks) is not None:  # where a slot's tree has its ranks
+            self.rank_start = (np.arange(len(trees)) * ranks.shape[1]).repeat(
+                np.diff(self.roots, prepend=-1)
+            )
         for tree in range(len(trees)):  # one at a time, which keeps the scratch arrays small
             self._pack_tree(trees, tree)
 
@@ -41,6 +50,8 @@ class PackedTrees:
         places = np.flatnonzero(links >= 0)
         slots, splits = first + places, start + links[places]
         self.feature[slots] = trees.feature[splits]
+        self.term_features[:, slots] = trees.term_features[splits].T
+        self.term_weights[:, slots] = trees.term_weights[splits].T
         self.missing_right[slots] = trees.missing_left[splits] == 0
         self.limit[slots], all_right = round_down(
             trees.threshold[splits], trees.threshold_rest[splits], self.limit.dtype

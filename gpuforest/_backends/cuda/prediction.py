@@ -9,7 +9,13 @@ import numpy as np
 
 from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
 from gpuforest._backends.cuda.source import C_TYPES
-from gpuforest._backends.prediction import comparison_dtype, result_layout
+from gpuforest._backends.prediction import (
+    Splits,
+    check_voting,
+    comparison_dtype,
+    kind_of_splits,
+    result_layout,
+)
 from gpuforest._backends.protocol import InfiniteValueError, Output
 from gpuforest._trees.nodes import Array, Trees
 
@@ -41,17 +47,23 @@ class Predictor:
     def __init__(self, runtime: Runtime, trees: Trees) -> None:
         self._runtime = runtime
         self._trees = trees
+        self._splits = kind_of_splits(trees)
         self._width = max(trees.n_classes, 1)
-        self._packed: dict[tuple[np.dtype, int], _Packed] = {}
+        self._packed: dict[tuple[np.dtype, int, bool], _Packed] = {}
         self._lock = threading.Lock()
         self._split_starts = runtime.upload(trees.split_starts)
         self._values = self._on_device(trees.shares if trees.n_classes else trees.leaf_mean)
         leaf_starts = trees.split_starts + np.arange(len(trees) + 1)
         self._value_starts = runtime.upload(trees.share_starts if trees.n_classes else leaf_starts)
+        self._level_starts = self._on_device(trees.columns.level_starts)
+        self._level_ranks = self._on_device(trees.columns.level_ranks)
 
-    def predict(self, X: Array, output: Output) -> Array:
+    def predict(self, X: Array, output: Output, hard_votes: bool = False) -> Array:
+        check_voting(self._trees, hard_votes)
         n_rows, n_features = X.shape
-        kind = (comparison_dtype(X.dtype), (n_features - 1).bit_length())
+        n_sources = {Splits.NUMERIC: n_features, Splits.RANKED: 2 * n_features, Splits.OBLIQUE: 1}
+        source_bits = (n_sources[self._splits] - 1).bit_length()
+        kind = (comparison_dtype(self._splits, X.dtype), source_bits, hard_votes)
         with self._lock:
             if kind not in self._packed:
                 self._packed[kind] = self._pack_nodes(*kind)
@@ -74,26 +86,36 @@ class Predictor:
     def _on_device(self, array: Array) -> Array:
         return self._runtime.upload(array) if isinstance(array, np.ndarray) else array
 
-    def _pack_nodes(self, dtype: np.dtype, feature_bits: int) -> _Packed:
+    def _pack_nodes(self, dtype: np.dtype, source_bits: int, hard_votes: bool) -> _Packed:
         runtime, trees = self._runtime, self._trees
-        route_bits = int(np.diff(trees.split_starts).max()).bit_length() + feature_bits
-        word = np.dtype("u4" if dtype.itemsize == 4 and route_bits <= NARROW_ROUTE_BITS else "u8")
-        module = runtime.module("prediction", Value=C_TYPES[dtype], Word=C_TYPES[word], WALKS=WALKS)
+        route_bits = int(np.diff(trees.split_starts).max()).bit_length() + source_bits
+        narrow = route_bits <= NARROW_ROUTE_BITS or self._splits == Splits.OBLIQUE
+        word = np.dtype("u4" if dtype.itemsize == 4 and narrow else "u8")
+        types = {"Value": C_TYPES[dtype], "Word": C_TYPES[word]}
+        module = runtime.module("prediction", SPLITS=int(self._splits), **types, WALKS=WALKS)
+        n_splits, n_terms = trees.term_features.shape
         packed_trees = module.struct(
             "PackedTrees",
-            nodes=runtime.empty((2 * (len(trees.feature) + len(trees)), 2), word),
+            nodes=runtime.empty((2 * (n_splits + len(trees)), 2), word),
             split_starts=self._split_starts,
             n_trees=len(trees),
-            feature_bits=feature_bits,
+            source_bits=source_bits,
+            level_starts=self._level_starts,
+            level_ranks=self._level_ranks,
+            n_levels=0 if self._level_ranks is None else self._level_ranks.shape[1],
+            terms=module.empty("Term", n_splits * n_terms) if n_terms else None,
+            n_terms=n_terms,
         )
-        names = ("root", "feature", "threshold", "threshold_rest", "missing_left", "children")
-        arrays = [self._on_device(getattr(trees, name)) for name in names]
-        leaf_class = self._on_device(trees.leaf_class) if trees.n_classes else None
-        module.launch("pack_nodes", len(trees), PACK_THREADS, *arrays, leaf_class, packed_trees)
-        runtime.synchronize()  # other threads may read the nodes from streams of their own
         leaves = module.struct(
             "LeafValues", values=self._values, starts=self._value_starts, width=self._width
         )
+        names = ("root", "feature", "threshold", "threshold_rest", "missing_left", "children")
+        arrays = [getattr(trees, name) for name in names]
+        arrays += [trees.term_features, trees.term_weights] if n_terms else [None, None]
+        arrays += [trees.leaf_class if trees.n_classes else None]
+        arguments = (*map(self._on_device, arrays), leaves, hard_votes, packed_trees)
+        module.launch("pack_nodes", len(trees), PACK_THREADS, *arguments)
+        runtime.synchronize()  # other threads may read the nodes from streams of their own
         return _Packed(module, packed_trees, leaves, dtype, word.itemsize)
 
     def _predict_part(self, packed: _Packed, X: Array, output: Output) -> tuple[Array, int]:
