@@ -8,6 +8,8 @@ TARGET_BITS = 16  # resolution of regression targets in the split search
 WEIGHT_BITS = 19  # resolution of weights in the split search
 PRODUCT_BITS = 36  # a weighted regression node's weight stays below 2**PRODUCT_BITS
 COUNT_BITS = 8  # a bag draws a row fewer than 2**COUNT_BITS times
+DROP_STEPS = 256  # resolution of the chance that thinning discards a draw
+MAX_STANDARD_VALUE = 2**20  # standardised values are held within this many deviations
 LEAF_SUM_BITS = 62  # a leaf's fixed-point sums stay below 2**LEAF_SUM_BITS
 MIN_EXPONENT = -900  # narrower target ranges count as 2**MIN_EXPONENT, so scales stay finite
 

@@ -180,7 +180,9 @@ class Backend(Protocol):
     def sample_bags(self, counts: Array, strip_rows: int) -> np.ndarray:
         """Each bag's first row in each strip of the table, or -1: host int32 (n_trees, n_strips)."""
 
-    def sum_classes(self, data: TrainingSet, n_classes: int, counts: Array | None, weight_scale: float) -> np.ndarray:
+    def sum_classes(
+        self, data: TrainingSet, n_classes: int, counts: Array | None, weight_scale: float
+    ) -> np.ndarray:
         """Each bag's draws times `ceil(weight * weight_scale)`: host int64 (n_trees, n_classes).
 
         Regression has one class, no counts are one bag, and without weights a row weighs 1.
@@ -189,7 +191,15 @@ class Backend(Protocol):
     def gather_levels(self, table: Array, columns: np.ndarray) -> Array:
         """Some int32 `columns` of codes or standardised levels, as uint16 (n_columns, n_rows)."""
 
-    def sum_levels(self, levels: Array, starts: np.ndarray, targets: LevelTargets, counts: Array | None, weights: Array | None, weight_scale: float) -> tuple[np.ndarray, np.ndarray]:
+    def sum_levels(
+        self,
+        levels: Array,
+        starts: np.ndarray,
+        targets: LevelTargets,
+        counts: Array | None,
+        weights: Array | None,
+        weight_scale: float,
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Sums over each bag's distinct rows that have a level, as host int64.
 
         The first is (2, n_trees, n_levels): weights, as in `sum_classes`, and weights times targets.

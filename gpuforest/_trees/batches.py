@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from joblib import Parallel, delayed
 
 from gpuforest._backends.cpu.random import hash64, mix64
-from gpuforest._backends.protocol import Backend, CodedTable
+from gpuforest._backends.protocol import Backend
 from gpuforest._trees.nodes import Array, Trees, join_trees
-from gpuforest._trees.settings import GrowthSettings
+from gpuforest._trees.plans import Planner, Recipe
 
 
 def tree_keys(seed: int, n_trees: int) -> np.ndarray:
@@ -19,20 +20,29 @@ def tree_keys(seed: int, n_trees: int) -> np.ndarray:
 
 def grow_forest(
     backend: Backend,
-    table: CodedTable,
-    y: Array,
-    settings: GrowthSettings,
+    table: Array,
+    y: np.ndarray,
+    recipe: Recipe,
     keys: np.ndarray,
     on_batch: Callable[[int], object],
 ) -> Trees:
     """One tree for each key: on the back end's device if it has room, else on the host.
 
+    `table` is uncoded and `y` is on the host. Both hold only the rows that the recipe keeps.
     `on_batch` is told how many trees each finished batch holds.
     """
-    n_threads = min(getattr(backend, "n_threads", 1), len(keys))
-    batches = _split_keys(keys, lambda: backend.trees_per_batch(table, settings), n_threads)
+    planner = Planner(backend, table, y, recipe)
+    data, settings = planner.data, recipe.settings
+
+    def grow_batch(batch: np.ndarray) -> Trees:
+        plans = planner.plan(batch)
+        columns = replace(planner.columns, level_ranks=plans.level_ranks)
+        return replace(backend.grow_trees(data, settings, plans), columns=columns)
+
+    n_threads = min(backend.n_threads, len(keys))
+    batches = _split_keys(keys, lambda: backend.trees_per_batch(data, settings), n_threads)
     grown = Parallel(n_threads, require="sharedmem", return_as="generator", batch_size=1)(
-        delayed(backend.grow_trees)(table, y, settings, batch) for batch in batches
+        map(delayed(grow_batch), batches)
     )
     parts: list[Trees] = []
     n_bytes, on_host = 0, False

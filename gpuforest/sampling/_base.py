@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
+from gpuforest._backends.moments import finite_ranges
 from gpuforest._backends.protocol import Backend, Blends
 from gpuforest._seeds import RandomState, resolve_seed
 from gpuforest._tables import (
@@ -28,7 +29,6 @@ from gpuforest.sampling._arrays import (
     read_numbers,
     table_like,
 )
-from gpuforest.sampling._metric import finite_ranges
 from gpuforest.sampling._strategy import Strategy, count_new_rows
 
 PLAN_BYTES = 40  # per new row: its draws, its two parents and its label
@@ -138,7 +138,7 @@ class BaseOverSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         self, backend: Backend, table: Array, demands: list[Demand], seed: int
     ) -> Array:
         _check_output(backend, table, sum(demand.n_new for demand in demands), n_copies=2)
-        finite_ranges(backend, table)
+        finite_ranges(backend, [table])
         parts = [table]
         for demand in demands:
             rows = backend.take(table, backend.asarray(demand.members))

@@ -6,7 +6,17 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from gpuforest._backends.cpu import blending, coding, growth, neighbors, points, prediction
+from gpuforest._backends.cpu import (
+    bag_sums,
+    bags,
+    blending,
+    coding,
+    growth,
+    neighbors,
+    points,
+    prediction,
+    standardize,
+)
 from gpuforest._backends.protocol import Predictor
 from gpuforest._trees.nodes import Array, Trees
 
@@ -15,6 +25,12 @@ class CpuBackend:
     name = "cpu"
 
     code_table = staticmethod(coding.code_table)
+    standardize = staticmethod(standardize.standardize)
+    draw_bags = staticmethod(bags.draw_bags)
+    sample_bags = staticmethod(bag_sums.sample_bags)
+    sum_classes = staticmethod(bag_sums.sum_classes)
+    gather_levels = staticmethod(bag_sums.gather_levels)
+    sum_levels = staticmethod(bag_sums.sum_levels)
     trees_per_batch = staticmethod(growth.trees_per_batch)
     grow_trees = staticmethod(growth.grow_trees)
     column_ranges = staticmethod(points.column_ranges)

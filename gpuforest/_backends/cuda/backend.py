@@ -4,12 +4,24 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from gpuforest._backends.cuda import blending, coding, growth, neighbors, points, prediction
+from gpuforest._backends.cuda import (
+    bag_sums,
+    bags,
+    blending,
+    coding,
+    growth,
+    neighbors,
+    points,
+    prediction,
+    standardize,
+)
 from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._backends.protocol import (
+    BagRule,
     Blends,
     CodedTable,
     ColumnRanges,
+    LevelTargets,
     Metric,
     Predictor,
     TrainingSet,
@@ -45,6 +57,36 @@ class CudaBackend:
 
     def code_table(self, X: Array) -> CodedTable:
         return coding.code_table(self.runtime, X)
+
+    def standardize(self, X: Array, centres: np.ndarray, factors: np.ndarray) -> Array:
+        return standardize.standardize(self.runtime, X, centres, factors)
+
+    def draw_bags(self, keys: np.ndarray, rule: BagRule) -> Array:
+        return bags.draw_bags(self.runtime, keys, rule)
+
+    def sample_bags(self, counts: Array, strip_rows: int) -> np.ndarray:
+        return bag_sums.sample_bags(self.runtime, counts, strip_rows)
+
+    def sum_classes(
+        self, data: TrainingSet, n_classes: int, counts: Array | None, weight_scale: float
+    ) -> np.ndarray:
+        return bag_sums.sum_classes(self.runtime, data, n_classes, counts, weight_scale)
+
+    def gather_levels(self, table: Array, columns: np.ndarray) -> Array:
+        return bag_sums.gather_levels(self.runtime, table, columns)
+
+    def sum_levels(
+        self,
+        levels: Array,
+        starts: np.ndarray,
+        targets: LevelTargets,
+        counts: Array | None,
+        weights: Array | None,
+        weight_scale: float,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return bag_sums.sum_levels(
+            self.runtime, levels, starts, targets, counts, weights, weight_scale
+        )
 
     def trees_per_batch(self, data: TrainingSet, settings: GrowthSettings) -> int:
         return growth.trees_per_batch(self.runtime, data, settings)

@@ -1,36 +1,34 @@
-"""Draw the bags of a batch of trees, and lay them end to end in one row list."""
+"""Draw the bags of a batch of trees."""
 
 import numpy as np
 
 from gpuforest._backends.cuda.runtime import Module, Runtime, ceil_div
+from gpuforest._backends.protocol import BagRule
 from gpuforest._trees.nodes import Array
 
-BAG_RUN = 1024  # rows that one warp lists
+BLOCK = 256
+THREAD_DRAWS = 4  # short blocks would be limited by the rate at which a GPU starts them
 
 
 def bags_module(runtime: Runtime) -> Module:
-    return runtime.module("bags", BAG_RUN=BAG_RUN)
+    return runtime.module("bags")
 
 
-def draw_bags(
-    runtime: Runtime, tree_keys: Array, n_rows: int, labels: Array | None, bootstrap: bool
-) -> tuple[Array, np.ndarray]:
-    """The row list's two buffers, the first one filled, and where each bag starts and the last ends."""
+def draw_bags(runtime: Runtime, keys: np.ndarray, rule: BagRule) -> Array:
     module = bags_module(runtime)
-    n_trees, n_runs = len(tree_keys), ceil_div(n_rows, BAG_RUN)
-    counts = None
-    if bootstrap:
-        words = runtime.zeros(n_trees * n_runs * BAG_RUN // 4, np.uint32)
-        grid = (ceil_div(n_rows, 256), n_trees)
-        module.launch("draw_bags", grid, 256, tree_keys, words, n_rows, n_runs)
-        counts = words.view(np.uint8)
-
-    sizes = runtime.empty(n_trees * n_runs, np.int32)
-    module.launch_warps("measure_bags", len(sizes), counts, sizes, n_rows, n_runs, n_trees)
-    ends = runtime.cumsum(sizes)
-    tree_starts = np.insert(runtime.download(ends)[n_runs - 1 :: n_runs], 0, 0)
-    rows = module.empty("Row", 2 * int(tree_starts[-1]))
-    module.launch_warps(
-        "list_bags", len(sizes), counts, ends, labels, rows, n_rows, n_runs, n_trees
-    )
-    return rows, tree_starts
+    n_trees, n_cells = len(keys), len(keys) * rule.n_units
+    words = runtime.zeros(ceil_div(n_cells, 4), np.uint32)
+    module.launch(
+        "draw_bags", (ceil_div(rule.n_draws, BLOCK * THREAD_DRAWS), n_trees), BLOCK,
+        runtime.upload(keys), rule.drops, words, rule.n_units, rule.n_draws, int(rule.replace),
+    )  # fmt: skip
+    counts = words.view(np.uint8)[:n_cells].reshape(n_trees, rule.n_units)
+    if rule.groups is None:
+        return counts
+    n_rows = len(rule.groups)
+    row_counts = runtime.empty((n_trees, n_rows), np.uint8)
+    module.launch(
+        "spread_groups", (ceil_div(n_rows, BLOCK * THREAD_DRAWS), n_trees), BLOCK,
+        counts, rule.groups, row_counts, rule.n_units, n_rows,
+    )  # fmt: skip
+    return row_counts

@@ -1,0 +1,26 @@
+"""Centre and scale a table's columns, as oblique splits read them."""
+
+import numpy as np
+
+from gpuforest._backends.constants import MAX_STANDARD_VALUE
+from gpuforest._backends.protocol import InfiniteValueError
+
+BLOCK_CELLS = 2**16  # stay in the cache
+LEAST_NORMAL = 2.0**-126  # a GPU takes smaller float32 values for zero
+
+
+def standardize(X: np.ndarray, centres: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Column-major, as codes are."""
+    result = np.empty(X.shape, np.float32, order="F")
+    step = max(BLOCK_CELLS // X.shape[1], 16)
+    for first in range(0, len(X), step):
+        values = X[first : first + step].astype(np.float64)
+        if np.isinf(values).any():
+            raise InfiniteValueError(int(np.isinf(X).any(axis=0).argmax()))
+        with np.errstate(over="ignore", invalid="ignore"):
+            values -= centres
+            values *= factors
+        np.clip(values, -MAX_STANDARD_VALUE, MAX_STANDARD_VALUE, out=values)
+        values[np.abs(values) < LEAST_NORMAL] = 0
+        result[first : first + step] = values
+    return result

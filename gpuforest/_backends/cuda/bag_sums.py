@@ -1,0 +1,73 @@
+"""Integer sums over each tree's bag, by class and by level."""
+
+import numpy as np
+
+from gpuforest._backends.cuda.runtime import Runtime, ceil_div
+from gpuforest._backends.protocol import LevelTargets, TrainingSet
+from gpuforest._trees.nodes import Array
+
+BLOCK = 512
+CHUNK_ROWS = 2**15  # a block's share, enough to pay for clearing and flushing its cells
+SHARED_CELLS = 6144  # 48 KB
+
+
+def sum_classes(
+    runtime: Runtime, data: TrainingSet, n_classes: int, counts: Array | None, weight_scale: float
+) -> np.ndarray:
+    n_trees, n_rows, n_cells = 1 if counts is None else len(counts), len(data.y), max(n_classes, 1)
+    sums = runtime.zeros((n_trees, n_cells), np.uint64)
+    n_shared = n_cells if n_cells <= SHARED_CELLS else 0
+    runtime.module("bag_sums").launch(
+        "sum_classes", (ceil_div(n_rows, CHUNK_ROWS), n_trees), BLOCK,
+        counts, data.weights, weight_scale, data.y if n_classes else None, sums,
+        n_rows, CHUNK_ROWS, n_cells, n_shared, shared_bytes=8 * n_shared,
+    )  # fmt: skip
+    return runtime.download(sums).view(np.int64)
+
+
+def sum_levels(
+    runtime: Runtime,
+    levels: Array,
+    starts: np.ndarray,
+    targets: LevelTargets,
+    counts: Array | None,
+    weights: Array | None,
+    weight_scale: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    module = runtime.module("bag_sums")
+    n_trees, (n_columns, n_rows) = len(targets), levels.shape
+    by_tree = {
+        name: None if (array := getattr(targets, name)) is None else runtime.upload(array)
+        for name in ("classes", "centres", "scales")
+    }
+    labels, values = (None, targets.y) if targets.classes is None else (targets.y, None)
+    sums = runtime.zeros((2, n_trees, int(starts[-1])), np.uint64)
+    squares = runtime.zeros((n_trees, n_columns), np.uint64)
+    n_cells = 2 * np.diff(starts)
+    n_shared = int(n_cells.max(where=n_cells <= SHARED_CELLS, initial=0))
+    module.launch(
+        "sum_levels", (n_columns * ceil_div(n_rows, CHUNK_ROWS), n_trees), BLOCK,
+        counts, weights, weight_scale, levels, runtime.upload(starts),
+        module.struct("LevelTargets", labels=labels, values=values, **by_tree),
+        sums, squares, n_rows, CHUNK_ROWS, n_columns, n_shared, shared_bytes=8 * n_shared,
+    )  # fmt: skip
+    return runtime.download(sums).view(np.int64), runtime.download(squares).view(np.int64)
+
+
+def gather_levels(runtime: Runtime, table: Array, columns: np.ndarray) -> Array:
+    levels = runtime.empty((len(columns), len(table)), np.uint16)
+    sources = (table, None) if table.dtype == np.uint16 else (None, table)
+    runtime.module("bag_sums").launch_threads(
+        "gather_levels", levels.size,
+        *sources, runtime.upload(columns), levels, *table.shape, len(columns),
+    )  # fmt: skip
+    return levels
+
+
+def sample_bags(runtime: Runtime, counts: Array, strip_rows: int) -> np.ndarray:
+    n_strips = ceil_div(counts.shape[1], strip_rows)
+    rows = runtime.empty((len(counts), n_strips), np.int32)
+    runtime.module("bag_sums").launch_threads(
+        "sample_bags", rows.size, counts, rows, *counts.shape, strip_rows, n_strips
+    )
+    return runtime.download(rows)

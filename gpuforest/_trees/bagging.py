@@ -1,0 +1,138 @@
+"""How a forest draws its bags. See docs/plans.md."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from gpuforest._backends.constants import DROP_STEPS
+from gpuforest._backends.cpu.bags import draw_bags
+from gpuforest._backends.protocol import BagRule
+from gpuforest._tables import to_host
+from gpuforest._trees.weights import Weights
+
+MAX_DRAWS_PER_ROW = 4  # on average; the histograms' 32-bit cells rely on it
+LEAST_SURVIVAL = 0.4  # the share of its draws that the lightest class keeps
+
+
+@dataclass(frozen=True, eq=False)
+class Bagging:
+    """With a tree's key, all that it takes to draw the tree's bag again. On the host."""
+
+    n_rows: int  # the user's, kept or not
+    keep: np.ndarray | None = None  # bool (n_rows,), the rows that the trees learn from
+    rule: BagRule | None = None  # for the kept rows; None if each bag holds each of them once
+    survival: np.ndarray | None = None  # float64 (n_classes,) the share that thinning leaves
+
+    def rows_of(self, key: np.uint64) -> np.ndarray:
+        """The user's rows in a tree's bag, in rising order, each as often as it was drawn."""
+        rows = np.arange(self.n_rows) if self.keep is None else np.flatnonzero(self.keep)
+        if self.rule is None:
+            return rows
+        return rows.repeat(draw_bags(np.array([key], np.uint64), self.rule)[0])
+
+
+def make_bagging(
+    n_rows: int,
+    bootstrap: bool,
+    max_samples: Any = None,
+    groups: Any = None,
+    weights: Weights | None = None,
+) -> Bagging:
+    """`n_rows` and `groups` cover all the user's rows, also those of zero weight."""
+    weights = weights or Weights()
+    keep = weights.keep
+    numbers = None if groups is None else _number_groups(groups, n_rows, keep)
+    if numbers is None:
+        n_units, units = n_rows if keep is None else int(np.count_nonzero(keep)), "rows"
+    else:
+        n_units, units = int(numbers.max()) + 1, "groups"
+    n_draws = _count_draws(max_samples, bootstrap, n_units, units)
+    if not bootstrap and n_draws == n_units:
+        return Bagging(n_rows, keep)
+    drops = survival = None
+    if bootstrap and weights.classes is not None and weights.labels is not None:
+        drops, survival = _thinning(weights.classes, weights.labels, numbers, n_units)
+    return Bagging(
+        n_rows, keep, BagRule(n_units, n_draws, bool(bootstrap), drops, numbers), survival
+    )
+
+
+def _count_draws(max_samples: Any, bootstrap: bool, n_units: int, units: str) -> int:
+    if max_samples is None:
+        return n_units
+    is_number = isinstance(max_samples, Real) and not isinstance(max_samples, bool)
+    if not (is_number and 0 < max_samples < math.inf):
+        raise ValueError(
+            "max_samples must be None, an integer of at least 1, or a fraction above 0, "
+            f"not {max_samples!r}."
+        )
+    wanted = int(max_samples) if isinstance(max_samples, Integral) else float(max_samples) * n_units
+    if not bootstrap and wanted > n_units:
+        raise ValueError(
+            f"max_samples={max_samples!r} asks for more than the {n_units:,} {units} of positive "
+            "weight, which takes bootstrap=True."
+        )
+    if wanted > MAX_DRAWS_PER_ROW * n_units:
+        raise ValueError(
+            f"max_samples={max_samples!r} is past the limit of {MAX_DRAWS_PER_ROW} times the "
+            f"{n_units:,} {units} of positive weight."
+        )
+    return max(int(wanted), 1)
+
+
+def _thinning(
+    class_weights: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, n_units: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`BagRule.drops`, and the share of each class that they leave."""
+    rates = np.maximum(class_weights / class_weights.max(), LEAST_SURVIVAL)
+    class_drops = ((1 - rates) * DROP_STEPS).astype(np.uint8)
+    drops = class_drops.take(labels)
+    if groups is None:
+        return drops, 1 - class_drops / DROP_STEPS
+    # A group stays whole, so it fares as its heaviest class does.
+    group_drops = np.full(n_units, DROP_STEPS - 1, np.uint8)
+    np.minimum.at(group_drops, groups, drops)
+    sizes = np.maximum(np.bincount(labels, minlength=len(rates)), 1)
+    mean_drops = np.bincount(labels, group_drops[groups], len(rates)) / sizes
+    return group_drops, 1 - mean_drops / DROP_STEPS
+
+
+def _number_groups(groups: Any, n_rows: int, keep: np.ndarray | None) -> np.ndarray:
+    """int32 numbers in order of first appearance, so the labels' spelling does not matter."""
+    labels = to_host(groups)
+    if labels.shape != (n_rows,):
+        raise ValueError(
+            f"groups has shape {labels.shape}, and must have one label for each row: ({n_rows},)."
+        )
+    if keep is not None:
+        labels = labels[keep]
+    if labels.dtype.kind in "iu" and (span := int(labels.max()) - int(labels.min())) < 4 * n_rows:
+        offsets = labels.astype(np.int64) - labels.min().astype(np.int64)
+        rows = np.arange(len(labels), dtype=np.int32)
+        first_rows = np.full(span + 1, n_rows, np.int32)
+        np.minimum.at(first_rows, offsets, rows)
+        firsts = first_rows[offsets]
+    else:
+        firsts = _first_rows(labels.tolist())
+    is_first = firsts == np.arange(len(firsts))
+    return np.asarray((is_first.cumsum(dtype=np.int32) - 1)[firsts])
+
+
+def _first_rows(labels: list[Any]) -> np.ndarray:
+    """For each row, the first row with the same label."""
+    seen: dict[Any, int] = {}
+    try:
+        firsts = np.fromiter(map(seen.setdefault, labels, range(len(labels))), np.int32)
+    except TypeError as error:
+        raise ValueError(f"groups must hold labels, such as numbers or text: {error}.") from error
+    if any(map(_is_missing, seen)):
+        raise ValueError("groups contains missing values (None, NaN or NA). Label every row.")
+    return firsts
+
+
+def _is_missing(label: Any) -> bool:
+    is_itself = label == label  # NaN is not, and pandas' NA does not know
+    return label is None or not (isinstance(is_itself, bool | np.bool_) and is_itself)

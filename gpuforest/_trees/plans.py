@@ -1,0 +1,126 @@
+"""From a fit's recipe and each tree's key to what the grower takes. See docs/plans.md."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gpuforest._backends.cpu.random import draw_features
+from gpuforest._backends.protocol import Backend, TrainingSet, TreePlans
+from gpuforest._trees.bagging import Bagging
+from gpuforest._trees.categories import LevelRanker
+from gpuforest._trees.keys import Stream, stream_keys
+from gpuforest._trees.nodes import Array, Columns
+from gpuforest._trees.oblique import standardize_table
+from gpuforest._trees.settings import GrowthSettings
+from gpuforest._trees.weights import MAX_FACTOR, Weights, fixed_point
+
+TOTAL_BITS = 54  # the rows' weights together; times a byte of draws, they fit in int64
+SEARCH_BITS = 11  # the significant bits of a weight that the split search keeps
+DRAW_BITS = 5  # of those, the ones that a row's draws may take up
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """All that decides a forest besides its table, its targets and its keys. On the host."""
+
+    settings: GrowthSettings
+    bagging: Bagging
+    weights: Weights = field(default_factory=Weights)
+    min_weight_fraction_leaf: float = 0.0
+    n_tree_features: int | None = None  # the size of each tree's subspace; None for all columns
+    # The table's `level_starts`. A warm start adds the earlier trees' `centres` and `factors`.
+    columns: Columns = field(default_factory=Columns)
+
+
+class Planner:
+    """Prepares a table once, and then plans any batch of trees. Threads may share it."""
+
+    def __init__(self, backend: Backend, table: Array, y: np.ndarray, recipe: Recipe) -> None:
+        self._backend, self._recipe = backend, recipe
+        self._n_features = table.shape[1]
+        self.columns = recipe.columns
+        if recipe.settings.n_terms > 1:
+            coded, self.columns = standardize_table(backend, table, recipe.columns)
+        else:
+            coded = backend.code_table(table)
+
+        row_weights, self._factors = recipe.weights.combined(recipe.bagging.survival)
+        level_starts = recipe.columns.level_starts
+        self.data = TrainingSet(coded, backend.asarray(y), self._upload(row_weights), level_starts)
+
+        rule = recipe.bagging.rule
+        if rule is not None:
+            rule = replace(rule, drops=self._upload(rule.drops), groups=self._upload(rule.groups))
+        self._rule = rule
+        self._ranker = None
+        if level_starts is not None:
+            self._ranker = LevelRanker(
+                backend, self.data, y, row_weights, recipe.settings.n_classes
+            )
+        self._weight_scale, self._rounds_rows = 1.0, False
+        if row_weights is not None and (
+            recipe.min_weight_fraction_leaf or recipe.weights.balance_bags
+        ):
+            self._weight_scale = fixed_point(row_weights, TOTAL_BITS)
+            self._rounds_rows = bool(self._is_rounded(row_weights))
+
+    def plan(self, keys: np.ndarray) -> TreePlans:
+        recipe = self._recipe
+        counts = None if self._rule is None else self._backend.draw_bags(keys, self._rule)
+        factors = None if self._factors is None else np.tile(self._factors, (len(keys), 1))
+        min_leaf_weights = None
+        balances = recipe.weights.balance_bags and counts is not None
+        if balances or recipe.min_weight_fraction_leaf > 0:
+            totals = self._class_totals(counts, len(keys))
+            if balances:
+                factors = _balancing_factors(totals)
+            if recipe.min_weight_fraction_leaf > 0:
+                min_leaf_weights = self._min_leaf_weights(totals, factors)
+        return TreePlans(
+            keys,
+            counts,
+            factors,
+            min_leaf_weights,
+            draw_subspaces(keys, recipe.n_tree_features, self._n_features),
+            None if self._ranker is None else self._ranker.rank(keys, counts),
+        )
+
+    def _upload(self, array: np.ndarray | None) -> Array:
+        return None if array is None else self._backend.asarray(array)
+
+    def _class_totals(self, counts: Array | None, n_trees: int) -> np.ndarray:
+        """Each bag's draws times row weights, (n_trees, n_classes); regression has one class."""
+        n_classes = self._recipe.settings.n_classes
+        sums = self._backend.sum_classes(self.data, n_classes, counts, self._weight_scale)
+        return np.broadcast_to(sums / self._weight_scale, (n_trees, sums.shape[1]))
+
+    def _min_leaf_weights(self, totals: np.ndarray, factors: np.ndarray | None) -> np.ndarray:
+        """Raised where the search may round a leaf's weight up, so that the real one is enough."""
+        is_rounded: np.ndarray | bool = self._rounds_rows
+        if factors is not None:
+            totals = totals * factors
+            is_rounded = self.data.weights is not None or self._is_rounded(factors)
+        limits = self._recipe.min_weight_fraction_leaf * totals.cumsum(axis=1)[:, -1]
+        return np.where(is_rounded, limits * (1 + 2.0 ** (1 - SEARCH_BITS)), limits)
+
+    def _is_rounded(self, weights: np.ndarray) -> np.ndarray:
+        """Whether the search may change any weight along the last axis."""
+        repeats = self._rule is not None and self._rule.replace
+        exponents = np.frexp(weights.max(axis=-1, keepdims=True))[1]
+        steps = np.ldexp(weights, SEARCH_BITS - DRAW_BITS * repeats - exponents)
+        return np.asarray((steps != np.rint(steps)).any(axis=-1))
+
+
+def draw_subspaces(keys: np.ndarray, size: int | None, n_features: int) -> np.ndarray | None:
+    """Each tree's columns, in rising order; None if that is all of them."""
+    if size is None or size >= n_features:
+        return None
+    column_keys = stream_keys(keys, Stream.SUBSPACE).astype(np.uint32)
+    columns = draw_features(column_keys[:, None], np.arange(size, dtype=np.uint32), n_features)
+    return np.sort(columns.astype(np.int32), axis=1)
+
+
+def _balancing_factors(totals: np.ndarray) -> np.ndarray:
+    """What makes each class of a bag as heavy as the heaviest."""
+    heaviest = totals.max(axis=1, keepdims=True)
+    return np.asarray(np.minimum(heaviest / np.where(totals > 0, totals, heaviest), MAX_FACTOR))

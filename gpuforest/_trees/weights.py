@@ -1,0 +1,146 @@
+"""Check sample and class weights, and bring them into the grower's range. See docs/plans.md."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from gpuforest._tables import to_host
+
+MAX_WEIGHT = 2.0**50
+MIN_WEIGHT = 2.0**-200
+MAX_FACTOR = 2.0**31
+PRESETS = ("balanced", "balanced_subsample")
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """The weights of a fit, on the host. Weights that are all equal are None."""
+
+    keep: np.ndarray | None = None  # bool, the user's rows of positive weight; None for all
+    rows: np.ndarray | None = None  # float64 (n_kept_rows,)
+    classes: np.ndarray | None = None  # float64 (n_classes,)
+    labels: np.ndarray | None = None  # the kept rows' class numbers, if classes have weights
+    balance_bags: bool = False  # each bag evens out its own classes
+
+    def combined(self, survival: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Row weights or class factors, given the share of each class that thinning leaves."""
+        if self.classes is None:
+            return self.rows, None
+        factors = normalize(self.classes if survival is None else self.classes / survival)
+        if factors is None:
+            return self.rows, None
+        if self.rows is None and factors.max() <= MAX_FACTOR:
+            return None, factors
+        by_row = factors[self.labels]
+        return normalize(by_row if self.rows is None else by_row * self.rows), None
+
+
+def read_weights(
+    sample_weight: Any, class_weight: Any, y: np.ndarray, classes: np.ndarray | None
+) -> Weights:
+    """`y` holds all rows' targets, or their numbers in `classes`."""
+    keep = rows = None
+    if sample_weight is not None:
+        rows = _read_sample_weight(sample_weight, len(y))
+        keep = rows > 0
+    by_class = None
+    if isinstance(class_weight, Mapping) and classes is not None:
+        by_class = _read_class_weight(class_weight, classes)
+        if not by_class.all():
+            keep = (by_class > 0)[y] & (True if keep is None else keep)
+            if not keep.any():
+                raise ValueError("class_weight leaves no row with a weight above zero.")
+    elif class_weight is not None and not (
+        isinstance(class_weight, str) and class_weight in PRESETS
+    ):
+        raise ValueError(
+            f"class_weight must be None, a dict or one of {list(PRESETS)}, not {class_weight!r}."
+        )
+
+    if keep is None or keep.all():
+        keep = None
+    else:
+        y, rows = y[keep], None if rows is None else rows[keep]
+    rows = None if rows is None else normalize(rows)
+    if class_weight is None or classes is None:
+        return Weights(keep, rows)
+
+    totals = np.bincount(y, rows, minlength=len(classes))
+    is_present = totals > 0
+    by_class = totals.max() / totals[is_present] if by_class is None else by_class[is_present]
+    filled = np.full(len(classes), by_class.max())  # an absent class must not widen the range
+    filled[is_present] = by_class
+    return Weights(keep, rows, normalize(filled), y, class_weight == "balanced_subsample")
+
+
+def normalize(weights: np.ndarray) -> np.ndarray | None:
+    """Positive weights as multiples of the least, as far as the range allows; None if equal."""
+    least, greatest = weights.min(), weights.max()
+    if least == greatest:
+        return None
+    if least >= greatest / MAX_WEIGHT:
+        return np.asarray(weights / least)
+    return np.asarray(np.maximum(weights / greatest * MAX_WEIGHT, MIN_WEIGHT))
+
+
+def fixed_point(weights: np.ndarray | None, n_bits: int) -> float:
+    """The power of two that brings the weights' total to at most `2**n_bits`, but near it."""
+    if weights is None:
+        return 1.0
+    # A total of whole numbers does not depend on the order of the sum.
+    coarse = math.ldexp(1, 32 - math.frexp(weights.max())[1])
+    total = int(np.ceil(weights * coarse).sum(dtype=np.int64))
+    return math.ldexp(coarse, n_bits - total.bit_length())
+
+
+def _read_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
+    if np.ma.is_masked(sample_weight):
+        raise ValueError("sample_weight contains masked values. Give those rows a weight of zero.")
+    try:
+        weights = to_host(sample_weight)
+        if weights.dtype.kind not in "biufO":
+            raise TypeError(f"it has dtype {weights.dtype}")
+        weights = weights.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample_weight must hold numbers: {error}.") from error
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, and must have one weight for each row: "
+            f"({n_rows},)."
+        )
+    least, greatest = weights.min(initial=0), weights.max(initial=0)
+    if not 0 <= least <= greatest < np.inf:
+        row = np.argmin(np.isfinite(weights) & (weights >= 0))
+        found = "NaN" if np.isnan(weights[row]) else weights[row]
+        raise ValueError(
+            f"sample_weight must be finite and not negative, but it is {found} in row {row}."
+        )
+    if greatest == 0:
+        raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
+    return weights
+
+
+def _read_class_weight(class_weight: Mapping[Any, Any], classes: np.ndarray) -> np.ndarray:
+    """A class that is not named weighs 1. Other labels may be named only if every class is."""
+    for label, weight in class_weight.items():
+        if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
+            raise ValueError(
+                "class_weight must hold finite numbers that are not negative, "
+                f"but class {label!r} has {weight!r}."
+            )
+    labels = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
+    unnamed = [label for label in labels if label not in class_weight]
+    if unnamed and len(class_weight) > len(labels) - len(unnamed):
+        known = set(labels)
+        unknown = [label for label in class_weight if label not in known]
+        raise ValueError(
+            f"class_weight names {unknown[:5]}, which y does not hold, and leaves out the "
+            f"classes {unnamed[:5]}."
+        )
+    return np.array([class_weight.get(label, 1) for label in labels], np.float64)
