@@ -1,7 +1,18 @@
 """Random forests and SMOTE on CUDA kernels, with identical results on any CPU."""
 
 from gpuforest._backends import DeviceError
-from gpuforest.forest import RandomForestClassifier, RandomForestRegressor
+from gpuforest.forest import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 
 __version__ = "0.1.0"
-__all__ = ["DeviceError", "RandomForestClassifier", "RandomForestRegressor"]
+__all__ = [
+    "DeviceError",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+]

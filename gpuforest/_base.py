@@ -1,188 +1,186 @@
-"""What every forest shares: fitting, the way to its predictor, and what it says about itself."""
+"""The parameters that every forest takes, and the fit that they lead to."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
-from sklearn.utils.validation import validate_data
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
-from gpuforest._backends.protocol import Output
+from gpuforest._backends.protocol import Backend
+from gpuforest._declarations import declares_parameters
+from gpuforest._fitted import FittedForest, within_reach
 from gpuforest._seeds import RandomState, resolve_seed
-from gpuforest._tables import (
-    column_names,
-    device_of,
-    name_infinite_column,
-    read_table,
-    to_device,
-    to_host,
-)
-from gpuforest._trees import statistics
-from gpuforest._trees.batches import grow_forest, tree_keys
+from gpuforest._tables import Schema, device_of, name_infinite_column, read_training_table
+from gpuforest._trees.bagging import Bagging, make_bagging
+from gpuforest._trees.batches import grow_forest
 from gpuforest._trees.model import Model
-from gpuforest._trees.nodes import Array, Trees
-from gpuforest._trees.parameters import check_parameters, resolve_settings
-from gpuforest._trees.settings import Criterion
+from gpuforest._trees.nodes import Columns, Trees, join_trees
+from gpuforest._trees.origins import Origins
+from gpuforest._trees.parameters import check_parameters, count_tree_columns, resolve_settings
+from gpuforest._trees.plans import Recipe
+from gpuforest._trees.pruning import prune
+from gpuforest._trees.settings import Criterion, GrowthSettings
+from gpuforest._trees.weights import Weights, read_weights
 
 
-class BaseForest(BaseEstimator, ABC):
+@declares_parameters
+class BaseForest(FittedForest, ABC):
+    """A forest of any kind."""
+
     _criteria: ClassVar[Mapping[str, Criterion]]
+    _random_cuts: ClassVar[bool] = False
 
-    n_estimators: int
-    criterion: str
-    n_jobs: int | None
-    random_state: RandomState
-    verbose: int
-    device: str
+    n_estimators: int = 100
+    _: KW_ONLY
+    criterion: str = "gini"
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: float | str | None = "sqrt"
+    max_features_per_tree: float | str | None = None
+    feature_combinations: int = 1
+    categorical_features: Any = "from_dtype"
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+    bootstrap: bool = True
+    max_samples: float | None = None
+    warm_start: bool = False
+    oob_score: bool = False
+    monotonic_cst: None = None
+    n_jobs: int | None = None
+    random_state: RandomState = None
+    verbose: int = 0
+    device: str = "auto"
 
     @abstractmethod
     def _read_targets(self, y: Any) -> tuple[np.ndarray | None, np.ndarray]:
         """The classes, if there are any, and the targets as the grower takes them."""
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow the forest. If this fails, an earlier fit stays as it was.
 
         Parameters
         ----------
-        X : array-like of shape (n_samples, n_features)
-            Numbers, with NaN for missing values: an array, lists, a data frame, or a CuPy or
-            other DLPack array, which stays on its GPU.
+        X : table of shape (n_samples, n_features)
+            An array, lists, a pandas, polars or Arrow table, a sparse matrix, or a CuPy or other
+            DLPack array, which stays on its GPU. Values may be missing.
         y : array-like of shape (n_samples,)
             Labels or targets.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Only the ratios matter, and a row of weight zero is as good as absent.
+        groups : array-like of shape (n_samples,), default=None
+            A label for each row. Rows with the same one go in or out of a bag together.
         """
         parameters = vars(self)
         check_parameters(parameters, self._criteria)
-        names = column_names(X)
-        rows, time_dtype = read_table(X)
         classes, targets = self._read_targets(y)
-        if len(targets) != len(rows):
+        n_rows, weights = len(targets), Weights()
+        if n_rows:  # else X has the clearer error
+            weights = read_weights(sample_weight, parameters.get("class_weight"), targets, classes)
+        table, schema = read_training_table(X, self.categorical_features, weights.keep)
+        if weights.keep is not None:
+            targets = targets[weights.keep]
+        elif table.shape[0] != n_rows:
             raise ValueError(
-                f"X and y have inconsistent numbers of samples: {len(rows)} and {len(targets)}."
+                f"X and y have inconsistent numbers of samples: {table.shape[0]} and {n_rows}."
             )
-        n_classes = 0 if classes is None else len(classes)
-        criterion = self._criteria[self.criterion]
-        settings = resolve_settings(parameters, criterion, rows.shape, n_classes)
-        backend = get_backend(follow_data(self.device, device_of(rows)), self.n_jobs)
-        keys = tree_keys(resolve_seed(self.random_state), self.n_estimators)
+        criterion, n_classes = (
+            self._criteria[self.criterion],
+            0 if classes is None else len(classes),
+        )
+        settings = resolve_settings(
+            parameters, criterion, table.shape, n_classes, self._random_cuts
+        )
+        bagging = make_bagging(n_rows, self.bootstrap, self.max_samples, groups, weights)
+        backend = get_backend(follow_data(self.device, device_of(table)), self.n_jobs)
 
-        with backend.activate(), _progress(len(keys), self.verbose) as advance:
-            with name_infinite_column(names):
-                table = backend.code_table(_within_reach(rows, backend.name))
-            trees = grow_forest(backend, table, backend.asarray(targets), settings, keys, advance)
+        earlier = None
+        if self.warm_start and self.__sklearn_is_fitted__():
+            self._check_warm_start(classes, schema, settings)
+            if self.n_estimators == len(self):
+                message = "A warm start without increasing n_estimators fits no new trees."
+                warnings.warn(message, UserWarning, stacklevel=2)
+                return self
+            earlier = self.trees_
+        recipe = Recipe(
+            settings,
+            bagging,
+            weights,
+            min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
+            n_tree_features=count_tree_columns(parameters, schema.n_features),
+            columns=Columns(schema.level_starts) if earlier is None else earlier.columns,
+        )
+        origins = self._draw_origins(bagging, earlier)
+        with (
+            backend.activate(),
+            name_infinite_column(schema.names),
+            _progress(len(origins.keys), self.verbose) as advance,
+        ):
+            table = within_reach(table, backend.name)
+            trees = grow_forest(backend, table, targets, recipe, origins.keys, advance)
+            model = self._finish(trees, backend, earlier)
 
-        self._model = Model(trees, backend)
-        self._time_dtype = time_dtype
+        self._origins = origins if earlier is None else self._origins.followed_by(origins)
+        self._model, self._schema = model, schema
         self.device_ = backend.name
-        self.n_features_in_: int = rows.shape[1]
+        self.n_features_in_, self.n_outputs_ = schema.n_features, 1
         if classes is not None:
             self.classes_ = classes
-        if names is not None:
-            self.feature_names_in_ = names
+        if schema.names is not None:
+            self.feature_names_in_ = schema.names
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         return self
 
-    def apply(self, X: Any) -> Array:
-        """The leaf that each row reaches in each tree, of shape (n_samples, n_estimators).
-
-        A tree numbers its nodes from left to right, so its leaves have the even numbers.
-        """
-        leaves = self._predict(X, "leaves")
-        most_splits = np.diff(self._model.split_starts).max()
-        return look_up(np.arange(0, 2 * most_splits + 1, 2), leaves)
-
-    @property
-    def trees_(self) -> Trees:
-        """The node arrays of all trees. Reading them moves them from the GPU to the host."""
-        return self._fitted_model().host_trees()
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the decrease in impurity, averaged over the trees."""
-        return statistics.impurity_importances(self.trees_, self.n_features_in_)
-
-    def get_depth(self) -> int:
-        """The depth of the deepest tree."""
-        return statistics.max_depth(self.trees_)
-
-    def get_n_leaves(self) -> int:
-        """The number of leaves in all trees together."""
-        return int(self._fitted_model().split_starts[-1]) + len(self)
-
-    def __len__(self) -> int:
-        """The number of fitted trees."""
-        return len(self._fitted_model().split_starts) - 1
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if self.__sklearn_is_fitted__():
-            self._model.optional_device = self.device
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _fitted_model(self) -> Model:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._model
-
-    def _predict(self, X: Any, output: Output) -> Array:
-        """The predictor's output, on the host or on the GPU that holds X."""
-        model = self._fitted_model()
-        names = getattr(self, "feature_names_in_", None)
-        rows = self._read_like_fitted(X, names)
-        data_device = device_of(rows)
-        backend, predictor = model.predictor(self.device, self.n_jobs, data_device)
-        with backend.activate(), name_infinite_column(names):
-            result = predictor.predict(_within_reach(rows, backend.name), output)
-        return to_device(result, data_device)
-
-    def _read_like_fitted(self, X: Any, fitted_names: np.ndarray | None) -> Array:
-        rows, time_dtype = read_table(X, self._time_dtype)
-        names = column_names(X)
-        if _as_list(names) != _as_list(fitted_names):
-            validate_data(self, X, reset=False, skip_check_array=True)  # warns or raises
-        if rows.shape[1] != self.n_features_in_:
+    def _check_warm_start(
+        self, classes: np.ndarray | None, schema: Schema, settings: GrowthSettings
+    ) -> None:
+        if self.n_estimators < len(self):
             raise ValueError(
-                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
+                f"With warm_start=True, n_estimators={self.n_estimators} must be at least the "
+                f"{len(self)} fitted trees. For fewer, take forest[:{self.n_estimators}]."
             )
-        given, fitted = str(time_dtype or "numbers"), str(self._time_dtype or "numbers")
-        if given != fitted:
-            raise ValueError(f"X holds {given}, but the forest was fitted on {fitted}.")
-        return rows
+        if classes is not None and not np.array_equal(classes, self.classes_):
+            needed = f"classes as the fitted trees, {self.classes_}, but y holds {classes}"
+        elif schema != self._schema:
+            needed = "columns as the fitted trees: their number, names, types and levels"
+        elif settings.n_terms != (n_terms := max(self.trees_.term_features.shape[1], 1)):
+            needed = f"feature_combinations as the fitted trees, which combine {n_terms}"
+        else:
+            return
+        raise ValueError(f"A warm start needs the same {needed}. Set warm_start=False to refit.")
 
+    def _draw_origins(self, bagging: Bagging, earlier: Trees | None) -> Origins:
+        """Those of the trees to grow. Only an integer can change the seed of a warm start."""
+        if earlier is None:
+            return Origins.draw(resolve_seed(self.random_state), 0, int(self.n_estimators), bagging)
+        is_drawn = isinstance(self.random_state, np.random.RandomState | np.random.Generator | None)
+        seed = self._origins.seed if is_drawn else resolve_seed(self.random_state)
+        n_trees = int(self.n_estimators) - len(earlier)
+        return Origins.draw(seed, self._origins.next_number, n_trees, bagging)
 
-def look_up(values: np.ndarray, indices: Array) -> Array:
-    """`values[indices]` where the indices lie, or on the host if a GPU cannot hold the values."""
-    device = device_of(indices)
-    if device is None or values.dtype.kind not in "biuf" or values.itemsize > 8:
-        return values.take(to_host(indices))
-    backend = get_backend(device)
-    with backend.activate():
-        return backend.take(backend.asarray(values), indices)
-
-
-def _as_list(names: np.ndarray | None) -> list[str]:
-    return [] if names is None else names.tolist()
-
-
-def _within_reach(rows: Array, backend_name: str) -> Array:
-    """Host rows as they are, since a back end streams them; GPU rows on the back end's device."""
-    if device_of(rows) is None:
-        return rows
-    return to_device(rows, None if backend_name == "cpu" else backend_name)
+    def _finish(self, trees: Trees, backend: Backend, earlier: Trees | None) -> Model:
+        """Prune new trees and join them to earlier ones. Either takes them to the host."""
+        limits = self.max_leaf_nodes, self.min_impurity_decrease, self.ccp_alpha
+        if earlier is None and not any(limits):
+            return Model(trees, backend)
+        trees = prune(trees.moved(backend.to_host), *limits)
+        return Model(
+            trees if earlier is None else join_trees([earlier, trees], np.concatenate), None
+        )
 
 
 @contextmanager

@@ -4,10 +4,13 @@ import threading
 import warnings
 from typing import Any
 
+import numpy as np
+
 from gpuforest._backends import DeviceError, get_backend
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.protocol import Backend, Predictor
 from gpuforest._trees.nodes import Trees
+from gpuforest._trees.slicing import take_trees
 
 
 class Model:
@@ -32,6 +35,11 @@ class Model:
                     self._trees = self._trees.moved(self._backend.to_host)
                 self._backend = None
             return self._trees
+
+    def take(self, trees: np.ndarray) -> "Model":
+        part = Model(take_trees(self.host_trees(), trees), None)
+        part.optional_device = self.optional_device
+        return part
 
     def predictor(
         self, device: str, n_jobs: int | None, data_device: str | None

@@ -1,0 +1,183 @@
+"""What every fitted forest does: predict, describe itself, and come apart into its trees."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, Self, SupportsIndex
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
+
+from gpuforest._backends import get_backend
+from gpuforest._backends.protocol import Output
+from gpuforest._tables import (
+    Schema,
+    column_names,
+    device_of,
+    name_infinite_column,
+    to_device,
+    to_host,
+)
+from gpuforest._trees import paths, statistics
+from gpuforest._trees.model import Model
+from gpuforest._trees.nodes import Array, Trees
+from gpuforest._trees.origins import Origins
+
+
+class FittedForest(BaseEstimator):
+    n_estimators: int
+    n_jobs: int | None
+    device: str
+
+    _model: Model
+    _origins: Origins
+    _schema: Schema
+
+    def apply(self, X: Any) -> Array:
+        """The leaf that each row reaches in each tree, of shape (n_samples, n_estimators).
+
+        A tree numbers its nodes from left to right, so its leaves have the even numbers.
+        """
+        leaves = self._predict(X, "leaves")
+        most_splits = np.diff(self._model.split_starts).max()
+        return look_up(np.arange(0, 2 * most_splits + 1, 2), leaves)
+
+    def decision_path(self, X: Any) -> tuple[csr_matrix, np.ndarray]:
+        """The nodes that each row visits, as a SciPy matrix, and each tree's first column in it.
+
+        A tree's nodes are numbered as in `apply`.
+        """
+        leaves = to_host(self._predict(X, "leaves"))
+        return paths.decision_paths(self.trees_, leaves)
+
+    @property
+    def trees_(self) -> Trees:
+        """The node arrays of all trees. Reading them moves them from the GPU to the host."""
+        return self._fitted_model().host_trees()
+
+    @property
+    def estimators_(self) -> Sequence[Self]:
+        """Each tree as a forest of its own, which is made when it is asked for."""
+        self._fitted_model()
+        return _SingleTrees(self._copy())
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """The rows in each tree's bag, once for each draw. They are drawn again on each use."""
+        self._fitted_model()
+        return self._origins.bags()
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the decrease in impurity, averaged over the trees."""
+        return statistics.impurity_importances(self.trees_, self._schema.n_features)
+
+    def get_depth(self) -> int:
+        """The depth of the deepest tree."""
+        return statistics.max_depth(self.trees_)
+
+    def get_n_leaves(self) -> int:
+        """The number of leaves in all trees together."""
+        return int(self._fitted_model().split_starts[-1]) + len(self)
+
+    def __len__(self) -> int:
+        """The number of fitted trees."""
+        return len(self._fitted_model().split_starts) - 1
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Self:
+        """One tree, or a slice of the trees, as a fitted forest."""
+        chosen = _choose_trees(len(self), index)
+        part = self._copy()
+        part._model, part._origins = self._model.take(chosen), self._origins.take(chosen)
+        part.n_estimators = len(chosen)
+        return part
+
+    def __iter__(self) -> Iterator[Self]:
+        return iter(self.estimators_)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.__sklearn_is_fitted__():
+            self._model.optional_device = self.device
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def _copy(self) -> Self:
+        """A forest that shares this fit. `copy.copy` would mark it as loaded from a pickle."""
+        forest = object.__new__(type(self))
+        vars(forest).update(vars(self))
+        return forest
+
+    def _fitted_model(self) -> Model:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._model
+
+    def _predict(self, X: Any, output: Output, hard_votes: bool = False) -> Array:
+        """The predictor's output, on the host or on the GPU that holds X."""
+        model, schema = self._fitted_model(), self._schema
+        if _as_list(column_names(X)) != _as_list(schema.names):
+            validate_data(self, X, reset=False, skip_check_array=True)  # warns or raises
+        table = schema.read(X, type(self).__name__)
+        data_device = device_of(table)
+        backend, predictor = model.predictor(self.device, self.n_jobs, data_device)
+        with backend.activate(), name_infinite_column(schema.names):
+            result = predictor.predict(within_reach(table, backend.name), output, hard_votes)
+        return to_device(result, data_device)
+
+    def _stages(self, X: Any, hard_votes: bool = False) -> tuple[Iterator[np.ndarray], str | None]:
+        """The "values" after each tree, on the host, and the GPU that holds X."""
+        leaves = self._predict(X, "leaves")
+        return paths.staged_values(self.trees_, to_host(leaves), hard_votes), device_of(leaves)
+
+
+class _SingleTrees(Sequence[Any]):
+    def __init__(self, forest: FittedForest) -> None:
+        self._forest = forest
+
+    def __len__(self) -> int:
+        return len(self._forest)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return [self._forest[tree] for tree in range(len(self))[index]]
+        return self._forest[index]
+
+    def __repr__(self) -> str:
+        return f"<the {len(self)} trees of {self._forest!r}>"
+
+
+def look_up(values: np.ndarray, indices: Array) -> Array:
+    """`values[indices]` where the indices lie, or on the host if a GPU cannot hold the values."""
+    device = device_of(indices)
+    if device is None or values.dtype.kind not in "biuf" or values.itemsize > 8:
+        return values.take(to_host(indices))
+    backend = get_backend(device)
+    with backend.activate():
+        return backend.take(backend.asarray(values), indices)
+
+
+def within_reach(table: Array, backend_name: str) -> Array:
+    """Host rows as they are, since a back end streams them; GPU rows on the back end's device."""
+    if device_of(table) is None:
+        return table
+    return to_device(table, None if backend_name == "cpu" else backend_name)
+
+
+def _choose_trees(n_trees: int, index: SupportsIndex | slice) -> np.ndarray:
+    if isinstance(index, slice):
+        if not (chosen := range(n_trees)[index]):
+            raise ValueError(f"{index} picks none of the {n_trees} trees.")
+        return np.array(chosen)
+    if not isinstance(index, SupportsIndex):
+        raise TypeError(f"Pick trees with an integer or a slice, not {index!r}.")
+    if not -n_trees <= (tree := operator.index(index)) < n_trees:
+        raise IndexError(f"There is no tree {tree} in a forest of {n_trees}.")
+    return np.array([tree % n_trees])
+
+
+def _as_list(names: np.ndarray | None) -> list[str]:
+    return [] if names is None else names.tolist()

@@ -1,0 +1,38 @@
+"""Where each tree of a forest came from: enough to draw its bag again, and to grow more trees."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuforest._trees.bagging import Bagging
+from gpuforest._trees.keys import tree_keys
+
+
+@dataclass(frozen=True, eq=False)
+class Origins:
+    seed: int  # of the latest fit
+    numbers: np.ndarray  # int64 (n_trees,) each tree's place among those of its seed
+    keys: np.ndarray  # uint64 (n_trees,)
+    baggings: tuple[Bagging, ...]  # one per tree; the trees of one fit share theirs
+
+    @classmethod
+    def draw(cls, seed: int, first: int, n_trees: int, bagging: Bagging) -> "Origins":
+        stop = first + n_trees
+        keys = tree_keys(seed, stop)[first:]
+        return cls(seed, np.arange(first, stop), keys, (bagging,) * n_trees)
+
+    @property
+    def next_number(self) -> int:
+        return int(self.numbers.max()) + 1
+
+    def followed_by(self, later: "Origins") -> "Origins":
+        numbers = np.concatenate([self.numbers, later.numbers])
+        keys = np.concatenate([self.keys, later.keys])
+        return Origins(later.seed, numbers, keys, self.baggings + later.baggings)
+
+    def take(self, trees: np.ndarray) -> "Origins":
+        baggings = tuple(self.baggings[tree] for tree in trees)
+        return Origins(self.seed, self.numbers[trees], self.keys[trees], baggings)
+
+    def bags(self) -> list[np.ndarray]:
+        return list(map(Bagging.rows_of, self.baggings, self.keys))
