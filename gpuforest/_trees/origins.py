@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuforest._trees.bagging import Bagging
-from gpuforest._trees.keys import tree_keys
+from gpuforest._trees.batches import tree_keys
 
 
 @dataclass(frozen=True, eq=False)
