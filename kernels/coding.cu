@@ -91,3 +91,28 @@ extern "C" __global__ void find_codes(
         codes[column * n_rows + row] = is_missing(key, format) ? MISSING_CODE : code;
     }
 }
+
+// Gives every cell of a sparse table its column's base code. A thread owns `tile_size` rows of one
+// column, and its neighbours own the next columns.
+extern "C" __global__ void fill_codes(
+    int n_rows, int n_columns, int tile_size, const u16* __restrict__ bases,
+    u16* __restrict__ codes) {
+    i64 thread = thread_in_grid(), start = thread / n_columns * tile_size;
+    int column = thread % n_columns;
+    u16 base = bases[column];
+    for (i64 row = start; row < start + tile_size && row < n_rows; row++)
+        codes[row * n_columns + column] = base;
+}
+
+// Gives each stored entry of a sparse table its code: the base plus its step, modulo 2**16.
+// A thread owns an entry. Column j has entries starts[j] : starts[j + 1], no two in one row.
+extern "C" __global__ void add_entries(
+    int n_columns, const i64* __restrict__ starts, const int* __restrict__ rows,
+    const u16* __restrict__ steps, const u16* __restrict__ bases, u16* __restrict__ codes) {
+    i64 entry = thread_in_grid();
+    if (entry >= starts[n_columns]) return;
+    int column = 0;
+    for (int n_left = n_columns; n_left > 1; n_left -= n_left / 2)
+        if (starts[column + n_left / 2] <= entry) column += n_left / 2;
+    codes[(i64)rows[entry] * n_columns + column] = bases[column] + steps[entry];
+}

@@ -1,39 +1,86 @@
-"""What a fit learns about its table, so that later tables are read in the same way."""
+"""From a user's X to one table of numbers, and what a fit must keep to read later tables alike.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+A table of plain numbers passes through unread: the back ends look for inf as they work.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from gpuforest._backends import get_backend
-from gpuforest._tables.dlpack import device_of
-from gpuforest._tables.features import column_names, read_table
+from gpuforest._backends.constants import MAX_ROWS
+from gpuforest._backends.protocol import InfiniteValueError
+from gpuforest._backends.sparse import SparseTable
+from gpuforest._tables.choice import chosen_columns
+from gpuforest._tables.columns import Column, ColumnError, Kind, is_wide
+from gpuforest._tables.dlpack import device_of, to_device, to_host
+from gpuforest._tables.levels import COMMON_ROWS, Levels, learn_levels, with_index
+from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
+from gpuforest._tables.sources import Source, column_label, open_table
 from gpuforest._trees.nodes import Array
+
+MAX_FEATURES = 2**24
+MAX_TOTAL_LEVELS = 2**31 - 1  # `level_starts` is int32
+
+Encoding = Scale | Levels
+EMPTY = Levels(Kind.NOTHING, {})  # no tree can use the column, so anything may stand in it later
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
     names: np.ndarray | None  # object (n_features,), if the columns had strings for names
     n_features: int
-    level_starts: np.ndarray | None = None  # as in TrainingSet
-    time_dtype: np.dtype | None = None
+    encodings: dict[int, Encoding] = field(default_factory=dict)  # none for plain numbers
+    raw_integers: bool = False  # the trees saw 64-bit integers, which floats may not tell apart
+
+    @property
+    def level_starts(self) -> np.ndarray | None:
+        """As in TrainingSet."""
+        starts = np.zeros(self.n_features + 1, np.int32)
+        for position, encoding in self.encodings.items():
+            starts[position + 1] = _n_levels(encoding)
+        return starts.cumsum(dtype=np.int32) if starts.any() else None
 
     def read(self, X: Any, model_name: str = "gpuforest") -> Array:
         """`X` as a table for the fitted trees. Columns go by position: check their names first."""
-        rows, time_dtype = read_table(X, self.time_dtype)
-        if rows.shape[1] != self.n_features:
+        source = open_table(X)
+        if source.shape[1] != self.n_features:
             raise ValueError(
-                f"X has {rows.shape[1]} features, but {model_name} is expecting "
+                f"X has {source.shape[1]} features, but {model_name} is expecting "
                 f"{self.n_features} features as input."
             )
-        given, fitted = str(time_dtype or "numbers"), str(self.time_dtype or "numbers")
-        if given != fitted:
-            raise ValueError(f"X holds {given}, but the forest was fitted on {fitted}.")
-        return rows
+        if source.block is not None and not self.encodings:
+            return source.block
+        return _assemble(source, sorted(self.encodings), self._encode)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Schema) and repr(self) == repr(other)
+        return (
+            isinstance(other, Schema)
+            and (self.n_features, self.encodings) == (other.n_features, other.encodings)
+            and np.array_equal(np.asarray(self.names), np.asarray(other.names))
+        )
+
+    def _encode(self, position: int, column: Column) -> np.ndarray:
+        encoding = self.encodings.get(position, PLAIN)
+        if encoding.kind == Kind.NOTHING or column.is_empty():
+            return np.full(len(column), np.nan, np.float32)
+        kinds = {column.kind, encoding.kind}
+        is_partly_text = Kind.MIXED in kinds and kinds <= {Kind.MIXED, Kind.TEXT, Kind.NUMBERS}
+        if len(kinds) > 1 and not (is_partly_text and isinstance(encoding, Levels)):
+            raise ColumnError(
+                f"holds {_describe(column)}, but the forest was fitted on {encoding.kind}."
+            )
+        if self.raw_integers and is_wide(column.values):
+            raise ColumnError(
+                "holds integers beyond 2**53, which would lose precision beside missing values or "
+                "floats. Pass an array of integers, as in the fit, or fit on a data frame."
+            )
+        if isinstance(encoding, Levels):
+            _refuse_infinity(position, column)
+        return encoding.encode(column)
 
 
 def read_training_table(
@@ -43,18 +90,139 @@ def read_training_table(
 
     ValueError unless the mask has one entry per row. The table has `shape` and `dtype`.
     """
-    rows, time_dtype = read_table(X)
+    source = open_table(X)
+    n_rows, n_features = source.shape
+    _check_limit(n_rows, MAX_ROWS, "rows")
+    _check_limit(n_features, MAX_FEATURES, "columns")
+    chosen = chosen_columns(categorical_features, source.names, n_features)
     if keep is not None:
-        if len(keep) != len(rows):
+        if len(keep) != n_rows:
             raise ValueError(
-                f"X and y have inconsistent numbers of samples: {len(rows)} and {len(keep)}."
+                f"X and y have inconsistent numbers of samples: {n_rows} and {len(keep)}."
             )
-        backend = get_backend(device_of(rows) or "cpu")
-        with backend.activate():
-            rows = backend.take(rows, backend.asarray(np.flatnonzero(keep)))
-    return rows, Schema(column_names(X), rows.shape[1], None, time_dtype)
+        source = _take_rows(source, np.flatnonzero(keep))
+
+    block, special = source.block, chosen or set()
+    if block is not None and (chosen or source.is_frame):
+        special = special | _wide_columns(block)
+    if block is not None and not special:
+        is_raw = not source.is_frame and block.dtype.kind in "iu" and block.dtype.itemsize == 8
+        return block, Schema(source.names, n_features, raw_integers=is_raw)
+
+    learned: dict[int, Encoding] = {}
+
+    def learn(position: int, column: Column) -> np.ndarray:
+        is_chosen = column.is_category if chosen is None else position in chosen
+        if column.is_empty():
+            learned[position] = EMPTY
+            return np.full(len(column), np.nan, np.float32)
+        if column.kind == Kind.MIXED and not (is_chosen or column.is_category):
+            raise ColumnError(
+                f"holds {_describe(column)}. Convert the text to numbers or to NaN, "
+                "or list the column in categorical_features."
+            )
+        if is_chosen or column.kind in (Kind.TEXT, Kind.MIXED):
+            column = with_index(column)
+            _refuse_infinity(position, column)
+            learned[position] = learn_levels(column)
+        else:
+            learned[position] = learn_scale(column)
+        return learned[position].encode(column)
+
+    table = _assemble(source, sorted(special), learn)
+    encodings = {j: learned[j] for j in sorted(learned) if learned[j] != PLAIN}
+    _check_limit(sum(map(_n_levels, encodings.values())), MAX_TOTAL_LEVELS, "levels in all")
+    _warn_of_dropped_levels(source.names, encodings)
+    return table, Schema(source.names, n_features, encodings)
 
 
 def dense_chunks(table: Array) -> Iterator[Array]:
     """The rows of a table in dense pieces; a dense table in one."""
-    yield table
+    return table.dense_chunks() if isinstance(table, SparseTable) else iter([table])
+
+
+def _assemble(
+    source: Source, special: Sequence[int], encode: Callable[[int, Column], np.ndarray]
+) -> Array:
+    """A table of floats. Of a block, only the `special` columns need to go through `encode`."""
+    block = source.block
+    if device := device_of(block):
+        on_host = replace(source, block=to_host(block))
+        return to_device(_assemble(on_host, special, encode), device)
+    if isinstance(block, SparseTable):
+        source = replace(source, block=(block := block.by_columns()))
+        pieces = source.map_columns(lambda j: block.pack(encode(j, source.column(j))), special)
+        return block.with_columns(special, pieces)
+
+    def read(position: int) -> tuple[np.ndarray, np.dtype]:
+        values = encode(position, source.column(position))
+        return values, float_dtype(values)
+
+    positions = range(source.shape[1]) if block is None else special
+    columns, dtypes = zip(*source.map_columns(read, positions), strict=True)
+    if block is None:
+        return source.stack(columns, np.result_type(*set(dtypes)))
+    table = block.astype(np.result_type(float_dtype(block), *set(dtypes)))
+    for position, values in zip(special, columns, strict=True):
+        table[:, position] = values
+    return table
+
+
+def _take_rows(source: Source, rows: np.ndarray) -> Source:
+    block, shape = source.block, (len(rows), source.shape[1])
+    if block is None:
+        return replace(source, shape=shape, read_column=lambda j: source.column(j).take(rows))
+    if isinstance(block, SparseTable):
+        return replace(source, shape=shape, block=SparseTable(block.matrix[rows]))
+    backend = get_backend(device_of(block) or "cpu")
+    with backend.activate():
+        return replace(source, shape=shape, block=backend.take(block, backend.asarray(rows)))
+
+
+def _wide_columns(block: Array) -> set[int]:
+    """The columns that hold integers which float64 may round."""
+    if block.dtype.kind not in "iu" or block.dtype.itemsize < 8:
+        return set()
+    if isinstance(block, SparseTable):
+        if not is_wide(block.matrix.data):
+            return set()
+        block = block.by_columns()
+        return {j for j in range(block.shape[1]) if is_wide(block.column(j))}
+    block = to_host(block)
+    return {j for j, values in enumerate(block.T) if is_wide(values)} if is_wide(block) else set()
+
+
+def _n_levels(encoding: Encoding) -> int:
+    return len(encoding.numbers) if isinstance(encoding, Levels) else 0
+
+
+def _describe(column: Column) -> str:
+    if column.kind not in (Kind.TEXT, Kind.MIXED):
+        return column.kind
+    example = next(value for value in column.values if isinstance(value, str))
+    return f"{column.kind} (such as {example[:40]!r})"
+
+
+def _refuse_infinity(position: int, column: Column) -> None:
+    """For categorical columns, whose values no back end sees."""
+    if column.kind == Kind.NUMBERS and (column.values.dtype.kind in "fO"):
+        infinite = np.abs(column.values) == np.inf
+        if infinite.any() and column.counts()[infinite].any():
+            raise InfiniteValueError(position)
+
+
+def _check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise ValueError(f"X has {count:,} {what}, and the limit is {limit:,}.")
+
+
+def _warn_of_dropped_levels(names: np.ndarray | None, encodings: dict[int, Encoding]) -> None:
+    for position, encoding in encodings.items():
+        if isinstance(encoding, Levels) and encoding.n_dropped:
+            warnings.warn(
+                f"Column {column_label(names, position)} of X looks like an identifier, so its "
+                f"{encoding.n_dropped:,} values that occur fewer than {COMMON_ROWS} times count as "
+                "missing. Drop the column, or convert it if it holds numbers or dates.",
+                UserWarning,
+                stacklevel=4,
+            )

@@ -9,19 +9,11 @@ import numpy as np
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import Backend, InfiniteValueError
-from gpuforest._tables import as_array, device_of, read_table, to_device
+from gpuforest._tables import as_array, device_of, to_device
 from gpuforest._trees.nodes import Array
 
 COPY_BYTES = 2**22  # per task; a copy is still in cache when it is checked
 MAX_COPY_THREADS = 8  # they share out the page faults of a fresh array
-
-
-def read_numbers(X: Any) -> Array:
-    """`X` as a table of numbers, on the host or on the GPU that held it."""
-    rows, time_dtype = read_table(X)
-    if time_dtype is not None:
-        raise ValueError(f"Distances need numbers, not {time_dtype}. Convert the times first.")
-    return rows
 
 
 def move_to(backend: Backend, array: Array) -> Array:

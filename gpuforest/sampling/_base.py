@@ -14,6 +14,7 @@ from gpuforest._backends.moments import finite_ranges
 from gpuforest._backends.protocol import Backend, Blends
 from gpuforest._seeds import RandomState, resolve_seed
 from gpuforest._tables import (
+    as_table,
     column_names,
     device_of,
     encode_labels,
@@ -26,7 +27,6 @@ from gpuforest.sampling._arrays import (
     copy_finite_rows,
     extend_labels,
     move_to,
-    read_numbers,
     table_like,
 )
 from gpuforest.sampling._strategy import Strategy, count_new_rows
@@ -62,7 +62,7 @@ class BaseOverSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Check the parameters and shapes, and set `sampling_strategy_`. No rows are made."""
-        names, table = column_names(X), read_numbers(X)
+        names, table = column_names(X), as_table(X)
         self._choose_backend(table)
         self._remember(table, names, self._read_demands(y, len(table))[0])
         return self
@@ -78,7 +78,7 @@ class BaseOverSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         y : array-like of shape (n_samples,)
             Labels of any type.
         """
-        names, table = column_names(X), read_numbers(X)
+        names, table = column_names(X), as_table(X)
         backend = self._choose_backend(table)
         n_new, demands = self._read_demands(y, len(table))
         seed = resolve_seed(self.random_state)

@@ -6,9 +6,9 @@ from typing import Any
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.screening import MAX_NEIGHBORS
-from gpuforest._tables import column_names, device_of, name_infinite_column, to_device
+from gpuforest._tables import as_table, column_names, device_of, name_infinite_column, to_device
 from gpuforest._trees.nodes import Array
-from gpuforest.sampling._arrays import check_room, move_to, read_numbers
+from gpuforest.sampling._arrays import check_room, move_to
 from gpuforest.sampling._metric import choose_metric
 
 
@@ -34,9 +34,9 @@ def nearest_neighbors(
         Nearest first; ties go to the lower row. They are on the GPU if an input was.
     """
     check_neighbor_count("k", k)
-    names, rows = column_names(X), read_numbers(X)
+    names, rows = column_names(X), as_table(X)
     if queries is not None:
-        query_names, queries = column_names(queries), read_numbers(queries)
+        query_names, queries = column_names(queries), as_table(queries)
         if queries.shape[1] != rows.shape[1]:
             raise ValueError(f"queries has {queries.shape[1]} columns, but X has {rows.shape[1]}.")
         if names is not None and query_names is not None and (names != query_names).any():

@@ -7,13 +7,16 @@ import numpy as np
 from gpuforest._backends.code_budget import GAP_SHIFT, MASS_SHIFT, CodeBudget
 from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.protocol import CodedTable, InfiniteValueError
+from gpuforest._backends.sparse import SparseTable, code_entries
 
 GROUP_CELLS = 2**16  # short columns are coded together, as many as stay in the cache
 SLAB_BYTES = 64  # of each row, are transposed together at least
 TRANSPOSE_ROWS = 1024
 
 
-def code_table(X: np.ndarray) -> CodedTable:
+def code_table(X: np.ndarray | SparseTable) -> CodedTable:
+    if isinstance(X, SparseTable):
+        return _code_sparse(X)
     n_rows, n_features = X.shape
     budget = CodeBudget.of(n_rows, X.dtype)
     codes = np.empty((n_features, n_rows), np.uint16)
@@ -25,6 +28,14 @@ def code_table(X: np.ndarray) -> CodedTable:
         group = slice(first, first + len(columns))
         _code_columns(columns, budget, codes[group], lows[group], highs[group])
     return CodedTable(codes.T, lows, highs)
+
+
+def _code_sparse(X: SparseTable) -> CodedTable:
+    entries = code_entries(X, code_table)
+    codes = entries.steps.toarray(order="F")
+    for column in np.flatnonzero(entries.bases):
+        codes[:, column] += entries.bases[column]
+    return CodedTable(codes, entries.lows, entries.highs)
 
 
 def _column_groups(X: np.ndarray, dtype: np.dtype) -> Iterator[tuple[int, np.ndarray]]:

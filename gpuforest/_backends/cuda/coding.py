@@ -6,11 +6,12 @@ import numpy as np
 
 from gpuforest._backends.code_budget import CodeBudget
 from gpuforest._backends.cuda.code_ranges import N_GAP_CLASSES, find_code_ranges
-from gpuforest._backends.cuda.runtime import WARP, Runtime, Struct, ceil_div
+from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
 from gpuforest._backends.cuda.sort_columns import sort_columns
 from gpuforest._backends.cuda.source import C_TYPES
 from gpuforest._backends.cuda.values import as_bytes, format_of
 from gpuforest._backends.protocol import CodedTable, InfiniteValueError
+from gpuforest._backends.sparse import SparseTable, code_entries
 from gpuforest._trees.nodes import Array
 
 GROUP_CELLS = 2**29  # a group of columns counts its cells, twice over, in int32
@@ -18,9 +19,12 @@ CHUNK_BYTES = 2**28  # of a host table, are uploaded at a time
 SEARCH_TILE = 2**14  # rows that a block codes, enough to pay for loading its samples
 SEARCH_THREADS = 512
 TILE_ROWS, TILE_COLUMNS, TILE_THREADS = 64, 32, 256
+FILL_ROWS = 32  # of a sparse column, are filled by one thread
 
 
 def code_table(runtime: Runtime, X: Array) -> CodedTable:
+    if isinstance(X, SparseTable):
+        return _code_sparse(runtime, X)
     coder = _Coder(runtime, X)
     n_features = X.shape[1]
     group_size = coder.columns_per_group()
@@ -31,6 +35,44 @@ def code_table(runtime: Runtime, X: Array) -> CodedTable:
     return coder.table
 
 
+def _code_sparse(runtime: Runtime, X: SparseTable) -> CodedTable:
+    def code_dense(packed: np.ndarray) -> CodedTable:
+        table = code_table(runtime, packed)
+        lows = runtime.download(table.lows)
+        highs = lows if table.highs is table.lows else runtime.download(table.highs)
+        return CodedTable(runtime.download(table.codes), lows, highs)
+
+    entries = code_entries(X, code_dense)
+    module, steps, (n_rows, n_features) = _module(runtime, X), entries.steps, X.shape
+    codes, bases = runtime.empty(X.shape, np.uint16), runtime.upload(entries.bases)
+    module.launch_threads(
+        "fill_codes", ceil_div(n_rows, FILL_ROWS) * n_features, n_rows, n_features, FILL_ROWS,
+        bases, codes,
+    )  # fmt: skip
+    module.launch_threads(
+        "add_entries", steps.nnz, n_features, runtime.upload(steps.indptr.astype(np.int64)),
+        runtime.upload(steps.indices.astype(np.int32, copy=False)), runtime.upload(steps.data),
+        bases, codes,
+    )  # fmt: skip
+    lows = runtime.upload(entries.lows)
+    highs = lows if entries.highs is entries.lows else runtime.upload(entries.highs)
+    return CodedTable(codes, lows, highs)
+
+
+def _key_dtype(X: Array) -> np.dtype:
+    return np.dtype(np.uint64 if X.dtype.itemsize == 8 else np.uint32)
+
+
+def _module(runtime: Runtime, X: Array) -> Module:
+    return runtime.module(
+        "coding",
+        Key=C_TYPES[_key_dtype(X)],
+        TILE_ROWS=TILE_ROWS,
+        TILE_COLUMNS=TILE_COLUMNS,
+        TILE_THREADS=TILE_THREADS,
+    )
+
+
 class _Coder:
     """Codes one table, a group of columns at a time. A group is worked on column-major."""
 
@@ -39,14 +81,8 @@ class _Coder:
         self.X = X
         self.n_rows, self.n_features = X.shape
         self.budget = budget = CodeBudget.of(self.n_rows, X.dtype)
-        self.key_dtype = np.dtype(np.uint64 if X.dtype.itemsize == 8 else np.uint32)
-        self.module = runtime.module(
-            "coding",
-            Key=C_TYPES[self.key_dtype],
-            TILE_ROWS=TILE_ROWS,
-            TILE_COLUMNS=TILE_COLUMNS,
-            TILE_THREADS=TILE_THREADS,
-        )
+        self.key_dtype = _key_dtype(X)
+        self.module = _module(runtime, X)
         self.format = format_of(self.module, budget.dtype)
         lows = runtime.zeros((self.n_features, budget.n_codes), budget.dtype)
         highs = runtime.zeros(lows.shape, lows.dtype) if budget.may_overflow else lows

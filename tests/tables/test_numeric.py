@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest._tables import as_table, column_names, device_of, read_table
+from gpuforest._tables import as_table, column_names, device_of
 
 ODD = 2**60 + 1  # float64 would round it
 
@@ -52,7 +53,7 @@ def test_a_wrapped_array_is_not_copied(wrap, dtype):
         (pd.DataFrame({"a": np.float32([0.5]), "b": np.int8([3])}), np.float32([[0.5, 3]])),
         (pd.DataFrame({"a": [0.5], "b": [2**60]}), np.array([[0.5, 2**60]])),
         (pd.DataFrame({"a": pd.array([ODD], "Int64")}), np.array([[ODD]])),
-        (pd.DataFrame({"a": pd.array([True, None], "boolean")}), np.array([[1], [np.nan]])),
+        (pd.DataFrame({"a": pd.array([True, None], "boolean")}), np.float32([[1], [np.nan]])),
         (pd.DataFrame({"a": pd.array([0.5, None], "Float64")}), np.array([[0.5], [np.nan]])),
         (pd.DataFrame({"a": [None, None], "b": [1, 2]}), np.array([[np.nan, 1], [np.nan, 2]])),
     ],
@@ -64,10 +65,9 @@ def test_every_value_is_kept(X, expected):
 @pytest.mark.parametrize(
     ("X", "named"),
     [
-        ([[ODD, 0.5]], "X"),
-        ([[2**63 + 1, -1]], "X"),
-        ([[2**70 + 1, 1]], "X"),
-        (np.array([[ODD], ["NaT"]], "M8[ns]"), "X"),
+        ([[ODD, 0.5]], "Column 0 of X"),
+        ([[2**63 + 1, -1]], "Column 0 of X"),
+        ([[2**70 + 1, 1]], "Column 0 of X"),
         (pd.DataFrame({"a": [0.5], "b": [ODD]}), "Column 'b' of X"),
         (pd.DataFrame({"a": [-1], "b": np.uint64([2**64 - 1])}), "Column 'b' of X"),
         (pd.DataFrame({"a": pd.array([ODD, None], "Int64")}), "Column 'a' of X"),
@@ -87,22 +87,10 @@ def test_a_column_that_is_not_numeric_is_named(values):
 
 
 def test_an_arrow_table_reads_like_a_data_frame():
-    table = pytest.importorskip("pyarrow").table({"a": [1, None], "b": [True, False]})
+    table = pa.table({"a": [1, None], "b": [True, False]})
     assert_array_equal(as_table(table), [[1, 1], [np.nan, 0]])
     assert column_names(table).tolist() == ["a", "b"]
 
 
 def test_only_strings_are_column_names():
     assert column_names(pd.DataFrame([[1, 2]])) is None
-
-
-def test_times_are_counted_in_the_unit_asked_for():
-    days = np.array([[1], ["NaT"]], "m8[D]")
-    values, dtype = read_table(days, np.dtype("m8[h]"))
-    assert_array_equal(values, [[24], [np.nan]])
-    assert dtype == "m8[h]"
-
-
-def test_a_date_that_overflows_the_unit_is_refused():
-    with pytest.raises(ValueError, match="cannot hold"):
-        read_table(np.array([["9999-01-01"]], "M8[D]"), np.dtype("M8[ns]"))

@@ -1,0 +1,233 @@
+"""One column of any type, from a NumPy array or from Python objects, with every value exact."""
+
+import datetime as dt
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from enum import Enum, StrEnum
+from numbers import Integral, Real
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+EXACT_LIMIT = 2**53  # float64 holds every integer up to here
+
+# Lengths in attoseconds, NumPy's finest unit.
+SECOND = 10**18
+TICKS = {"W": 604_800 * SECOND, "D": 86_400 * SECOND, "h": 3600 * SECOND, "m": 60 * SECOND}
+TICKS |= {unit: SECOND // 1000**i for i, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])}
+
+
+class Kind(StrEnum):
+    """What a column holds, in the words of an error message."""
+
+    NOTHING = "only missing values"
+    NUMBERS = "numbers"
+    TEXT = "text"
+    MIXED = "both text and numbers"
+    DATES = "dates without a time zone"
+    INSTANTS = "dates with a time zone"
+    DURATIONS = "durations"
+    CLOCK = "times of day"
+
+
+class ColumnError(Exception):
+    """A column is unusable. The text continues "Column 'name' of X ..."."""
+
+
+class ColumnTypeError(ColumnError):
+    """It holds an object of no known kind."""
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Row i holds `values[index[i]]`, and nothing if that index is -1. No index: `values[i]`.
+
+    Only floats mark missing values themselves. Values that no number dtype holds are objects.
+    """
+
+    kind: Kind
+    values: np.ndarray
+    index: np.ndarray | None = None
+    tick: int = 1  # times are integers that count this many attoseconds
+    is_category: bool = False  # whether it had a category dtype
+
+    def __len__(self) -> int:
+        return len(self.values if self.index is None else self.index)
+
+    def look_up(self, index: np.ndarray) -> "Column":
+        """The column whose row i is this one's row `index[i]`, or missing for -1."""
+        if self.index is not None:
+            index = np.append(self.index, -1)[index]
+        return replace(self, index=index)
+
+    def take(self, rows: np.ndarray) -> "Column":
+        if self.index is None:
+            return replace(self, values=self.values[rows])
+        return replace(self, index=self.index[rows])
+
+    def counts(self) -> np.ndarray:
+        """How many rows hold each of `values`."""
+        if self.index is None:
+            return np.ones(len(self.values), np.intp)
+        return np.bincount(np.add(self.index, 1, dtype=np.intp), minlength=len(self.values) + 1)[1:]
+
+    def is_empty(self) -> bool:
+        """Whether every row is missing."""
+        if self.index is not None:
+            if self.values.dtype.kind != "f":
+                return bool(self.index.max() < 0)
+            return bool(np.isnan(self.values[self.counts() > 0]).all())
+        values = self.values
+        return bool(values.dtype.kind == "f" and np.isnan(values[0]) and np.isnan(values).all())
+
+    def spread(self, per_value: np.ndarray) -> np.ndarray:
+        """Each row's entry of `per_value`, which must be floats if there is an index."""
+        if self.index is None:
+            return per_value
+        return np.append(per_value, per_value.dtype.type(np.nan)).take(self.index)
+
+
+def missing_column(n_rows: int) -> Column:
+    return Column(Kind.NOTHING, np.empty(0, np.float32), np.full(n_rows, -1, np.int8))
+
+
+def read_array(values: np.ndarray) -> Column:
+    """A 1-D array of any dtype, masked or not."""
+    if isinstance(values, np.ma.MaskedArray):
+        return _read_present(values.data, np.ma.getmaskarray(values))
+    dtype = values.dtype
+    if values.ndim > 1 or dtype.kind == "V":
+        raise ColumnError("is nested. Give each part a column of its own.")
+    if dtype.kind == "c":
+        raise ColumnError(f"has dtype {dtype}. Complex data not supported.")
+    if dtype.kind in "OSUT":
+        return read_objects(values.tolist())
+    if not dtype.isnative:
+        values = values.astype(dtype.newbyteorder("="))
+    if dtype.kind not in "mM":
+        return Column(Kind.NUMBERS, values)
+    if (missing := np.isnat(values)).any():
+        return _read_present(values, missing)
+    kind = Kind.DATES if dtype.kind == "M" else Kind.DURATIONS
+    ticks, tick = _count_ticks(values)
+    return Column(kind, ticks, tick=tick)
+
+
+def read_objects(values: Sequence[Any]) -> Column:
+    """Python objects. None, NaN, NaT and NA are missing."""
+    types = set(map(type, values))
+    if types <= {int, bool}:
+        return Column(Kind.NUMBERS, exact_numbers(values))
+    if types <= {float, type(None)}:
+        return Column(Kind.NUMBERS, np.array(values, np.float64))
+    try:
+        places = dict.fromkeys(values, 0)
+    except TypeError:  # unhashable
+        raise _unknown(next(kind for kind in types if kind.__hash__ is None)) from None
+    places.update(zip(places, range(len(places)), strict=True))
+    index = np.fromiter(map(places.__getitem__, values), np.intp, len(values))
+    return read_distinct(list(places)).look_up(index)
+
+
+def read_distinct(values: Sequence[Any]) -> Column:
+    """As `read_objects`, for values that are not worth searching for repeats."""
+    if set(map(type, values)) == {str}:
+        return Column(Kind.TEXT, np.array(values, object))
+    read = list(map(_read_object, values))
+    kinds = {kind for kind, _ in read} - {Kind.NOTHING}
+    present = [value for kind, value in read if kind != Kind.NOTHING]
+    if not kinds:
+        return missing_column(len(values))
+    if kinds == {Kind.TEXT, Kind.NUMBERS}:
+        kinds = {Kind.MIXED}
+    if len(kinds) > 1:
+        raise ColumnError(f"holds {' and '.join(sorted(kinds))}. Convert them to one type.")
+    kind = kinds.pop()
+    array = np.array(present, object) if kind in (Kind.TEXT, Kind.MIXED) else exact_numbers(present)
+    if len(present) == len(values):
+        return Column(kind, array)
+    return Column(kind, array, _index_of(np.array([kind == Kind.NOTHING for kind, _ in read])))
+
+
+def exact_numbers(values: Sequence[Any]) -> np.ndarray:
+    """Python numbers, none NaN, in the first of int64, uint64, float64 and object that fits."""
+    objects = np.array(values, object)
+    for dtype in (np.int64, np.uint64, np.float64):
+        try:
+            array = objects.astype(dtype)
+        except OverflowError:
+            continue
+        if (array == objects).all():
+            return array
+    return objects
+
+
+def is_wide(values: np.ndarray) -> bool:
+    """Whether these are integers of which float64 may round some."""
+    if values.dtype.kind not in "iu" or values.itemsize < 8 or not values.size:
+        return False
+    return bool(values.max() > EXACT_LIMIT or values.min() < -EXACT_LIMIT)
+
+
+def _read_present(values: np.ndarray, missing: np.ndarray) -> Column:
+    if missing.all():
+        return missing_column(len(values))
+    return read_array(values[~missing]).look_up(_index_of(missing))
+
+
+def _index_of(missing: np.ndarray) -> np.ndarray:
+    return np.where(missing, -1, np.cumsum(~missing) - 1)
+
+
+def _count_ticks(times: Any) -> tuple[Any, int]:
+    """NumPy times as int64, and the attoseconds that these count."""
+    unit, multiple = np.datetime_data(times.dtype)
+    if unit not in TICKS:  # months and years
+        return _count_ticks(times.astype(f"{times.dtype.kind}8[D]"))
+    return times.view(np.int64), TICKS[unit] * multiple
+
+
+def _read_object(value: Any) -> tuple[Kind, Any]:
+    """A value's kind, and the value as text, as a Python number or as attoseconds."""
+    name = type(value).__name__  # pandas need not be installed
+    if value is None or name in ("NAType", "MaskedConstant") or value != value:
+        return Kind.NOTHING, None
+    if isinstance(value, Enum):
+        return _read_object(value.value)
+    if isinstance(value, str | UUID) or name == "Interval":
+        return Kind.TEXT, str(value)
+    if isinstance(value, bytes):
+        return Kind.TEXT, value.decode(errors="surrogateescape")
+    if name == "Period":
+        return _read_object(value.start_time)
+    if isinstance(value, dt.date | dt.time | dt.timedelta | np.datetime64 | np.timedelta64):
+        return _read_time(value)
+    if isinstance(value, Integral | np.bool_):
+        return Kind.NUMBERS, int(value)
+    if isinstance(value, Real | Decimal):
+        return Kind.NUMBERS, value if isinstance(value, Decimal) else float(value)
+    if isinstance(value, complex | np.complexfloating):
+        raise ColumnError("holds complex numbers. Complex data not supported.")
+    raise _unknown(type(value))
+
+
+def _read_time(value: Any) -> tuple[Kind, int]:
+    kind = Kind.DURATIONS if isinstance(value, dt.timedelta | np.timedelta64) else Kind.DATES
+    if isinstance(value, dt.time):
+        kind, value = Kind.CLOCK, dt.datetime.combine(dt.date(1970, 1, 1), value)
+    if isinstance(value, dt.datetime) and value.tzinfo is not None:
+        kind = Kind.INSTANTS if kind == Kind.DATES else kind
+        value = value.astimezone(dt.UTC).replace(tzinfo=None)
+    if hasattr(value, "to_numpy"):  # pandas' types have nanoseconds
+        value = value.to_numpy()
+    ticks, tick = _count_ticks(np.array(value, "m8" if kind == Kind.DURATIONS else "M8"))
+    return kind, int(ticks) * tick
+
+
+def _unknown(kind: type) -> ColumnTypeError:
+    return ColumnTypeError(
+        f"holds a {kind.__name__}, but each value in this argument must be a string, a number, "
+        "a date or a duration."
+    )

@@ -1,0 +1,59 @@
+"""A table of numbers in its own units, for the samplers."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuforest._backends.sparse import SparseTable
+from gpuforest._tables.columns import Column, ColumnError, Kind, is_wide
+from gpuforest._tables.sources import open_table
+from gpuforest._trees.nodes import Array
+
+
+def as_table(X: Any) -> Array:
+    """A 2-D, non-empty array that holds each value exactly, on the host or on the GPU of `X`."""
+    source = open_table(X)
+    if isinstance(source.block, SparseTable):
+        raise TypeError("X is sparse, and sparse input is not supported. Pass X.toarray().")
+    if source.block is not None:
+        return source.block
+    positions = range(source.shape[1])
+    columns = source.map_columns(lambda j: _read_numbers(source.column(j)), positions)
+    common = np.result_type(*{values.dtype for values in columns})
+    if common == np.float64:
+        columns = source.map_columns(lambda j: _exact_floats(columns[j]), positions)
+    return source.stack(columns, common)
+
+
+def _read_numbers(column: Column) -> np.ndarray:
+    if column.is_empty():
+        return np.full(len(column), np.nan, np.float32)
+    if column.kind != Kind.NUMBERS or column.is_category:
+        held = "categories" if column.is_category else column.kind
+        raise ColumnError(f"holds {held}. Distances need numbers: encode the column first.")
+    values = column.values
+    if column.index is not None and column.index.min() < 0:
+        return column.spread(values if values.dtype == np.float32 else _exact_floats(values))
+    if values.dtype.kind == "O" or values.itemsize > 8:
+        values = _exact_floats(values)
+    return values if column.index is None else values[column.index]
+
+
+def _exact_floats(values: np.ndarray) -> np.ndarray:
+    """`values` as float64, which must keep integers as they are, and other values apart."""
+    if values.dtype.kind != "O" and values.itemsize <= 8 and not is_wide(values):
+        return values.astype(np.float64, copy=False)
+    with np.errstate(invalid="ignore", over="ignore"):
+        floats = values.astype(np.float64)
+        if values.dtype.kind == "O":
+            rounded = any(isinstance(value, int) for value in values[floats != values])
+            is_exact = not rounded and len(set(floats)) == len(set(values))
+        else:
+            is_exact = np.array_equal(floats.astype(values.dtype), values, equal_nan=True)
+    if not is_exact:
+        raise ColumnError(
+            "holds values that would lose precision in float64, the only dtype that suits the "
+            "whole table. Subtract an offset or use a coarser unit, or convert them to float64 "
+            "yourself."
+        )
+    return floats

@@ -1,0 +1,181 @@
+"""A user's X in any container, opened but not yet read."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy.sparse import issparse
+
+from gpuforest._backends.protocol import InfiniteValueError
+from gpuforest._backends.sparse import SparseTable
+from gpuforest._tables.columns import (
+    EXACT_LIMIT,
+    Column,
+    ColumnError,
+    ColumnTypeError,
+    read_array,
+)
+from gpuforest._tables.dlpack import as_array
+from gpuforest._tables.frames import LONG_ROWS, Frame, as_frame, column_reader, frame_block
+from gpuforest._trees.nodes import Array
+
+MAX_THREADS = 8  # more do not copy any faster
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Either `block`, a table of numbers that a back end can take as it is, or `read_column`."""
+
+    shape: tuple[int, int]
+    names: np.ndarray | None = None
+    block: Array | None = None
+    read_column: Callable[[int], Column] | None = None
+    is_frame: bool = False
+
+    def column(self, position: int) -> Column:
+        """One column of a table on the host."""
+        if self.read_column is not None:
+            return self.read_column(position)
+        block: Any = self.block
+        is_sparse = isinstance(block, SparseTable)
+        return read_array(block.column(position) if is_sparse else block[:, position])
+
+    def map_columns(self, job: Callable[[int], Result], positions: Iterable[int]) -> list[Result]:
+        """`job` for each position, on threads if the columns are long. Errors name the column."""
+
+        def run(position: int) -> Result:
+            try:
+                return job(position)
+            except ColumnError as error:
+                kind = TypeError if isinstance(error, ColumnTypeError) else ValueError
+                raise kind(f"Column {column_label(self.names, position)} of X {error}") from None
+
+        with name_infinite_column(self.names):
+            if self.shape[0] < LONG_ROWS:
+                return list(map(run, positions))
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
+                return list(pool.map(run, positions))
+
+    def stack(self, columns: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
+        """The columns as one column-major array."""
+        table = np.empty((len(columns), len(columns[0])), dtype)
+        self.map_columns(lambda j: np.copyto(table[j], columns[j]), range(len(columns)))
+        return table.T
+
+
+def open_table(X: Any) -> Source:
+    """ValueError unless `X` is 2-D and not empty."""
+    if type(X) is np.ndarray or isinstance(X, np.ma.MaskedArray):
+        return _open_array(X)
+    if issparse(X):
+        return _open_sparse(X)
+    if isinstance(X, list | tuple):
+        return _open_array(_read_rows(X))
+    if (frame := as_frame(X)) is not None:
+        return _open_frame(frame)
+    array = as_array(X)
+    if array.ndim == 0:
+        raise TypeError(f"X must be an array, lists or a data frame, not {type(X).__name__}.")
+    return _open_array(array)
+
+
+def column_names(X: Any) -> np.ndarray | None:
+    """The names of a data frame's columns or of an array's fields, if they are strings."""
+    if isinstance(X, np.ndarray):
+        return None if X.dtype.names is None else _as_names(X.dtype.names)
+    return None if (frame := as_frame(X)) is None else _as_names(frame.columns)
+
+
+def column_label(names: np.ndarray | None, position: int) -> str:
+    return str(position) if names is None else repr(str(names[position]))
+
+
+@contextmanager
+def name_infinite_column(names: np.ndarray | None) -> Iterator[None]:
+    """Turn an InfiniteValueError into an error for the user."""
+    try:
+        yield
+    except InfiniteValueError as error:
+        label = column_label(names, error.column)
+        raise ValueError(f"X contains infinity in column {label}.") from None
+
+
+def _open_array(X: Array) -> Source:
+    if X.dtype.names is not None and X.ndim == 1:
+        fields = X.dtype.names
+        shape = _checked_shape((len(X), len(fields)))
+        return Source(shape, _as_names(fields), read_column=lambda j: read_array(X[fields[j]]))
+    shape, dtype = _checked_shape(X.shape), X.dtype
+    _refuse_complex(dtype)
+    if isinstance(X, np.ma.MaskedArray) and (dtype.kind == "f" or not np.ma.is_masked(X)):
+        X = np.asarray(X.filled(np.nan) if dtype.kind == "f" else X)
+    if dtype.kind not in "biuf" or dtype.itemsize > 8 or isinstance(X, np.ma.MaskedArray):
+        return Source(shape, read_column=lambda j: read_array(X[:, j]))
+    return Source(shape, block=X if dtype.isnative else X.astype(dtype.newbyteorder("=")))
+
+
+def _open_sparse(X: Any) -> Source:
+    shape = _checked_shape(X.shape)
+    _refuse_complex(X.dtype)
+    if X.dtype.itemsize > 8:
+        raise ValueError(f"A sparse X cannot have dtype {X.dtype}. Convert it to float64.")
+    return Source(shape, block=SparseTable(X))
+
+
+def _open_frame(frame: Frame) -> Source:
+    shape, names = _checked_shape(frame.shape), _as_names(frame.columns)
+    if (block := frame_block(frame)) is None:
+        return Source(shape, names, read_column=column_reader(frame), is_frame=True)
+    opened = open_table(block)
+    return Source(shape, names, opened.block, opened.read_column, is_frame=True)
+
+
+def _read_rows(rows: Sequence[Any]) -> np.ndarray:
+    """Lists of rows as an array of numbers if that is exact, and else of their objects."""
+    try:
+        array = np.asarray(rows)
+    except ValueError:
+        if len(set(map(len, filter(lambda row: hasattr(row, "__len__"), rows)))) > 1:
+            raise ValueError("The rows of X must all have the same length.") from None
+        return np.array(rows, object)  # a cell is nested
+    kind = array.dtype.kind
+    if kind in "biuO" or (kind == "f" and not (np.abs(array) >= np.float64(EXACT_LIMIT)).any()):
+        return array
+    if kind in "mM" and array.ndim == 2:  # an array of objects would turn nanoseconds into ints
+        rows = list(map(list, rows))
+    return np.array(rows, object)
+
+
+def _as_names(labels: Sequence[Any]) -> np.ndarray | None:
+    is_text = {issubclass(kind, str) for kind in set(map(type, labels))}
+    if len(is_text) > 1:
+        raise TypeError(
+            "Some of X's column names are strings and some are not. "
+            "Convert them all, as in X.columns = X.columns.astype(str)."
+        )
+    return np.array(labels, object) if True in is_text else None
+
+
+def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
+    if len(shape) != 2:
+        raise ValueError(
+            f"Expected a 2D array for X, got shape {shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+        )
+    if 0 in shape:
+        raise ValueError(
+            f"X is empty: found 0 {'feature' if shape[0] else 'sample'}(s) (shape={shape}) "
+            "while a minimum of 1 is required."
+        )
+    return shape[0], shape[1]
+
+
+def _refuse_complex(dtype: np.dtype) -> None:
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: X has dtype {dtype}.")
