@@ -25,6 +25,7 @@ extern "C" __global__ void standardize(
         value = format.kind == 'i' ? (double)((i64)(bits << n_unused) >> n_unused) : (double)bits;
     }
     value = (value - scaling[column]) * scaling[n_features + column];
-    if (fabs(value) > MAX_STANDARD_VALUE) value = value < 0 ? -MAX_STANDARD_VALUE : MAX_STANDARD_VALUE;
+    if (value > MAX_STANDARD_VALUE) value = MAX_STANDARD_VALUE;
+    if (value < -MAX_STANDARD_VALUE) value = -MAX_STANDARD_VALUE;
     result[cell] = fabs(value) < LEAST_NORMAL ? 0.0f : (float)value;
 }

@@ -169,7 +169,7 @@ class Backend(Protocol):
         """Rank each column's values."""
 
     def standardize(self, X: Array, centres: np.ndarray, factors: np.ndarray) -> Array:
-        """A host or device table as oblique splits read it: float32 on this device, laid out as codes.
+        """A host or device table for oblique splits: float32 on this device, laid out as codes.
 
         It is `(value - centre) * factor`, held within MAX_STANDARD_VALUE, with denormals as zero.
         """
@@ -178,7 +178,7 @@ class Backend(Protocol):
         """`TreePlans.counts`, for uint64 keys on the host."""
 
     def sample_bags(self, counts: Array, strip_rows: int) -> np.ndarray:
-        """Each bag's first row in each strip of the table, or -1: host int32 (n_trees, n_strips)."""
+        """Each bag's first row in each strip of rows, or -1: host int32 (n_trees, n_strips)."""
 
     def sum_classes(
         self, data: TrainingSet, n_classes: int, counts: Array | None, weight_scale: float
@@ -202,8 +202,9 @@ class Backend(Protocol):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Sums over each bag's distinct rows that have a level, as host int64.
 
-        The first is (2, n_trees, n_levels): weights, as in `sum_classes`, and weights times targets.
-        The second is (n_trees, n_columns): squared targets. `starts` is int32 (n_columns + 1,).
+        The first is (2, n_trees, n_levels): weights, rounded as in `sum_classes`, and weights times
+        targets. The second is (n_trees, n_columns): squared targets. Column j has the levels
+        `starts[j] : starts[j + 1]`.
         """
 
     def trees_per_batch(self, data: TrainingSet, settings: GrowthSettings) -> int:

@@ -4,6 +4,8 @@ import numpy as np
 
 from gpuforest._backends.protocol import ColumnRanges, Metric
 
+BLOCK_CELLS = 2**16  # stay in the cache
+
 
 def column_ranges(X: np.ndarray) -> ColumnRanges:
     lows, highs = (extreme.reduce(X, axis=0).astype(np.float64) for extreme in (np.fmin, np.fmax))
@@ -11,11 +13,16 @@ def column_ranges(X: np.ndarray) -> ColumnRanges:
 
 
 def sum_columns(X: np.ndarray, lows: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    is_known = ~np.isnan(X)
-    levels = np.where(is_known, (X - lows) / steps, 0).astype(np.uint64)
-    squares = levels * levels
-    terms = (is_known, levels, squares >> 32, squares & 0xFFFFFFFF)
-    return np.array([term.sum(axis=0, dtype=np.uint64) for term in terms])
+    sums = np.zeros((4, X.shape[1]), np.uint64)
+    step = max(BLOCK_CELLS // X.shape[1], 16)
+    for first in range(0, len(X), step):
+        block = X[first : first + step]
+        is_known = ~np.isnan(block)
+        levels = np.where(is_known, (block - lows) / steps, 0).astype(np.uint64)
+        squares = levels * levels
+        terms = (is_known, levels, squares >> 32, squares & 0xFFFFFFFF)
+        sums += [term.sum(axis=0, dtype=np.uint64) for term in terms]
+    return sums
 
 
 def place_points(X: np.ndarray, metric: Metric) -> np.ndarray:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpuforest._backends.constants import MAX_STANDARD_VALUE
+from gpuforest._backends.cpu.points import BLOCK_CELLS
 from gpuforest._backends.protocol import InfiniteValueError
 
-BLOCK_CELLS = 2**16  # stay in the cache
 LEAST_NORMAL = 2.0**-126  # a GPU takes smaller float32 values for zero
 
 

@@ -22,8 +22,8 @@ def standardize(runtime: Runtime, X: Array, centres: np.ndarray, factors: np.nda
     first = 0
     for chunk in runtime.upload_chunks(X, chunk_rows) if isinstance(X, np.ndarray) else [X]:
         module.launch_threads(
-            "standardize", chunk.size,
-            as_bytes(chunk), value_format, scaling, result[first:], infinite, chunk.size, n_features,
+            "standardize", chunk.size, as_bytes(chunk), value_format, scaling,
+            result[first:], infinite, chunk.size, n_features,
         )  # fmt: skip
         first += len(chunk)
     if X.dtype.kind == "f" and (from_end := int(runtime.download(infinite)[0])):

@@ -1,0 +1,58 @@
+"""Plan trees straight on a back end, and read the plans back."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+
+from gpuforest._backends import get_backend
+from gpuforest._trees.bagging import make_bagging
+from gpuforest._trees.batches import tree_keys
+from gpuforest._trees.nodes import Columns
+from gpuforest._trees.plans import Planner, Recipe
+from gpuforest._trees.settings import Criterion, GrowthSettings
+from gpuforest._trees.weights import read_weights
+
+CPU = get_backend("cpu")
+
+
+def make_recipe(
+    y, bootstrap=True, max_samples=None, groups=None, sample_weight=None, class_weight=None,
+    n_levels=None, n_terms=1, **options,
+):  # fmt: skip
+    """Float targets mean regression. `n_levels` has an entry per column, 0 for a numeric one."""
+    classes = None if y.dtype.kind == "f" else np.arange(y.max() + 1)
+    weights = read_weights(sample_weight, class_weight, y, classes)
+    criterion, n_classes = (
+        (Criterion.SQUARED_ERROR, 0) if classes is None else (Criterion.GINI, len(classes))
+    )
+    starts = None if n_levels is None else np.cumsum([0, *n_levels], dtype=np.int32)
+    return Recipe(
+        GrowthSettings(criterion, n_classes, 1, 2**31 - 1, 2, 1, n_terms=n_terms),
+        make_bagging(len(y), bootstrap, max_samples, groups, weights),
+        weights,
+        columns=Columns(level_starts=starts),
+        **options,
+    )
+
+
+def as_targets(y):
+    return y if y.dtype.kind == "f" else y.astype(np.uint16)
+
+
+def plan(backend, y, X=None, keys=None, **options):
+    """The plans of five trees, or of `keys`, on the host."""
+    recipe = make_recipe(y, **options)
+    X = np.zeros((len(y), 1)) if X is None else np.asarray(X, np.float64).reshape(len(y), -1)
+    kept = slice(None) if recipe.weights.keep is None else recipe.weights.keep
+    with backend.activate():
+        planner = Planner(backend, X[kept], as_targets(y[kept]), recipe)
+        plans = planner.plan(tree_keys(0, 5) if keys is None else keys)
+        counts = None if plans.counts is None else backend.to_host(plans.counts)
+    return replace(plans, counts=counts)
+
+
+def assert_same_plans(actual, expected):
+    for name in (field.name for field in fields(actual)):
+        np.testing.assert_array_equal(
+            getattr(actual, name), getattr(expected, name), err_msg=name, strict=True
+        )

@@ -1,0 +1,148 @@
+"""Each tree orders levels by its own bag, and only where the targets give it reason to."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpuforest._backends.cuda import bag_sums
+from gpuforest._trees import categories
+from gpuforest._trees.batches import tree_keys
+from tests.trees.planning import CPU, assert_same_plans, plan
+
+LEVELS = np.arange(2000) % 20
+EFFECTS = np.random.default_rng(0).permutation(20)
+
+
+def ranks_of(levels, y, backend=CPU, **options):
+    return plan(backend, y, levels, n_levels=[int(np.nanmax(levels)) + 1], **options).level_ranks
+
+
+def test_levels_are_shrunk_and_pooled_and_tie_by_level(backend):
+    # Level 1 is purest but small. Levels 3 and 4 share a mean of 2/3, and NaN has no say.
+    rows = [(0, 90, 10), (1, 3, 0), (2, 5, 95), (3, 2, 0), (4, 0, 1), (np.nan, 500, 0)]
+    levels = np.concatenate([[level] * (ones + zeros) for level, ones, zeros in rows])
+    y = np.concatenate([[1] * ones + [0] * zeros for _, ones, zeros in rows])
+
+    assert ranks_of(levels, y, backend, bootstrap=False).tolist() == [[4, 3, 0, 1, 2]] * 5
+
+
+@given(st.integers(0, 2**32), st.integers(2, 12))
+def test_scores_follow_the_plain_formulas(seed, n_levels):
+    random = np.random.default_rng(seed)
+    levels = random.integers(n_levels, size=40)
+    targets = random.integers(30_000, size=40) + levels * random.integers(3000)
+    sizes = np.bincount(levels, minlength=n_levels)
+    sums = np.array([sizes, np.bincount(levels, targets, n_levels)], np.int64)
+
+    scores, passes = categories.score_levels(sums[:, None], (targets**2).sum()[None], None)
+
+    pools = np.where(sizes[levels] < 3, -1, levels)
+    members = [targets[pools == pool] for pool in pools]
+    deviations = np.array([own.mean() for own in members]) - targets.mean()
+    shrunk = deviations * [len(own) / (len(own) + 10) for own in members]
+    freedom = len(set(pools)) - 1
+    gate = targets.var(ddof=1) * (1 + 3 * np.sqrt(2 / freedom))
+    assert passes[0] == ((deviations**2).sum() / freedom > gate)
+    assert scores[0, levels] / 2**30 - 2**17 == pytest.approx(shrunk, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda y: y, lambda y: y + 1e12, lambda y: y * 1e-200, lambda y: y * 1e130,
+        lambda y: np.where(np.arange(2000) == 0, 1e100, y), lambda y: np.exp(y / 3),
+        lambda y: np.where(np.arange(2000) < 400, y, 0),
+    ],
+    ids=["plain", "offset", "tiny", "huge", "outlier", "skewed", "mostly zero"],
+)  # fmt: skip
+def test_regression_orders_survive_awkward_targets(backend, change):
+    y = change(EFFECTS[LEVELS] + np.random.default_rng(0).normal(0, 0.3, 2000))
+
+    for ranks in ranks_of(LEVELS, y, backend):
+        assert np.corrcoef(ranks, EFFECTS)[0, 1] > 0.9
+
+
+def test_a_target_too_rare_for_the_sample_still_orders_levels():
+    rows = np.arange(20_480)
+    y = np.where((rows % 20 == 7) & (rows < 600), 1e-3, 0)
+
+    assert (ranks_of(rows % 20, y, bootstrap=False)[:, 7] == 19).all()
+
+
+@pytest.mark.parametrize("rows_per_level", [1, 7, 40])
+@pytest.mark.parametrize("max_samples", [None, 4.0])
+def test_noise_and_identifiers_get_orders_that_do_not_fit_the_bag(rows_per_level, max_samples):
+    levels = np.arange(500 * rows_per_level) % 500
+    y = np.random.default_rng(0).integers(2, size=len(levels))
+
+    ranks = ranks_of(levels, y, keys=tree_keys(0, 20), max_samples=max_samples)
+
+    assert abs(np.corrcoef(ranks.mean(axis=0), np.bincount(levels, y))[0, 1]) < 0.15
+    assert len(np.unique(ranks, axis=0)) == 20
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 4])
+def test_targets_outside_the_bag_have_no_say(n_classes):
+    y = EFFECTS[LEVELS] + np.random.default_rng(0).normal(0, 9, 2000)
+    y = np.digitize(y, np.linspace(0, 20, n_classes + 1)[1:-1]) if n_classes else y
+    plans = plan(CPU, y, LEVELS, n_levels=[20])
+
+    changed = np.where(plans.counts[0] > 0, y, 0 if n_classes else 1e6)
+    ranks = ranks_of(LEVELS, changed)
+
+    assert (ranks[0] == plans.level_ranks[0]).all()
+    assert (ranks[1:] != plans.level_ranks[1:]).any()
+
+
+def test_each_tree_draws_one_of_the_classes_that_occur():
+    levels = np.arange(300) % 3
+
+    ranks = ranks_of(levels, levels * 50, keys=tree_keys(0, 90), bootstrap=False)
+
+    orders, n_trees = np.unique(ranks, axis=0, return_counts=True)
+    assert orders.tolist() == [[0, 1, 2], [0, 2, 1], [2, 0, 1]]
+    assert n_trees.min() > 15
+
+
+def test_means_are_weighted_and_one_huge_weight_erases_nothing(backend):
+    is_heavy = np.arange(2000) < 400
+    y = np.where(is_heavy, EFFECTS[LEVELS], 19 - EFFECTS[LEVELS]).astype(float)
+    weights = np.where(is_heavy, 100.0, 1)
+    weights[0] = 1e12
+
+    assert (ranks_of(LEVELS, y, backend, sample_weight=weights, bootstrap=False) == EFFECTS).all()
+
+
+def test_the_most_levels_are_ranked():
+    levels = np.arange(3 * 65535) % 65535
+
+    ranks = ranks_of(levels, (levels < 30_000).astype(int), bootstrap=False)
+
+    assert (ranks == np.roll(np.arange(65535), 30_000)).all()
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+@pytest.mark.parametrize("n_terms", [1, 2])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_ranks_match_on_every_device_and_in_any_batch(
+    cuda_backend, monkeypatch, n_classes, n_terms, weighted
+):
+    random = np.random.default_rng(1)
+    n_levels = [7, 0, 1, 90, 7]
+    X = np.array([random.permutation(1025) % (n or 999) for n in n_levels], float).T
+    X[random.random(X.shape) < 0.05] = np.nan
+    y = np.nan_to_num(X[:, 0] + X[:, 3] % 5) + random.normal(size=1025)
+    y = np.digitize(y, [4, 7][: n_classes - 1]) if n_classes else y
+    options = {
+        "n_levels": n_levels, "bootstrap": n_classes != 3,
+        "sample_weight": random.lognormal(0, 3, 1025) if weighted else None,
+    }  # fmt: skip
+    expected = plan(CPU, y, X, **options)
+
+    monkeypatch.setattr(bag_sums, "SHARED_CELLS", 100)
+    monkeypatch.setattr(bag_sums, "CHUNK_ROWS", 700)
+    monkeypatch.setattr(categories, "GROUP_CELLS", 1024)
+    for backend in (CPU, cuda_backend):
+        assert_same_plans(plan(backend, y, X, n_terms=n_terms, **options), expected)
+    assert (np.sort(expected.level_ranks[:, 8:98]) == np.arange(90)).all()
