@@ -80,6 +80,7 @@ __device__ inline Word key_at(const PackedTrees& trees, int tree, u32 pair, u32 
     if constexpr (OBLIQUE) {
         const Term* terms = terms_of(trees, tree, pair);
         float sum = 0;
+#pragma unroll 1  // unrolling spills registers
         for (int j = 0; j < trees.n_terms; j++) {
             const Term term = terms[j];
             const Word cell = cell_at(term.source >> 1);

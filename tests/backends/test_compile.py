@@ -40,6 +40,11 @@ def use_every_feature():
             forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(X, y).predict(X)
         with mock.patch.object(prediction, "NARROW_ROUTE_BITS", 0):  # as for a huge tree
             forest.fit(X, y).predict(X)
+        for kind in ({"categorical_features": [0]}, {"feature_combinations": 2}):
+            for bits in (prediction.NARROW_ROUTE_BITS, 0):
+                grown = RandomForestRegressor(1, device="cpu", **kind).fit(X.round(), rows)
+                with mock.patch.object(prediction, "NARROW_ROUTE_BITS", bits):
+                    grown.set_params(device="cuda").predict(X.round())
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.tree import DecisionTreeRegressor
 
+from gpuforest import RandomForestRegressor
 from gpuforest._trees.pruning import prune
 from tests.backends import hand_trees as hand
 from tests.backends.hand_trees import Split, assert_same_trees, build
@@ -74,6 +76,22 @@ def test_pruning_gives_scikit_learns_trees(criterion, parameters, min_samples_le
         rounded[name] = getattr(expected, name)
         assert_allclose(getattr(trees, name), rounded[name], atol=1e-9, strict=True)
     assert_same_trees(replace(trees, **rounded), expected)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [{"min_impurity_decrease": 0.02}, {"max_leaf_nodes": 9}, {"ccp_alpha": 0.03}],
+    ids=str,
+)
+def test_a_grown_and_pruned_tree_predicts_as_scikit_learns(parameters):
+    rng = np.random.default_rng(0)
+    X, y, weights = rng.random((60, 3), np.float32), rng.normal(size=60), rng.integers(1, 5, 60)
+    expected = DecisionTreeRegressor(random_state=0, **parameters).fit(X, y, weights)
+
+    forest = RandomForestRegressor(1, bootstrap=False, device="cpu", random_state=0, **parameters)
+
+    assert 2 < expected.get_n_leaves() < 30
+    assert_allclose(forest.fit(X, y, weights).predict(X), expected.predict(X))
 
 
 def replay(trees, tree, n_splits):

@@ -8,6 +8,7 @@ from joblib import Parallel, delayed
 
 from gpuforest._backends.cpu.prediction_nodes import PackedTrees
 from gpuforest._backends.cpu.prediction_rows import Reader, make_reader
+from gpuforest._backends.cpu.standardize import standardize
 from gpuforest._backends.prediction import (
     check_voting,
     comparison_dtype,
@@ -44,12 +45,16 @@ class Predictor:
         packed = self._packed[dtype, hard_votes]
         row_shape, result_dtype = result_layout(self._trees, output)
         result = np.empty((len(X), *row_shape), result_dtype)
+        centres, factors = self._trees.columns.centres, self._trees.columns.factors
 
         def predict_block(block: slice) -> None:
-            rows = np.require(X[block], dtype, ["C_CONTIGUOUS", "ALIGNED"])
+            rows = X[block]
             has_nan = not np.isfinite(rows).all()
             if has_nan and np.isinf(rows).any():
                 raise InfiniteValueError(_first_infinite_column(X))
+            if centres is not None and factors is not None:
+                rows = standardize(rows, centres, factors)
+            rows = np.require(rows, dtype, ["C_CONTIGUOUS", "ALIGNED"])
             self._predict_block(packed, rows, has_nan, output, result[block])
 
         n_threads = max(1, min(self._n_threads, len(X) * len(self._trees) // WALKS_PER_THREAD))

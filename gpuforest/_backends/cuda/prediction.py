@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
 from gpuforest._backends.cuda.source import C_TYPES
+from gpuforest._backends.cuda.values import as_bytes, format_of
 from gpuforest._backends.prediction import (
     Splits,
     check_voting,
@@ -57,6 +58,8 @@ class Predictor:
         self._value_starts = runtime.upload(trees.share_starts if trees.n_classes else leaf_starts)
         self._level_starts = self._on_device(trees.columns.level_starts)
         self._level_ranks = self._on_device(trees.columns.level_ranks)
+        if self._splits == Splits.OBLIQUE:
+            self._scaling = runtime.upload(np.array([trees.columns.centres, trees.columns.factors]))
 
     def predict(self, X: Array, output: Output, hard_votes: bool = False) -> Array:
         check_voting(self._trees, hard_votes)
@@ -89,7 +92,7 @@ class Predictor:
     def _pack_nodes(self, dtype: np.dtype, source_bits: int, hard_votes: bool) -> _Packed:
         runtime, trees = self._runtime, self._trees
         route_bits = int(np.diff(trees.split_starts).max()).bit_length() + source_bits
-        narrow = route_bits <= NARROW_ROUTE_BITS or self._splits == Splits.OBLIQUE
+        narrow = self._splits == Splits.OBLIQUE or route_bits <= NARROW_ROUTE_BITS
         word = np.dtype("u4" if dtype.itemsize == 4 and narrow else "u8")
         types = {"Value": C_TYPES[dtype], "Word": C_TYPES[word]}
         module = runtime.module("prediction", SPLITS=int(self._splits), **types, WALKS=WALKS)
@@ -134,7 +137,7 @@ class Predictor:
         tiled = output != "leaves" and n_rows >= FEW_ROWS and tile_rows >= MIN_TILE_ROWS
         start = 0
         for chunk in self._chunks(packed, X, output, tiled):
-            rows = runtime.astype(chunk, packed.dtype)
+            rows = self._convert(chunk, packed.dtype, infinite)
             self._predict_chunk(
                 packed, rows, output, tiled, result[start : start + len(rows)], infinite
             )
@@ -145,6 +148,15 @@ class Predictor:
         else:
             infinite = runtime.download(infinite)
         return result, n_features - int(infinite[0])
+
+    def _convert(self, X: Array, dtype: np.dtype, infinite: Array) -> Array:
+        """Rows as the walk reads them. Unlike a back end's `standardize`, this does not wait."""
+        if self._splits != Splits.OBLIQUE:
+            return self._runtime.astype(X, dtype)
+        module, rows = self._runtime.module("standardize"), self._runtime.empty(X.shape, dtype)
+        arguments = (as_bytes(X), format_of(module, X.dtype), self._scaling, rows, infinite)
+        module.launch_threads("standardize", X.size, *arguments, X.size, X.shape[1])
+        return rows
 
     def _chunks(self, packed: _Packed, X: Array, output: Output, tiled: bool) -> Iterator[Array]:
         """`X` on the device, in equal chunks that need at most `CHUNK_BYTES` each."""
