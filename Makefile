@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q
+OLDEST := .venv/oldest-scikit-learn
 # Prints the CuPy extra that suits the NVIDIA driver, or nothing.
 PRINT_EXTRA := from gpuforest._backends.driver import find_driver; driver = find_driver(); \
 	print(driver and driver.extra or "")
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test test-oldest lint gpu-check
 
 # Fit on bundled data, then time a generated workload beside scikit-learn.
 demo: .venv/.installed
@@ -14,7 +16,11 @@ demo: .venv/.installed
 
 # Every test. Kernels run on an emulator, which needs g++, and on a GPU if CuPy finds one.
 test: .venv/.installed-dev
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 8 $(ARGS)
+	$(PYTEST) -n auto --maxprocesses 8 $(ARGS)
+
+# The estimators' tests on the CPU, with the oldest scikit-learn that is supported.
+test-oldest: .venv/.installed-dev | $(OLDEST)
+	PYTHONPATH=$(OLDEST) $(PYTEST) tests/forest -m "not gpu" -k "not emulator" $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
@@ -22,12 +28,16 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 
 # Device tests, compute-sanitizer and the speed targets. Installs nothing: $(PYTHON) must have
-# CuPy, this package's dependencies, pandas, pytest, pytest-xdist and hypothesis.
+# CuPy, this package's dependencies, pandas, polars, pyarrow, pytest,
+# pytest-xdist and hypothesis.
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
+
+$(OLDEST): | $(BIN)/python
+	$(BIN)/python -m pip install -q --no-deps --target $@ "scikit-learn==1.6.*"
 
 .venv/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .

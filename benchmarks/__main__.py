@@ -5,7 +5,7 @@ import json
 import sys
 import tempfile
 import traceback
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -28,12 +28,14 @@ def main(arguments: list[str] | None = None) -> int:
         "n_jobs": options.n_jobs,
         "rows": [],
     }
-    results = []
+    results: list[report.Result] = []
     with tempfile.TemporaryDirectory() as scratch, get_backend(options.device).activate():
         folder = options.cache or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
         for row in options.rows:
-            results.append(_run_row(row, options, folder))
+            times = {result.row.name: result.measurements[OURS].seconds for result in results}
+            plain = times.get(row.baseline) if row.baseline else None
+            results.append(replace(_run_row(row, options, folder), baseline_seconds=plain))
             record["rows"].append(_as_json(results[-1]))
             if options.json:  # after each row, so that a run that is stopped loses little
                 options.json.write_text(json.dumps(record, indent=1) + "\n")
@@ -65,7 +67,7 @@ def _run_row(row: Row, options: argparse.Namespace, folder: Path) -> report.Resu
 
 
 def _as_json(result: report.Result) -> dict[str, Any]:
-    return {**asdict(result.row), "target_met": result.target_met} | {
+    return {**asdict(result.row), "target_met": result.target_met, "ratio": result.ratio} | {
         key: value for key, value in asdict(result).items() if key not in ("row", "small")
     }
 

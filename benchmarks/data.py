@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks import workloads
 from gpuforest._tables import to_device
@@ -52,6 +53,21 @@ def in_form(X: np.ndarray, form: str, device: str) -> Any:
             import pandas
 
             return pandas.DataFrame(X).add_prefix("x")
+        case "polars":
+            import polars
+
+            return polars.DataFrame(np.asfortranarray(X), orient="row")
+        case "categories":  # four columns of 3 levels, and four of 100 in a scrambled order
+            frame = in_form(X, "pandas", device)
+            for name in ("x0", "x2", "x3", "x5"):
+                frame[name] = np.digitize(frame[name], np.linspace(-2.5, 2.5, 99)) * 37 % 100
+            return frame.astype({f"x{j}": "category" for j in (0, 2, 3, 5, 8, 12, 16, 20)})
+        case "sparse":
+            return sparse.csr_matrix(X)
+        case "sparse-wide":  # 10,000 columns, of which the added ones are 99.9% zeros
+            shape = len(X), 10_000 - X.shape[1]
+            noise = sparse.random(*shape, 0.001, "csr", X.dtype, np.random.default_rng(0))
+            return sparse.hstack([sparse.csr_matrix(X), noise], "csr")
         case "cupy":  # a library that runs on the CPU gets the array where it needs it
             return X if device == "cpu" else to_device(X, device)
     raise ValueError(f"unknown form {form!r}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -55,8 +55,18 @@ class Fit:
     all_columns: bool = False
     entropy: bool = False
     form: str = "float32"
+    weighted: bool = False
+    family: str = "RandomForest"
+    options: dict[str, Any] = field(default_factory=dict)  # further parameters of the forest
 
-    peers: ClassVar = ("sklearn", "xgboost", "cuml")
+    @property
+    def peers(self) -> tuple[str, ...]:
+        """Those that can grow the same kind of forest. scikit-learn reads levels as numbers."""
+        if self.options.keys() & {"feature_combinations", "max_features_per_tree"}:
+            return ()
+        on_arrays = self.form not in ("polars", "categories", "sparse", "sparse-wide")
+        plain = on_arrays and self.family == "RandomForest" and not (self.options or self.weighted)
+        return ("sklearn", "xgboost", "cuml") if plain else ("sklearn",)
 
     @property
     def inputs(self) -> tuple[Data, Data]:
@@ -67,10 +77,12 @@ class Fit:
         X, X_test = (in_form(table, self.form, setup.device) for table in (X, X_test))
         if self.form == "cupy":
             y = in_form(y, self.form, setup.device)
+        weights = np.random.default_rng(0).lognormal(0, 0.5, len(y)) if self.weighted else None
+        arguments = {} if weights is None else {"sample_weight": weights}
         metric = r2_score if self.data.kind == "regression" else accuracy_score
         self.forest(library, setup)  # its imports belong to neither the time nor the memory
         return Trial(
-            run=lambda: self.forest(library, setup).fit(X, y),
+            run=lambda: self.forest(library, setup).fit(X, y, **arguments),
             score=lambda forest: metric(y_test, to_host(forest.predict(X_test))),
         )
 
@@ -100,8 +112,8 @@ class Fit:
         if library == OURS:
             options["device"] = setup.device
         module = import_module(library if library == OURS else f"{library}.ensemble")
-        forest = getattr(module, f"RandomForest{task}")
-        return forest(n_estimators=n_trees, random_state=0, **options)
+        forest = getattr(module, f"{self.family}{task}")
+        return forest(n_estimators=n_trees, random_state=0, **(options | self.options))
 
 
 @dataclass(frozen=True)
@@ -112,15 +124,18 @@ class Predict:
     n_rows: int
     form: str = "float32"
 
-    peers: ClassVar = Fit.peers
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return self.fit.peers
 
     @property
     def inputs(self) -> tuple[Data, Data]:
         return self.fit.data, replace(self.fit.data, n_rows=max(self.n_rows, 50_000), seed=1)
 
     def prepare(self, library: str, setup: Setup) -> Trial:
-        training, (X, y) = map(setup.load, self.inputs)
-        forest = self.fit.forest(library, setup).fit(*training)
+        (X_train, y_train), (X, y) = map(setup.load, self.inputs)
+        forest = self.fit.forest(library, setup)
+        forest.fit(in_form(X_train, self.fit.form, setup.device), y_train)
         rows = in_form(X[: self.n_rows], self.form, setup.device)
         if self.n_rows > 1:
             return Trial(

@@ -27,6 +27,12 @@ class Result:
     small: bool
     measurements: dict[str, Measurement]  # by library
     breakdown: Breakdown | None = None
+    baseline_seconds: float | None = None  # of the row's baseline, if this run measured it
+
+    @property
+    def ratio(self) -> float | None:
+        seconds = self.measurements[OURS].seconds
+        return seconds / self.baseline_seconds if seconds and self.baseline_seconds else None
 
     def speedup(self, peer: str) -> float | None:
         ours = self.measurements[OURS].seconds
@@ -43,21 +49,22 @@ class Result:
             return seconds <= row.target_seconds
         if row.target_speedup and (speedup := self.speedup(row.job.peers[0])):
             return speedup >= row.target_speedup
+        if row.target_ratio and self.ratio:
+            return self.ratio <= row.target_ratio
         return None
 
 
 def format_table(results: list[Result]) -> str:
     peers = [peer for peer in PEERS if any(peer in result.measurements for result in results)]
-    lines = [["row", "device", OURS, "target", "", *peers]]
+    lines = [["row", "device", OURS, "over plain", "target", "", *peers]]
     for result in results:
-        row = result.row
-        target = _format_seconds(row.target_seconds) if row.target_seconds else ""
         lines.append(
             [
-                row.name,
+                result.row.name,
                 result.device,
                 format_measurement(result.measurements[OURS]),
-                f"{row.target_speedup:g}x {row.job.peers[0]}" if row.target_speedup else target,
+                f"{result.ratio:.2f}x" if result.ratio else "",
+                _format_target(result.row),
                 {True: "met", False: "MISSED", None: ""}[result.target_met],
                 *(_format_peer(result, peer) for peer in peers),
             ]
@@ -130,6 +137,14 @@ def current_commit() -> str | None:
     return (
         subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None
     )
+
+
+def _format_target(row: Row) -> str:
+    if row.target_speedup:
+        return f"{row.target_speedup:g}x {row.job.peers[0]}"
+    if row.target_ratio:
+        return f"{row.target_ratio:g}x {row.baseline}"
+    return _format_seconds(row.target_seconds) if row.target_seconds else ""
 
 
 def _format_peer(result: Result, peer: str) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal
 
 from benchmarks.data import Data
 from benchmarks.jobs import Fit, Job, Neighbors, Predict, Smote
@@ -16,10 +16,12 @@ class Row:
     target_speedup: float | None = None  # on the CPU, over the job's first peer
     # If set, the row is the time that the first call in a new process adds, with such a cache.
     kernel_cache: Literal["cold", "warm"] | None = None
+    baseline: str | None = None  # the plain row that this one adds a feature to
+    target_ratio: float | None = None  # the most time it may take, over that row's
 
     @property
     def cpu_only(self) -> bool:
-        return self.target_speedup is not None
+        return self.name.startswith("cpu-")
 
 
 _HEADLINE = Fit(Data("binary", 1_000_000))
@@ -41,14 +43,6 @@ GPU_TARGETS = [
     Row("first-fit-cold", _HEADLINE, 15.0, kernel_cache="cold"),
     Row("first-fit-warm", _HEADLINE, 1.0, kernel_cache="warm"),
 ]
-GPU_VARIANTS = [
-    *(
-        Row(f"fit-1m-{form}", replace(_HEADLINE, form=form))
-        for form in ("float64", "fortran", "pandas", "cupy", "nan")
-    ),
-    Row("fit-1m-entropy", replace(_HEADLINE, entropy=True)),
-    Row("predict-1", Predict(_HEADLINE, 1)),
-]
 CPU_TARGETS = [
     *(
         Row(f"cpu-fit-{size}{suffix}", Fit(Data(kind, n_rows), max_depth=None), target_speedup=2)
@@ -59,7 +53,58 @@ CPU_TARGETS = [
     Row("cpu-predict-1", Predict(_CPU_MODEL, 1), target_speedup=5),
     Row("cpu-smote-200k", Smote(Data("imbalanced", 200_000, 32)), target_speedup=1),
 ]
-ROWS = GPU_TARGETS + GPU_VARIANTS + CPU_TARGETS
+
+# What each feature changes in a plain fit, and its target ratio.
+_FEATURES: dict[str, tuple[dict[str, Any], float | None]] = {
+    "pandas": ({"form": "pandas"}, 1.1),
+    "polars": ({"form": "polars"}, 1.1),
+    "sparse": ({"form": "sparse"}, None),
+    "weights": ({"weighted": True}, 1.5),
+    "balanced": ({"options": {"class_weight": "balanced"}}, 1.5),
+    "categories": ({"form": "categories"}, 1.5),
+    "oblique": ({"options": {"feature_combinations": 3}}, 3),
+    "extra": ({"family": "ExtraTrees"}, None),
+    "subspace": ({"options": {"max_features_per_tree": 0.5}}, None),
+    "half-bags": ({"options": {"max_samples": 0.5}}, None),
+    "pruned": ({"options": {"max_leaf_nodes": 1000}}, None),
+}
+
+
+def _feature_rows(fit_name: str, fit: Fit, predict_name: str, predict: Predict) -> list[Row]:
+    fits = {name: replace(fit, **changes) for name, (changes, _) in _FEATURES.items()}
+    predictions = {
+        "categories": replace(predict, fit=fits["categories"], form="categories"),
+        "oblique": replace(predict, fit=fits["oblique"]),
+    }
+    return [
+        *(
+            Row(f"{fit_name}-{name}", fits[name], baseline=fit_name, target_ratio=ratio)
+            for name, (_, ratio) in _FEATURES.items()
+        ),
+        *(
+            Row(f"{predict_name}-{name}", job, baseline=predict_name)
+            for name, job in predictions.items()
+        ),
+    ]
+
+
+GPU_VARIANTS = [
+    *(
+        Row(f"fit-1m-{form}", replace(_HEADLINE, form=form), baseline="fit-1m")
+        for form in ("float64", "fortran", "cupy", "nan")
+    ),
+    Row("fit-1m-entropy", replace(_HEADLINE, entropy=True), baseline="fit-1m"),
+    *_feature_rows("fit-1m", _HEADLINE, "predict-500k-host", Predict(_HEADLINE, 500_000)),
+    Row(
+        "fit-100k-sparse-wide",
+        Fit(Data("binary", 100_000), form="sparse-wide", options={"max_features": "sqrt"}),
+    ),
+    Row("predict-1", Predict(_HEADLINE, 1)),
+]
+CPU_VARIANTS = _feature_rows(
+    "cpu-fit-20k", _CPU_MODEL, "cpu-predict-100k", Predict(_CPU_MODEL, 100_000)
+)
+ROWS = GPU_TARGETS + GPU_VARIANTS + CPU_TARGETS + CPU_VARIANTS  # a baseline comes first
 
 
 def select_rows(patterns: str) -> list[Row]:

@@ -108,7 +108,7 @@ class FittedForest(BaseEstimator):
     def _copy(self) -> Self:
         """A forest that shares this fit. `copy.copy` would mark it as loaded from a pickle."""
         forest = object.__new__(type(self))
-        vars(forest).update(vars(self))
+        forest.__dict__.update(vars(self))
         return forest
 
     def _fitted_model(self) -> Model:
@@ -120,7 +120,8 @@ class FittedForest(BaseEstimator):
         """The predictor's output, on the host or on the GPU that holds X."""
         model, schema = self._fitted_model(), self._schema
         if _as_list(column_names(X)) != _as_list(schema.names):
-            validate_data(self, X, reset=False, skip_check_array=True)  # warns or raises
+            # It warns or raises about the names alone. The schema checks the shape.
+            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
         table = schema.read(X, type(self).__name__)
         data_device = device_of(table)
         backend, predictor = model.predictor(self.device, self.n_jobs, data_device)

@@ -44,6 +44,10 @@ def timed_gpu(runtime, request, monkeypatch):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_every_row_runs_for_us_and_for_the_first_peer(row, small):
+    if not row.job.peers:
+        trial = row.job.prepare(OURS, small)
+        assert trial.score(trial.run()) > 0.45
+        return
     pytest.importorskip(row.job.peers[0])
     trials = [row.job.prepare(library, small) for library in (OURS, row.job.peers[0])]
     ours, theirs = (trial.run() for trial in trials)
@@ -97,6 +101,30 @@ def test_a_target_is_judged_only_on_what_was_measured(name, device, ours, theirs
     result = report.Result(select_rows(name)[0], device, False, measurements)
     assert result.target_met is verdict
     assert ("MISSED" in report.format_table([result])) == (verdict is False)
+
+
+@pytest.mark.parametrize(("plain", "verdict"), [(2.0, True), (1.9, False), (None, None)])
+def test_a_feature_is_judged_against_the_plain_row(plain, verdict):
+    (row,) = select_rows("fit-1m-weights")
+    result = report.Result(row, "cuda:0", False, {OURS: Measurement(3.0)}, baseline_seconds=plain)
+    assert result.target_met is verdict
+    assert ("1.50x" in report.format_table([result])) == (verdict is True)
+
+
+def test_the_command_divides_by_the_plain_row(tmp_path, monkeypatch):
+    def measure(row, *_):
+        return Measurement(3.0 if row.baseline else 2.0)
+
+    monkeypatch.setattr("benchmarks.__main__.measure_row", measure)
+    options = "--device cpu --no-peers --rows cpu-fit-20k-oblique,cpu-fit-20k,cpu-predict-*-oblique"
+    main([*options.split(), "--json", str(tmp_path / "results.json")])
+    rows = json.loads((tmp_path / "results.json").read_text())["rows"]
+    assert [row["ratio"] for row in rows] == [None, 1.5, None]
+
+
+def test_a_baseline_runs_before_its_variants():
+    names = [row.name for row in ROWS]
+    assert all(row.baseline in [None, *names[:place]] for place, row in enumerate(ROWS))
 
 
 @pytest.mark.parametrize("name", ["fit-1m-cupy", "predict-500k-device", "neighbors"])
