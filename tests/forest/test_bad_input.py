@@ -8,7 +8,6 @@ import pytest
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from gpuforest import RandomForestClassifier
 from gpuforest._backends.constants import MAX_ROWS
 from gpuforest._trees.parameters import resolve_settings
 from gpuforest._trees.settings import Criterion
@@ -24,10 +23,8 @@ BAD_TABLES = {
     "empty: found 0 sample": X[:0],
     "empty: found 0 feature": X[:, :0],
     "same length": [[1, 2], [3]],
-    "X holds text": X.astype(str),
     "Complex data": X + 1j,
-    "sparse input is not supported": sparse.csr_array(X),
-    "Column 'c' of X has the type String": FRAME.assign(c="word"),
+    "Column 'c' of X holds .*list": FRAME.assign(c=[[1, 2]] * 20),
     "infinity in column": FRAME.assign(c=np.inf),
     "column names are strings and some are not": FRAME.rename(columns={"a": 0}),
 }
@@ -57,6 +54,7 @@ def fitted(request):
     assert state() == before
 
 
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
 @pytest.mark.parametrize("message", BAD_TABLES)
 def test_a_bad_table_is_refused(fitted, message):
     for call in (lambda table: fitted.fit(table, 1 - Y), fitted.predict, fitted.apply):
@@ -79,6 +77,14 @@ def test_a_bad_target_is_refused(fitted, message):
         "min_samples_split": [1, 0.0, 1.5, np.nan],
         "min_samples_leaf": [0, 1.0, "1"],
         "max_features": [0, 1.5, "auto", [1]],
+        "max_features_per_tree": [0, 1.5, "all"],
+        "feature_combinations": [0, 33, 2.0, None],
+        "min_weight_fraction_leaf": [-0.1, 0.6, np.nan, None],
+        "max_leaf_nodes": [1, 2.0],
+        "min_impurity_decrease": [-1, np.inf, "0"],
+        "ccp_alpha": [-1e-9, np.nan, None],
+        "max_samples": [0, 0.0, -1, "half", True],
+        "warm_start": ["yes"],
         "bootstrap": ["no", None],
         "n_jobs": [0, 1.5],
         "random_state": [-1, 2**64, 0.5, "seed"],
@@ -92,13 +98,31 @@ def test_a_bad_parameter_is_named(fitted, name, values):
             fitted.set_params(**{name: value}).fit(X[:, :2], Y)
 
 
-def test_what_is_not_supported_is_never_ignored(fitted):
-    with pytest.raises(TypeError, match="sample_weight"):
-        fitted.fit(X, Y, sample_weight=np.ones(20))
-    with pytest.raises(TypeError, match="class_weight"):
-        RandomForestClassifier(class_weight="balanced")
-    with pytest.raises(ValueError, match="oob_score"):
-        fitted.set_params(oob_score=True)
+@pytest.mark.parametrize(
+    ("name", "value"), [("oob_score", True), ("oob_score", max), ("monotonic_cst", np.ones(5))]
+)
+def test_what_is_not_supported_is_never_ignored(fitted, name, value):
+    with pytest.raises(ValueError, match=f"^{name} .* not supported yet"):
+        fitted.set_params(**{name: value}).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    {
+        "sample_weight": [Y[:19], -Y, Y * np.nan, Y + np.inf, Y * 0, np.c_[Y, Y], ["a"] * 20],
+        "groups": [Y[:19], np.c_[Y, Y], [None] + [1] * 19],
+    }.items(),
+)
+def test_a_bad_argument_of_fit_is_named(fitted, name, values):
+    for value in values:
+        with pytest.raises(ValueError, match=name):
+            fitted.fit(X[:, :2], Y, **{name: value})
+
+
+@pytest.mark.parametrize("value", ["even", [1, 2], {0: -1}, {0: np.nan}, {"0": 1}, {0: 0, 1: 0}])
+def test_a_bad_class_weight_is_named(value):
+    with pytest.raises(ValueError, match="class_weight"):
+        classifier(class_weight=value).fit(X, Y)
 
 
 def test_columns_must_be_the_fitted_ones(fitted):
@@ -113,17 +137,16 @@ def test_columns_must_be_the_fitted_ones(fitted):
         fitted.predict(X[:, :4])
 
 
-def test_dates_are_read_in_the_fitted_unit():
+def test_dates_are_read_in_any_unit_but_not_as_another_kind():
     days = column(np.datetime64("2024-01-01") + np.arange(20))
     tree = classifier(**ONE_TREE).fit(days, Y)
-    assert tree.predict(days.astype("M8[ns]")).tolist() == Y.tolist()
-    with pytest.raises(ValueError, match=r"fitted unit, datetime64\[D\]"):
-        tree.predict(days + np.timedelta64(1, "h"))
-    with pytest.raises(ValueError, match="holds numbers, but .* fitted on datetime64"):
+    for rows in (days.astype("M8[ns]"), days + np.timedelta64(1, "h")):
+        assert tree.predict(rows).tolist() == Y.tolist()
+    with pytest.raises(ValueError, match="holds numbers, but .* fitted on dates"):
         tree.predict(days.view(np.int64))
-    with pytest.raises(ValueError, match="holds timedelta64.*, but .* fitted on datetime64"):
+    with pytest.raises(ValueError, match="holds durations, but .* fitted on dates"):
         tree.predict(days - days)
-    with pytest.raises(ValueError, match="holds datetime64.*, but .* fitted on numbers"):
+    with pytest.raises(ValueError, match="holds dates.*, but .* fitted on numbers"):
         tree.fit(days.view(np.int64), Y).predict(days)
 
 
@@ -132,6 +155,8 @@ def test_limits_are_stated():
         classifier().fit(column(np.arange(65_536)), np.arange(65_536))
     with pytest.raises(ValueError, match=r"limit of 1e\+140"):
         regressor().fit(X, Y * -1e141)
+    with pytest.raises(ValueError, match="limit for oblique splits is 65,535"):
+        classifier(feature_combinations=2, max_features=65_536).fit(X, Y)
     with pytest.raises(ValueError, match="rows, and the limit is 1,073,741,824"):
         resolve_settings(classifier().get_params(), Criterion.GINI, (MAX_ROWS + 1, 1), 2)
 

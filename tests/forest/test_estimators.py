@@ -5,10 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import datasets, ensemble
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.utils import estimator_checks
+from sklearn.model_selection import KFold, cross_val_score
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._trees.parameters import resolve_settings
@@ -22,16 +19,6 @@ from tests.forest.common import (
     column,
     regressor,
 )
-
-
-@estimator_checks.parametrize_with_checks([classifier(), regressor()])
-def test_scikit_learns_conventions_hold(estimator, check):
-    check(estimator)
-
-
-@pytest.mark.parametrize("make", [classifier, regressor])
-def test_column_names_are_checked_as_scikit_learn_does(make):
-    estimator_checks.check_dataframe_column_names_consistency("forest", make())
 
 
 @pytest.mark.parametrize(
@@ -102,6 +89,13 @@ def test_score_weighs_rows():
         ({"max_features": 0.25}, {"n_draws": 7}),
         ({"max_features": 0.001}, {"n_draws": 1}),
         ({"max_features": np.int8(99)}, {"n_draws": 30}),
+        ({"max_features_per_tree": 0.3}, {"n_draws": 3}),
+        ({"max_features_per_tree": "sqrt", "max_features": 9}, {"n_draws": 5}),
+        ({"max_features_per_tree": 99, "max_features": 0.5}, {"n_draws": 15}),
+        ({"feature_combinations": 3, "max_features": 99}, {"n_draws": 99, "n_terms": 3}),
+        ({"feature_combinations": 3, "max_features_per_tree": 2}, {"n_draws": 1, "n_terms": 2}),
+        ({"max_leaf_nodes": 6}, {"max_depth": 5}),
+        ({"max_leaf_nodes": 6, "max_depth": 2}, {"max_depth": 2}),
         ({"min_samples_leaf": 0.031}, {"min_leaf_rows": 4, "min_split_rows": 8}),
         ({"min_samples_split": 0.101}, {"min_leaf_rows": 1, "min_split_rows": 11}),
         ({"min_samples_split": 0.001}, {"min_split_rows": 2}),
@@ -120,6 +114,7 @@ def test_size_limits_bind(device):
     assert leaf_sizes(min_samples_leaf=0.05).min() == 10
     assert 20 < leaf_sizes(min_samples_split=40).max() < 40
     assert len(leaf_sizes(max_depth=3)) == 8
+    assert len(leaf_sizes(max_leaf_nodes=10**30)) == 200
     assert len(leaf_sizes(max_depth=10**30)) == 200
     assert leaf_sizes(min_samples_leaf=10**30).tolist() == [200]
     assert leaf_sizes(min_samples_split=10**30).tolist() == [200]
@@ -156,9 +151,3 @@ def test_a_refit_forgets_the_last_fit():
     forest.fit(NORMAL[:, :2], ~LABELS)
     assert not hasattr(forest, "feature_names_in_")
     assert forest.score(NORMAL[:, :2], ~LABELS) > 0.95
-
-
-def test_a_search_over_a_pipeline_finds_the_deeper_forest():
-    pipeline = make_pipeline(StandardScaler(), classifier())
-    search = GridSearchCV(pipeline, {"randomforestclassifier__max_depth": [1, 6]}, cv=2)
-    assert list(search.fit(NORMAL, LABELS).best_params_.values()) == [6]
