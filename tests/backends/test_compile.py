@@ -35,6 +35,7 @@ def use_every_feature():
     table = np.random.default_rng(0).uniform(0, 100, size=(len(rows), 3))
     for dtype in C_TYPES:
         SMOTE(device="cuda", random_state=0).fit_resample(table.astype(dtype), rows < 8)
+    RandomForestRegressor(1, min_weight_fraction_leaf=0.1, device="cuda").fit(table, rows)
     for X in (table.astype(np.float32), table):
         for forest, y in forests:
             forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(X, y).predict(X)

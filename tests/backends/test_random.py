@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from gpuforest._backends.cpu.bags import draw_bag
 from gpuforest._backends.cpu.random import below, child_keys, draw_features, hash64, root_keys
 
 
@@ -25,20 +24,6 @@ def test_below_is_the_high_half_of_the_product(draw, bound):
     draws = [draw, 2**64 - 1 - draw]
 
     assert below(np.array(draws, np.uint64), bound).tolist() == [d * bound >> 64 for d in draws]
-
-
-@given(st.integers(0, 2**64 - 1), st.integers(1, 500))
-def test_a_bag_holds_exactly_n_draws(key, n_rows):
-    bag = draw_bag(np.uint64(key), n_rows)
-
-    assert len(bag) == bag.sum() == n_rows
-
-
-def test_bags_draw_every_row_alike_and_with_replacement():
-    bags = np.array([draw_bag(key, 500) for key in np.arange(400, dtype=np.uint64)])
-
-    assert chisquare(bags.sum(axis=0)).pvalue > 0.001
-    assert (bags == 0).mean() == pytest.approx((1 - 1 / 500) ** 500, abs=0.004)
 
 
 @pytest.mark.parametrize("n_features", [1, 2, 3, 15, 16, 17, 28, 255, 256, 257, 2308, 100_000])

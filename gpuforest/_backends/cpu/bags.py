@@ -8,7 +8,7 @@ from gpuforest._backends.protocol import BagRule
 
 
 def draw_bags(keys: np.ndarray, rule: BagRule) -> np.ndarray:
-    counts = np.empty((len(keys), rule.n_units), np.uint8)
+    counts: np.ndarray = np.empty((len(keys), rule.n_units), np.uint8)
     for tree in range(len(keys)):
         counts[tree] = np.bincount(_draw_units(keys[tree : tree + 1], rule), minlength=rule.n_units)
     return counts if rule.groups is None else counts.take(rule.groups, axis=1)

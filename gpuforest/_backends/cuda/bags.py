@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuforest._backends.cuda.runtime import Module, Runtime, ceil_div
+from gpuforest._backends.cuda.runtime import Runtime, ceil_div
 from gpuforest._backends.protocol import BagRule
 from gpuforest._trees.nodes import Array
 
@@ -10,12 +10,8 @@ BLOCK = 256
 THREAD_DRAWS = 4  # short blocks would be limited by the rate at which a GPU starts them
 
 
-def bags_module(runtime: Runtime) -> Module:
-    return runtime.module("bags")
-
-
 def draw_bags(runtime: Runtime, keys: np.ndarray, rule: BagRule) -> Array:
-    module = bags_module(runtime)
+    module = runtime.module("bags")
     n_trees, n_cells = len(keys), len(keys) * rule.n_units
     words = runtime.zeros(ceil_div(n_cells, 4), np.uint32)
     module.launch(
