@@ -1,11 +1,18 @@
 // Scores and gains of cuts. docs/algorithm.md fixes the order of every operation.
-#include "targets.cuh"
+#include "scales.cuh"
 
 // Two criteria compare the sides' mean targets; the others add a term for each class.
 constexpr bool BY_MEANS = CRITERION == SQUARED_ERROR || CRITERION == TWO_CLASS_GINI;
 
+// A sum over some thousands of rows. Only weight times target can outgrow 32 bits.
+#if WEIGHTED && REGRESSION
+typedef u64 Sum;
+#else
+typedef u32 Sum;
+#endif
+
 constexpr double NO_SCORE = -1e300;
-constexpr double SCORE_PER_MISSING_ROW = -1152921504606846976.0;  // -2^60, below any valid score
+constexpr double SCORE_PER_LACK = -0x1p60;  // below any valid score
 
 // x * log2(x) for a whole number x, by a series, since library logarithms differ in the last bit.
 __device__ inline double x_log_x(double x) {
@@ -48,14 +55,14 @@ __device__ inline double score_cut(Side left, Side right) {
     return (left.sum + right.sum) - (x_log_x(left.weight) + x_log_x(right.weight));
 }
 
-// The fall in weight times impurity, in the targets' own units.
-__device__ inline double gain_of(double score, Side node, TargetRange range) {
+// The fall in weight times impurity, in the units of the real weights and targets.
+__device__ inline double gain_of(double score, Side node, const Scale& scale) {
 #if REGRESSION
-    const double step = FixedPoint(range, TARGET_BITS).step();
-    return ((score / node.weight) * step) * step;
+    const double step = power_of_two(range_exponent(scale.extremes) - TARGET_BITS);
+    const double gain = ((score / node.weight) * step) * step;
 #else
-    if (CRITERION == TWO_CLASS_GINI) return (score / node.weight) * 2;
     const double uncut = CRITERION == GINI ? node.sum / node.weight : node.sum - x_log_x(node.weight);
-    return score > uncut ? score - uncut : 0;
+    const double gain = BY_MEANS ? (score / node.weight) * 2 : score > uncut ? score - uncut : 0;
 #endif
+    return gain * power_of_two(scale.unit_exponent);
 }

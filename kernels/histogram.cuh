@@ -14,9 +14,14 @@ struct Window {
     int shift;
 };
 
-__device__ inline Window window_over(CodeRange range) {
-    const int shift = 32 - __clz((range.end - 1 - range.least) / N_BUCKETS);
-    return {range.least, range.least + (WARP << shift), shift};
+__device__ inline Window window_from(u32 first, int shift) { return {first, first + (WARP << shift), shift}; }
+__device__ inline bool is_empty(Window window) { return window.first == MISSING_CODE; }
+
+// The window over a candidate's range. A random cut is the cut after its window's first bucket.
+__device__ inline Window first_window(const Batch& batch, const Node& node, int draw, CodeRange range) {
+    if (range.end() == 0) return window_from(MISSING_CODE, 0);
+    if (RANDOM_CUTS) return window_from(random_cut(batch, node, draw, range), 0);
+    return window_from(range.least(), 32 - __clz((range.end() - 1 - range.least()) / N_BUCKETS));
 }
 
 __device__ inline u32 bucket_start(Window window, int bucket) {
@@ -27,59 +32,67 @@ __device__ inline u32 bucket_start(Window window, int bucket) {
 template <class Count>
 struct Plane {
     Count even, odd, below, above, missing;
+
+    template <class Change>
+    __device__ Plane<Sum> joined(const Plane& other, Change change) const {
+        return {change(even, other.even), change(odd, other.odd), change(below, other.below),
+                change(above, other.above), change(missing, other.missing)};
+    }
 };
 
 struct PlaneRange {
     int first, last;
 };
 
-__device__ inline PlaneRange planes_of(TargetRange range) {
-    return BY_MEANS ? PlaneRange{0, 1} : PlaneRange{(int)range.low, (int)range.high};
+__device__ inline PlaneRange planes_of(const Scale& scale) {
+    return BY_MEANS ? PlaneRange{0, 1} : PlaneRange{(int)low_of(scale.extremes), (int)scale.extremes.high};
 }
 
-// One warp's histogram of a span, in shared memory. Planes are counted when first read, CLASS_TILE
-// classes at a time.
+// One warp's histogram of a span, in shared memory, where only 32-bit atomics are native. It stores
+// `batch.n_classes` class planes, but CLASS_TILE at a time, and counts them when first read. Or it
+// stores the two planes of means in MEAN_WORDS words: both in one, one each, or the second in two.
 //
-// Shared   4 * SHARED_CELLS * (1 + CLASS_TILE) bytes for each warp, where `planes` is the tile
-// Holds    Cells are 32 bits. Regression and two classes need a span's weight to stay below 2^16,
-//          which for 4,096 rows would take an average of 16 draws each.
+// Shared   4 * SHARED_CELLS bytes for each stored plane and warp
+// Holds    Without weights, a span's draws must stay below 2^16, which for 2,048 rows would take 32
+//          draws each; many classes have longer spans, and no such bound. With weights, 8,192 rows fit.
 struct SpanHistogram {
-    typedef u32 Count;
+    typedef Sum Count;
     // Most rows of a zoom lie outside its window, so each lane has cells of its own for them.
     static constexpr int BELOW = N_BUCKETS, ABOVE = BELOW + WARP, MISSING = ABOVE + WARP;
     static_assert(MISSING < SHARED_CELLS && SHARED_CELLS % 4 == 0, "a plane holds every cell");
+    static constexpr int MEAN_WORDS = 1 + REGRESSION + WEIGHTED, LIMB_BITS = 18;
 
     const Row* rows;
     const u16* codes;
     int n_rows;
+    const Scale& scale;
     Window window;
     int tile;
     bool counts_rows;
     u32* cells;
     int first_counted;
 
-    __device__ SpanHistogram(const Batch& batch, const Span& span, int draw, Window window)
-        : rows(span.rows), codes(staged_codes(batch, span, draw)), n_rows(span.n_rows),
-          window(window),
-          tile(CRITERION == TWO_CLASS_GINI ? 1 : REGRESSION ? 2 : min(batch.n_classes, CLASS_TILE)),
+    __device__ SpanHistogram(const Batch& batch, const Span& span, const Scale& scale, int draw, Window window)
+        : rows(span.rows), codes(staged_codes(batch, span, draw)), n_rows(span.n_rows), scale(scale),
+          window(window), tile(BY_MEANS ? MEAN_WORDS : min(batch.n_classes, CLASS_TILE)),
           counts_rows(batch.min_leaf_rows > 1),
           cells((u32*)dynamic_shared + warp_in_block() * (tile + counts_rows) * SHARED_CELLS),
           first_counted(-tile) {
         if (BY_MEANS) count(0);
     }
 
-    __device__ Plane<u32> plane(int index) {
-        if (CRITERION == TWO_CLASS_GINI) {  // both planes share a cell
-            const Plane<u32> both = read(0);
-            const auto half = [=](u32 cell) { return index ? cell >> 16 : cell & 0xffff; };
-            return {half(both.even), half(both.odd), half(both.below), half(both.above), half(both.missing)};
-        }
+    __device__ Plane<Sum> plane(int index) {
         if (!BY_MEANS && (u32)(index - first_counted) >= tile) count(index);
-        return read(index - first_counted);
+        const Plane<u32> stored = read(BY_MEANS && MEAN_WORDS == 1 ? 0 : index - first_counted);
+        if (BY_MEANS && MEAN_WORDS == 1)
+            return stored.joined(stored, [=](u32 both, u32) { return index ? both >> 16 : both & 0xffff; });
+        if (BY_MEANS && MEAN_WORDS == 3 && index)
+            return stored.joined(read(2), [](u32 low, u32 high) { return low + ((Sum)high << LIMB_BITS); });
+        return stored.joined(stored, [](u32 cell, u32) { return cell; });
     }
 
     // Call `plane` first.
-    __device__ Plane<u32> row_counts() const { return read(tile); }
+    __device__ Plane<Sum> row_counts() { return read(tile).joined({}, [](u32 cell, u32) { return cell; }); }
 
    private:
     __device__ Plane<u32> read(int stored) const {
@@ -99,13 +112,17 @@ struct SpanHistogram {
 
     __device__ void add(Row row, u32 code) {
         u32* cell = cells + cell_of(code);
-        if (CRITERION == TWO_CLASS_GINI) {
-            atomicAdd(cell, (u32)row.weight * (1 + (row.target << 16)));
-        } else if (REGRESSION) {
-            atomicAdd(cell, (u32)row.weight);
-            atomicAdd(cell + SHARED_CELLS, (u32)row.weight * row.target);
-        } else if ((u32)(row.target - first_counted) < tile) {
-            atomicAdd(cell + (row.target - first_counted) * SHARED_CELLS, (u32)row.weight);
+        const u32 weight = scale.weight(row);
+        const Sum product = (Sum)weight * row.target;
+        if (!BY_MEANS) {
+            if ((u32)(row.target - first_counted) < tile)
+                atomicAdd(cell + (row.target - first_counted) * SHARED_CELLS, weight);
+        } else if (MEAN_WORDS == 1) {
+            atomicAdd(cell, weight + (u32)(product << 16));
+        } else {
+            atomicAdd(cell, weight);
+            atomicAdd(cell + SHARED_CELLS, (u32)(MEAN_WORDS == 2 ? product : product % (1 << LIMB_BITS)));
+            if (MEAN_WORDS == 3) atomicAdd(cell + 2 * SHARED_CELLS, (u32)(product >> LIMB_BITS));
         }
         if (counts_rows) atomicAdd(cell + tile * SHARED_CELLS, 1u);
     }
@@ -154,10 +171,10 @@ struct NodeHistogram {
 
     __device__ Plane<u64> row_counts() const { return plane(row_plane); }
 
-    __device__ void add(int index, Plane<u32> part) {
+    __device__ void add(int index, Plane<Sum> part) {
         u64* plane = cells + index * GLOBAL_CELLS;
         const int lane = lane_index();
-        const u32 outside = lane == 0 ? part.below : lane == 1 ? part.above : part.missing;
+        const Sum outside = lane == 0 ? part.below : lane == 1 ? part.above : part.missing;
         if (part.even) atomicAdd(plane + 2 * lane, (u64)part.even);
         if (part.odd) atomicAdd(plane + 2 * lane + 1, (u64)part.odd);
         if (lane < 3 && outside) atomicAdd(plane + BELOW + lane, (u64)outside);

@@ -1,36 +1,43 @@
 // The class of each pure leaf, and the class shares of each mixed one.
 #include "leaves.cuh"
 
-// Reads    mixed   (n_leaves,) the running total of `is_mixed`
-// Writes   shares  (n_mixed, n_classes) weights, which start as zeros
-extern "C" __global__ void sum_classes(Batch batch, Leaves leaves, const int* mixed, double* shares) {
+// Threads  One per leaf.
+extern "C" __global__ void find_mixed_leaves(Leaves leaves, int* is_mixed) {
+    const i64 leaf = thread_in_grid();
+    if (leaf < leaves.n_leaves) is_mixed[leaf] = !is_pure(leaves.extremes[leaf]);
+}
+
+// Reads    mixed  (n_leaves,) the running total of `is_mixed`
+// Writes   leaves.weights, and sums (n_mixed, n_classes), which start as zeros
+extern "C" __global__ void sum_classes(Batch batch, Leaves leaves, const int* mixed, u64* sums) {
     if (!warp_has_rows(batch)) return;
     const Member member(batch, leaves);
+    const u64 weight = member.add_weight(batch, leaves);
+    const i64 first = (i64)max(mixed[member.leaf] - 1, 0) * batch.n_classes;
     constexpr u32 DONE = ~0u;
-    u32 waiting = range_of(leaves.ranges[member.leaf]).is_pure() ? DONE : member.row.target;
+    u32 waiting = is_pure(leaves.extremes[member.leaf]) ? DONE : member.row.target;
     for (u32 label; (label = warp_min(waiting)) != DONE;) {
-        const u32 weight = member.sum(waiting == label ? (u32)member.row.weight : 0);
-        if (member.leads && weight)
-            atomicAdd(shares + (i64)(mixed[member.leaf] - 1) * batch.n_classes + label, (double)weight);
+        member.add_to(sums + first + label, waiting == label ? weight : 0);
         if (waiting == label) waiting = DONE;
     }
 }
 
 // Threads  One per leaf.
-// Writes   classes       (n_leaves,) a pure leaf's class, or ~(its row in its tree's shares)
-//          shares        divided by the leaf's weight
-extern "C" __global__ void classify_leaves(
-    Leaves leaves, const int* mixed, const int* first_leaves, int* classes, double* shares,
-    int n_trees, int n_classes) {
+// Writes   classes  (n_leaves,) a pure leaf's class, or ~(its row in its tree's shares)
+//          sums     each replaced by the bits of its float64 share; zeros are the same in both
+extern "C" __global__ void classify_leaves(Batch batch, Leaves leaves, const int* mixed, int* classes, u64* sums) {
     const i64 leaf = thread_in_grid();
     if (leaf >= leaves.n_leaves) return;
-    const TargetRange range = range_of(leaves.ranges[leaf]);
-    if (range.is_pure()) {
-        classes[leaf] = range.low;
+    const Extremes extremes = leaves.extremes[leaf];
+    if (is_pure(extremes)) {
+        classes[leaf] = extremes.high;
         return;
     }
-    const int first_leaf = first_leaves[tree_of(first_leaves, n_trees, leaf)];
+    const int first_leaf = leaves.first_leaves[tree_of(batch, leaves.first_leaves, leaf)];
     const i64 row = mixed[leaf] - 1;
     classes[leaf] = ~(row - (first_leaf ? mixed[first_leaf - 1] : 0));
-    for (u32 label = range.low; label <= range.high; ++label) shares[row * n_classes + label] /= leaves.weights[leaf];
+    for (u32 label = low_of(extremes); label <= extremes.high; ++label) {
+        u64& sum = sums[row * batch.n_classes + label];
+        sum = __double_as_longlong((double)sum / (double)leaves.weights[leaf]);
+    }
 }

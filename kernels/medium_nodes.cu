@@ -8,27 +8,27 @@ extern "C" __global__ void __launch_bounds__(WARP, MEDIUM_BLOCKS) split_medium_n
     Batch batch, const Node* nodes, Queues next) {
     const Node node = nodes[blockIdx.x];
     const Span span = span_of(batch, node, 0, node.n_rows);
-    const TargetRange targets = measure_targets(batch, span);
-    if (targets.is_pure()) return make_leaf(batch, node);
-    rescale_targets(batch, span, targets);
+    const Scale scale(node, measure_span(batch, span));
+    if (is_pure(scale.extremes)) return make_leaf(batch, node);
+    rescale_targets(batch, span, scale);
 
     // Each step searches a draw, and the steps past the last draw zoom in on the winner.
     const int n_draws = draws_of(batch, node);
     Cut cut = no_cut();
-    CodeRange ranges;
+    Window firsts;  // lane j has the first window of a tile's draw j
     for (int step = 0; step < n_draws || cut.shift > 0; ++step) {
         const bool zoom = step >= n_draws;
         Window window = zoomed(cut);
         if (!zoom) {
-            if (step % DRAW_TILE == 0) ranges = stage_codes(batch, node, span, step);
-            const CodeRange range = {__shfl_sync(ALL_LANES, ranges.least, step % DRAW_TILE),
-                                     __shfl_sync(ALL_LANES, ranges.end, step % DRAW_TILE)};
-            if (range.end == 0) continue;
-            window = window_over(range);
+            const int lane = step % DRAW_TILE;
+            if (lane == 0) firsts = first_window(batch, node, step + lane_index(), stage_codes(batch, node, span, step));
+            window.first = __shfl_sync(ALL_LANES, firsts.first, lane);
+            window = window_from(window.first, __shfl_sync(ALL_LANES, firsts.shift, lane));
+            if (is_empty(window)) continue;
         }
         const int draw = zoom ? cut.draw : step;
-        SpanHistogram histogram(batch, span, draw, window);
-        search_histogram(batch, histogram, window, draw, zoom, targets, cut);
+        SpanHistogram histogram(batch, span, scale, draw, window);
+        search_histogram(batch, node, scale, histogram, window, draw, zoom, cut);
     }
 
     if (!is_valid(cut)) return enqueue(batch, next, redrawn(batch, node));

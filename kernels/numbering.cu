@@ -1,4 +1,5 @@
 // Turn the slots and marks of grown trees into dense arrays, numbered from left to right.
+#include "candidates.cuh"
 #include "numbering.cuh"
 
 // Threads  One per 32 positions.
@@ -9,10 +10,9 @@ extern "C" __global__ void count_marks(Batch batch, int* counts) {
 
 // Threads  One per tree, and one more for the end.
 // Writes   first_leaves  (n_trees + 1,)
-extern "C" __global__ void find_first_leaves(
-    Batch batch, const int* marked, const int* tree_starts, int* first_leaves, int n_trees) {
+extern "C" __global__ void find_first_leaves(Batch batch, const int* marked, int* first_leaves) {
     const i64 tree = thread_in_grid();
-    if (tree <= n_trees) first_leaves[tree] = tree ? leaf_at(batch, marked, tree_starts[tree] - 1) + 1 : 0;
+    if (tree <= batch.n_trees) first_leaves[tree] = tree ? leaf_at(batch, marked, batch.tree_starts[tree] - 1) + 1 : 0;
 }
 
 // Threads  One per 32 positions.
@@ -40,15 +40,17 @@ struct Splits {
     u8* missing_left;
     int* children;
     double* gain;
+    int* term_features;
+    float* term_weights;
+    double* fractions;  // across the gap between the codes, for extra-trees
 };
 
 // Threads  One per leaf. It copies the split on the leaf's left, or for a first leaf the root link.
 extern "C" __global__ void collect_splits(
-    Batch batch, const int* marked, const int* leaf_starts, const int* first_leaves, Splits out,
-    int n_trees) {
+    Batch batch, const int* marked, const int* leaf_starts, const int* first_leaves, Splits out) {
     const i64 leaf = thread_in_grid();
-    if (leaf >= first_leaves[n_trees]) return;
-    const int tree = tree_of(first_leaves, n_trees, leaf), first_leaf = first_leaves[tree];
+    if (leaf >= first_leaves[batch.n_trees]) return;
+    const int tree = tree_of(batch, first_leaves, leaf), first_leaf = first_leaves[tree];
     const i64 position = leaf_starts[leaf];
     const auto numbered = [&](int link) {
         return link < 0 ? ~(leaf_at(batch, marked, ~link) - first_leaf)
@@ -60,8 +62,14 @@ extern "C" __global__ void collect_splits(
     }
     const i64 index = leaf - tree - 1;
     const Split split = batch.splits[position];
-    out.feature[index] = split.feature_and_side / 2;
-    out.missing_left[index] = split.feature_and_side % 2;
+    for (int j = 0; j < N_TERMS; ++j) {
+        const Term term = term_of(batch, tree, split.name_and_side / 2, j);
+        if (j == 0) out.feature[index] = term.feature;
+        if (OBLIQUE) out.term_features[index * N_TERMS + j] = term.feature, out.term_weights[index * N_TERMS + j] = term.weight;
+    }
+    if (out.fractions)
+        out.fractions[index] = (hash64(mix64(batch.tree_keys[tree]), leaf - first_leaf - 1) >> 11) * 0x1p-53;
+    out.missing_left[index] = split.name_and_side % 2;
     out.left_code[index] = split.left_code;
     out.right_code[index] = split.right_code;
     out.gain[index] = split.gain;

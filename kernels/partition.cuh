@@ -56,9 +56,9 @@ __device__ inline Parts partition_rows(
 // Record the split of a partitioned node, and queue its children.
 __device__ inline void finish_split(
     const Batch& batch, const Queues& next, const Node& node, const Cut& cut, Parts parts) {
-    const u32 feature = feature_of(batch, node, cut.draw);
+    const u32 name = candidate_name(batch, node, cut.draw);
     make_split(batch, node, parts.n_left,
-               {2 * feature + cut.missing_left, (u16)parts.left_code,
+               {2 * name + cut.missing_left, (u16)parts.left_code,
                 (u16)(MISSING_CODE - parts.inverted_right), cut.gain});
     for (int side = 0; side < 2; ++side)
         enqueue(batch, next, child_of(node, side, parts.n_left, 1 - node.buffer));

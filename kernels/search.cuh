@@ -13,7 +13,7 @@ struct Cut {
 };
 
 __device__ inline Cut no_cut() { return {NO_SCORE}; }
-__device__ inline bool is_valid(const Cut& cut) { return cut.score > SCORE_PER_MISSING_ROW; }
+__device__ inline bool is_valid(const Cut& cut) { return cut.score > SCORE_PER_LACK; }
 
 __device__ inline Window zoomed(const Cut& cut) {
     return {cut.start, cut.next_start, max(cut.shift - ZOOM_BITS, 0)};
@@ -35,12 +35,12 @@ struct Running {
 // Replace `best` if a cut in this histogram beats it. Returns whether the candidate has NaN.
 template <class Histogram>
 __device__ inline bool search_side(
-    const Batch& batch, Histogram& histogram, Window window, int draw, bool missing_left,
-    TargetRange targets, Cut& best) {
+    const Batch& batch, const Node& node, const Scale& scale, Histogram& histogram, Window window,
+    int draw, bool missing_left, Cut& best) {
     typedef typename Histogram::Count Count;
-    Side left[2], right[2], node;
+    Side left[2], right[2], whole;
     bool filled[2] = {false, false}, has_missing = false;
-    const PlaneRange planes = planes_of(targets);
+    const PlaneRange planes = planes_of(scale);
     for (int index = planes.first; index <= planes.last; ++index) {
         const Plane<Count> plane = histogram.plane(index);
         const Running<Count> sums(plane, missing_left);
@@ -50,23 +50,28 @@ __device__ inline bool search_side(
             if (BY_MEANS) (index ? side.sum : side.weight) = count;
             else side.add_class(count);
         };
-        add(node, sums.total);
+        add(whole, sums.total);
 #pragma unroll
         for (int k = 0; k < 2; ++k) add(left[k], sums.left[k]), add(right[k], sums.total - sums.left[k]);
     }
 
-    int lacking[2] = {0, 0};
+    if (RANDOM_CUTS) filled[0] = lane_index() == 0, filled[1] = false;
+
+    int lacking_rows[2] = {0, 0};
     if (batch.min_leaf_rows > 1) {
         const Running<Count> rows(histogram.row_counts(), missing_left);
 #pragma unroll
         for (int k = 0; k < 2; ++k)
-            lacking[k] = batch.min_leaf_rows - (int)min(rows.left[k], rows.total - rows.left[k]);
+            lacking_rows[k] = batch.min_leaf_rows - (int)min(rows.left[k], rows.total - rows.left[k]);
     }
+    const double least_weight = scale.least_weight(batch, node);
     double scores[2] = {NO_SCORE, NO_SCORE};
 #pragma unroll
-    for (int k = 0; k < 2; ++k)
-        if (filled[k] && right[k].weight > 0)
-            scores[k] = lacking[k] > 0 ? lacking[k] * SCORE_PER_MISSING_ROW : score_cut(left[k], right[k]);
+    for (int k = 0; k < 2; ++k) {
+        if (!filled[k] || right[k].weight == 0) continue;
+        const double lack = fmax((double)lacking_rows[k], least_weight - fmin(left[k].weight, right[k].weight));
+        scores[k] = lack > 0 ? lack * SCORE_PER_LACK : score_cut(left[k], right[k]);
+    }
 
     const bool odd = scores[1] > scores[0];
     const double score = odd ? scores[1] : scores[0];
@@ -81,7 +86,7 @@ __device__ inline bool search_side(
                                                                       : N_BUCKETS);
     const bool left_heavier = odd ? left[1].weight > right[1].weight : left[0].weight > right[0].weight;
     const bool wins_heavier = __any_sync(ALL_LANES, mine == bucket && left_heavier);
-    best.gain = gain_of(best.score, node, targets);
+    best.gain = gain_of(best.score, whole, scale);
     best.draw = draw;
     best.start = bucket_start(window, bucket);
     best.next_start = next < N_BUCKETS ? bucket_start(window, next) : best.start + (1 << window.shift);
@@ -94,11 +99,10 @@ __device__ inline bool search_side(
 // Search a candidate's first histogram, or with `zoom` the next one of the winner `best`.
 template <class Histogram>
 __device__ inline void search_histogram(
-    const Batch& batch, Histogram& histogram, Window window, int draw, bool zoom,
-    TargetRange targets, Cut& best) {
+    const Batch& batch, const Node& node, const Scale& scale, Histogram& histogram, Window window,
+    int draw, bool zoom, Cut& best) {
     bool missing_left = zoom && best.has_missing && best.missing_left;
     if (zoom) best.score = NO_SCORE;
-    while (search_side(batch, histogram, window, draw, missing_left, targets, best) && !zoom &&
-           !missing_left)
+    while (search_side(batch, node, scale, histogram, window, draw, missing_left, best) && !zoom && !missing_left)
         missing_left = true;
 }

@@ -1,6 +1,6 @@
 """The growing kernels against their NumPy twin."""
 
-from dataclasses import fields
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,10 +10,13 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 
 from gpuforest._backends import get_backend
+from gpuforest._backends.cpu.combinations import CODE_VALUES
 from gpuforest._backends.cpu.random import mix64
 from gpuforest._backends.cuda import growth
-from gpuforest._trees.nodes import Trees, join_trees
+from gpuforest._backends.protocol import CodedTable, TrainingSet, TreePlans
+from gpuforest._trees.nodes import join_trees
 from gpuforest._trees.settings import Criterion, GrowthSettings
+from tests.backends.growing import assert_same_trees
 
 TASKS = {
     "squared error": (Criterion.SQUARED_ERROR, 0),
@@ -22,11 +25,24 @@ TASKS = {
     "entropy": (Criterion.ENTROPY, 3),
 }
 every_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+N_LEVELS = 37
+KINDS = {
+    "weights": ({"bags", "weights"}, {}),
+    "wild weights": ({"wild weights"}, {}),
+    "heavy leaves": ({"bags", "heavy leaves"}, {}),
+    "subspaces": ({"bags", "subspaces"}, {}),
+    "categories": ({"bags", "categories"}, {}),
+    "extra": ({"categories"}, {"random_cuts": True}),
+    "oblique": ({"bags"}, {"n_terms": 3, "n_draws": 7}),
+    "all": (
+        {"bags", "weights", "heavy leaves", "subspaces", "categories"},
+        {"n_terms": 2, "random_cuts": True, "min_leaf": 2},
+    ),
+}
 
 
-def settings_for(task, n_draws=2, max_depth=2**31 - 1, min_leaf=1, min_split=2, bootstrap=True):
-    min_split = max(min_split, 2 * min_leaf)
-    return GrowthSettings(*task, n_draws, max_depth, min_split, min_leaf, bootstrap)
+def settings_for(task, n_draws=2, max_depth=2**31 - 1, min_leaf=1, min_split=2, **kind):
+    return GrowthSettings(*task, n_draws, max_depth, max(min_split, 2 * min_leaf), min_leaf, **kind)
 
 
 def problem(n_rows, n_features, n_classes, seed=0, missing=0.0):
@@ -42,21 +58,54 @@ def problem(n_rows, n_features, n_classes, seed=0, missing=0.0):
     return X, y
 
 
-def grow(backend, X, y, settings, trees):
+def plans_for(trees, n_rows, n_classes, n_features, options):
+    """Each tree's plan follows from its number alone."""
+
+    def per_tree(option, draw, dtype):
+        if option not in options:
+            return None
+        return np.array([draw(np.random.default_rng(tree)) for tree in trees], dtype)
+
+    def bag(rng):
+        return np.bincount(rng.integers(n_rows, size=n_rows), minlength=n_rows)
+
+    return TreePlans(
+        keys=mix64(np.array(trees, np.uint64) + 1),
+        counts=per_tree("bags", bag, np.uint8),
+        class_factors=per_tree("factors", lambda rng: rng.uniform(1, 9, n_classes), float),
+        min_leaf_weights=per_tree("heavy leaves", lambda rng: rng.uniform(0, n_rows / 9), float),
+        subspaces=per_tree("subspaces", lambda rng: rng.permutation(n_features)[:3], np.int32),
+        level_ranks=per_tree("categories", lambda rng: rng.permutation(N_LEVELS), np.uint16),
+    )
+
+
+def grow(backend, X, y, settings, trees, options=("bags",)):
+    n_rows, n_features = X.shape
+    weights = level_starts = None
+    if spread := 1 * ("weights" in options) + 12 * ("wild weights" in options):
+        weights = np.random.default_rng(0).lognormal(spread, spread, n_rows).clip(max=2.0**50)
+    if "categories" in options:
+        ranks = X[:, 0].argsort().argsort()
+        X = np.c_[np.where(np.isnan(X[:, 0]), np.nan, ranks % N_LEVELS), X[:, 1:]]
+        level_starts = np.int32([0] + [N_LEVELS] * n_features)
+    if settings.n_terms > 1:
+        values = np.array(X, np.float32, order="F" if backend.name == "cpu" else "C")
+        table = CodedTable(*map(backend.asarray, (values, CODE_VALUES, CODE_VALUES)))
+    else:
+        table = backend.code_table(X)
     y = backend.asarray(y.astype(np.uint16 if settings.n_classes else np.float64))
-    keys = mix64(np.array(trees, np.uint64) + 1)
-    return backend.grow_trees(backend.code_table(X), y, settings, keys).moved(backend.to_host)
+    data = TrainingSet(
+        table, y, weights if weights is None else backend.asarray(weights), level_starts
+    )
+    plans = plans_for(trees, n_rows, settings.n_classes, n_features, options)
+    if plans.counts is not None:
+        plans = replace(plans, counts=backend.asarray(plans.counts))
+    return backend.grow_trees(data, settings, plans).moved(backend.to_host)
 
 
-def assert_same_trees(actual, expected):
-    for field in fields(Trees):
-        arrays = getattr(actual, field.name), getattr(expected, field.name)
-        assert_array_equal(*arrays, err_msg=field.name, strict=True)
-
-
-def assert_twins_agree(backend, X, y, settings, n_trees=2):
-    expected = grow(get_backend("cpu"), X, y, settings, range(n_trees))
-    assert_same_trees(grow(backend, X, y, settings, range(n_trees)), expected)
+def assert_twins_agree(backend, X, y, settings, n_trees=2, options=("bags",)):
+    expected = grow(get_backend("cpu"), X, y, settings, range(n_trees), options)
+    assert_same_trees(grow(backend, X, y, settings, range(n_trees), options), expected)
     return expected
 
 
@@ -69,10 +118,39 @@ def test_full_trees_equal_the_twins(cuda_backend, task, missing):
 
 
 @every_task
+@pytest.mark.parametrize(("options", "kind"), KINDS.values(), ids=KINDS)
+def test_every_kind_of_tree_equals_the_twin(cuda_backend, task, options, kind):
+    X, y = problem(900, 6, task[1], missing=0.05)
+    if task[1] and "weights" in options:
+        options = {*options, "factors"}
+    trees = assert_twins_agree(cuda_backend, X, y, settings_for(task, **kind), options=options)
+    assert len(trees.feature) > 10
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f2", "f4", "i8", "u8"])
+def test_random_cuts_in_any_dtype_equal_the_twins(cuda_backend, dtype):
+    X, y = problem(400, 3, 0)
+    X = (np.clip(X, -3, 3) * 30 + 100 * (dtype[0] == "u")).astype(dtype)
+    X *= {"f4": 1e-42, "i8": 2**55 + 1, "u8": 2**56 + 1}.get(dtype, 1)
+    assert_twins_agree(cuda_backend, X, y, settings_for(TASKS["squared error"], random_cuts=True))
+
+
+def test_the_longest_combination_equals_the_twin(cuda_backend):
+    X, y = problem(500, 40, 2)
+    assert_twins_agree(cuda_backend, X, y, settings_for(TASKS["two-class gini"], n_terms=32))
+
+
+def test_weighted_regression_with_fewer_bits_equals_the_twin(cuda_backend):
+    X, y = problem(2**17 + 5, 1, 0)
+    settings = settings_for(TASKS["squared error"], n_draws=1, max_depth=2)
+    assert_twins_agree(cuda_backend, X, y, settings, n_trees=1, options={"weights"})
+
+
+@every_task
 @pytest.mark.parametrize("n_rows", [1, 2, 3, 32, 33, 64, 65, 256, 257, 513, 1025])
 def test_nodes_at_the_edge_of_each_size_equal_the_twins(cuda_backend, task, n_rows):
     X, y = problem(n_rows, 3, task[1], seed=n_rows)
-    assert_twins_agree(cuda_backend, X, y, settings_for(task, max_depth=3, bootstrap=False))
+    assert_twins_agree(cuda_backend, X, y, settings_for(task, max_depth=3), options=())
 
 
 @every_task
@@ -85,8 +163,8 @@ def test_two_zooms_equal_the_twins(cuda_backend, task):
 @pytest.mark.parametrize(("min_leaf", "min_split"), [(1, 90), (7, 2), (349, 2)])
 def test_size_limits_equal_the_twins(cuda_backend, task, min_leaf, min_split):
     X, y = problem(700, 4, task[1], missing=0.02)
-    settings = settings_for(task, min_leaf=min_leaf, min_split=min_split, bootstrap=False)
-    assert len(assert_twins_agree(cuda_backend, X, y, settings).feature) >= 2
+    settings = settings_for(task, min_leaf=min_leaf, min_split=min_split)
+    assert len(assert_twins_agree(cuda_backend, X, y, settings, options=()).feature) >= 2
 
 
 @pytest.mark.parametrize("criterion", [Criterion.GINI, Criterion.ENTROPY], ids=["gini", "entropy"])
@@ -151,14 +229,18 @@ def test_real_rows_equal_the_twins(cuda_backend, load, task):
     n_rows=st.integers(1, 600),
     n_levels=st.sampled_from([2, 10, 1000]),
     missing=st.sampled_from([0, 0.1, 0.9]),
-    n_draws=st.integers(1, 4),
+    n_draws=st.integers(1, 3),
     max_depth=st.integers(1, 8),
     min_leaf=st.sampled_from([1, 1, 3, 40]),
-    bootstrap=st.booleans(),
+    options=st.sets(st.sampled_from(["bags", "wild weights", "heavy leaves", "subspaces"])),
 )
-def test_any_small_problem_equals_the_twin(cuda_backend, task, n_rows, n_levels, missing, **limits):
+def test_any_small_problem_equals_the_twin(
+    cuda_backend, task, n_rows, n_levels, missing, options, **limits
+):
     X, y = problem(n_rows, 4, task[1], seed=n_rows, missing=missing)
-    assert_twins_agree(cuda_backend, np.floor(X * n_levels / 4), y, settings_for(task, **limits))
+    assert_twins_agree(
+        cuda_backend, np.floor(X * n_levels / 4), y, settings_for(task, **limits), 2, options
+    )
 
 
 @pytest.mark.parametrize("task", [TASKS["squared error"], TASKS["gini"]], ids=["mean", "gini"])
@@ -171,15 +253,30 @@ def test_batches_and_chunks_of_any_size_give_the_same_trees(cuda_backend, monkey
     assert_same_trees(join_trees(apart, np.concatenate), together)
 
 
+def test_64_trees_need_no_more_launches_or_waits_than_4(emulator):
+    X, y = problem(1200, 4, 2)
+    settings = settings_for(TASKS["two-class gini"], max_depth=6)
+    work = []
+    for trees in (range(4), list(range(4)) * 16):  # the same trees, so the same levels
+        emulator.reset_counters()
+        grow(get_backend("cuda"), X, y, settings, trees)
+        work.append((emulator.launches, emulator.n_synchronizations))
+    assert work[0] == work[1]
+    assert work[0][1] < 30
+
+
 @pytest.mark.gpu
 @every_task
-@pytest.mark.parametrize(("missing", "min_leaf"), [(0, 1), (0.1, 3)])
-def test_large_forests_equal_the_twins(gpu, task, missing, min_leaf):
-    X, y = problem(150_000, 12, task[1], missing=missing)
-    settings = settings_for(task, n_draws=4, min_leaf=min_leaf)
-    expected = grow(get_backend("cpu"), X, y, settings, [0, 1])
+@pytest.mark.parametrize(
+    ("options", "kind"),
+    [({"bags"}, {}), KINDS["weights"], KINDS["all"]],
+    ids=["plain", "weights", "all"],
+)
+def test_large_forests_equal_the_twins(gpu, task, options, kind):
+    X, y = problem(150_000, 12, task[1], missing=0.02)
+    settings = settings_for(task, n_draws=3, **kind)
     backend = get_backend(gpu.name)
-    assert_same_trees(grow(backend, X, y, settings, [0, 1]), expected)
-    many = grow(backend, X, y, settings, range(200))  # with the longest chunks
+    expected = assert_twins_agree(backend, X, y, settings, options=options)
+    many = grow(backend, X, y, settings, range(200), options)  # with the longest chunks
     assert_array_equal(many.threshold[: len(expected.threshold)], expected.threshold)
     assert_array_equal(many.gain[: len(expected.gain)], expected.gain)

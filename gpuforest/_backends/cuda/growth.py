@@ -2,69 +2,116 @@
 
 import numpy as np
 
-from gpuforest._backends.constants import MAX_ROWS, SMALL_NODE
-from gpuforest._backends.cuda.bags import bags_module, draw_bags
+from gpuforest._backends.constants import SMALL_NODE
 from gpuforest._backends.cuda.leaves import collect_trees
 from gpuforest._backends.cuda.levels import Splitter, histogram_bytes
-from gpuforest._backends.cuda.runtime import Runtime, Struct, ceil_div
-from gpuforest._backends.protocol import CodedTable
+from gpuforest._backends.cuda.runtime import Module, Runtime, Struct, ceil_div
+from gpuforest._backends.cuda.values import as_bytes
+from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._trees.nodes import Array, Trees
 from gpuforest._trees.settings import GrowthSettings
 
-BATCH_POSITIONS = 2**27  # a larger batch holds more memory and is no faster
+BATCH_ROWS = 2**27  # trees times rows; a larger batch holds more memory and is no faster
 BATCH_TREES = 2**15  # within the limit on a grid's second axis
-MEMORY_SHARE = 0.7  # of the free memory, which is an upper bound
+MEMORY_SHARE = 0.8  # of the free memory, which is an upper bound
+RUN_ROWS = 1024  # table rows that one warp lists
 
 # A warp's share of a large node. It shrinks for small batches, to keep every multiprocessor busy.
 MIN_CHUNK_ROWS = 256
-MAX_CHUNK_ROWS = 2048  # see the bound in kernels/histogram.cuh before raising it past 4,096
+MAX_CHUNK_ROWS = 2048  # kernels/histogram.cuh bounds this
 CHUNKS_PER_MULTIPROCESSOR = 64
 MEDIUM_ROWS_PER_CLASS = 32  # so that large nodes' histograms stay small beside their rows
+MAX_MEDIUM_ROWS = 8192  # kernels/histogram.cuh bounds this
 
 
-def trees_per_batch(runtime: Runtime, table: CodedTable, settings: GrowthSettings) -> int:
-    n_rows = len(table.codes)
-    # A bootstrap holds 63.2% of the rows, give or take 0.31 * sqrt(n_rows).
-    n_positions = (
-        min(n_rows, int(0.64 * n_rows + 3 * n_rows**0.5)) if settings.bootstrap else n_rows
-    )
-    n_leaves = min(n_positions // settings.min_leaf_rows + 1, 2 ** min(settings.max_depth, 30))
-    is_limited = n_leaves < n_positions or settings.min_split_rows > 2
-    n_large = n_positions // _medium_rows(settings, MIN_CHUNK_ROWS)
+def trees_per_batch(runtime: Runtime, data: TrainingSet, settings: GrowthSettings) -> int:
+    """Plans for bags that hold every row."""
+    n_rows = len(data.table.codes)
+    n_leaves = min(n_rows // settings.min_leaf_rows + 1, 2 ** min(settings.max_depth, 30))
+    is_limited = n_leaves < n_rows or settings.min_split_rows > 2
+    n_large = min(n_rows // _medium_rows(settings, MIN_CHUNK_ROWS), n_leaves)
     tree_bytes = (
-        n_rows  # the bag's counts
-        + n_positions * (48 + 2 * settings.n_draws)  # rows, slots, queues and staged codes
-        + min(n_large, n_leaves) * histogram_bytes(settings)
-        + n_leaves * (96 + is_limited * 8 * settings.n_classes)  # the finished tree
+        n_rows * (48 + 2 * settings.n_draws)  # the bag, rows, slots, queues and staged codes
+        + n_large * histogram_bytes(settings)
+        + n_leaves * (112 + 8 * settings.n_terms + is_limited * 8 * settings.n_classes)  # the tree
     )
     fitting = int(MEMORY_SHARE * runtime.free_bytes()) // tree_bytes
-    return max(1, min(fitting, BATCH_POSITIONS // n_positions, MAX_ROWS // n_rows, BATCH_TREES))
+    return max(1, min(fitting, BATCH_ROWS // n_rows, BATCH_TREES))
 
 
 def grow_trees(
-    runtime: Runtime, table: CodedTable, y: Array, settings: GrowthSettings, tree_keys: np.ndarray
+    runtime: Runtime, data: TrainingSet, settings: GrowthSettings, plans: TreePlans
 ) -> Trees:
-    module = bags_module(runtime)
-    keys = runtime.upload(tree_keys)
-    labels, targets = (y, None) if settings.n_classes else (None, y)
-    rows, host_starts = draw_bags(runtime, keys, len(table.codes), labels, settings.bootstrap)
-    tree_starts, n_positions = runtime.upload(host_starts), int(host_starts[-1])
+    module = runtime.module("row_lists", RUN_ROWS=RUN_ROWS)
+    n_trees, n_rows = len(plans.keys), len(data.table.codes)
+    n_runs = ceil_div(n_rows, RUN_ROWS)
+    sizes = runtime.empty(n_trees * n_runs, np.int32)
+    module.launch_warps("measure_runs", len(sizes), plans.counts, sizes, n_rows, n_runs, n_trees)
+    ends = runtime.cumsum(sizes)
+    tree_starts = np.insert(runtime.download(ends)[n_runs - 1 :: n_runs], 0, 0)
+    batch = _new_batch(runtime, module, data, settings, plans, tree_starts)
+    module.launch_warps("list_rows", len(ends), batch, ends, n_runs)
 
+    splitter = Splitter(runtime, batch, settings)
+    queues: Struct | None = splitter.new_queues(n_trees)
+    module.launch_warps("queue_roots", n_trees, batch, queues)
+    while queues is not None:
+        queues = splitter.split_level(queues)
+    return collect_trees(runtime, data.table, settings, batch)
+
+
+def _new_batch(
+    runtime: Runtime,
+    module: Module,
+    data: TrainingSet,
+    settings: GrowthSettings,
+    plans: TreePlans,
+    tree_starts: np.ndarray,
+) -> Struct:
+    """The `Batch` of kernels/batch.cuh."""
+
+    def upload(array: np.ndarray | None) -> Array:
+        return None if array is None else runtime.upload(array)
+
+    table, n_positions = data.table, int(tree_starts[-1])
+    n_rows, n_features = table.codes.shape
+    n_columns = n_features if plans.subspaces is None else plans.subspaces.shape[1]
     chunk_rows = n_positions // (CHUNKS_PER_MULTIPROCESSOR * runtime.n_multiprocessors)
     chunk_rows = min(max(chunk_rows // 128 * 128, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS)
-    batch = module.struct(
+    return module.struct(
         "Batch",
-        codes=table.codes,
-        targets=targets,
-        rows=rows,
+        codes=table.codes if settings.n_terms == 1 else None,
+        values=None if settings.n_terms == 1 else table.codes,
+        lows=as_bytes(table.lows),
+        highs=as_bytes(table.highs),
+        labels=data.y if settings.n_classes else None,
+        targets=None if settings.n_classes else data.y,
+        weights=data.weights,
+        level_starts=upload(data.level_starts),
+        tree_keys=upload(plans.keys),
+        counts=plans.counts,
+        class_factors=upload(plans.class_factors),
+        min_leaf_weights=upload(plans.min_leaf_weights),
+        subspaces=upload(plans.subspaces),
+        level_ranks=upload(plans.level_ranks),
+        tree_starts=upload(tree_starts),
+        rows=module.empty("Row", 2 * n_positions),
         staged=runtime.empty((settings.n_draws, n_positions), np.uint16),
         splits=module.empty("Split", n_positions),
         links=runtime.empty((n_positions, 2), np.int32),
         marks=module.zeros("Marks", ceil_div(n_positions, 32)),
         n_positions=n_positions,
-        n_features=table.codes.shape[1],
+        n_trees=len(plans.keys),
+        n_table_rows=n_rows,
+        n_features=n_features,
+        n_columns=n_columns,
+        n_codes=table.lows.shape[1],
+        n_levels=0 if data.level_starts is None else data.level_starts[-1],
         n_classes=settings.n_classes,
+        value_kind=ord(table.lows.dtype.kind),
+        value_bits=8 * table.lows.dtype.itemsize,
         n_draws=settings.n_draws,
+        n_candidates=max(n_columns, settings.n_draws),
         max_depth=settings.max_depth,
         min_split_rows=settings.min_split_rows,
         min_leaf_rows=settings.min_leaf_rows,
@@ -72,13 +119,7 @@ def grow_trees(
         chunk_rows=chunk_rows,
     )
 
-    splitter = Splitter(runtime, batch, settings)
-    queues: Struct | None = splitter.new_queues(len(keys))
-    module.launch_warps("queue_roots", len(keys), batch, queues, keys, tree_starts, len(keys))
-    while queues is not None:
-        queues = splitter.split_level(queues)
-    return collect_trees(runtime, table, batch, tree_starts)
-
 
 def _medium_rows(settings: GrowthSettings, chunk_rows: int) -> int:
-    return max(chunk_rows, MEDIUM_ROWS_PER_CLASS * settings.n_classes, SMALL_NODE)
+    by_classes = min(MEDIUM_ROWS_PER_CLASS * settings.n_classes, MAX_MEDIUM_ROWS)
+    return max(chunk_rows, by_classes, SMALL_NODE)

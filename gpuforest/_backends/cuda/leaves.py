@@ -7,115 +7,110 @@ from gpuforest._backends.cuda.runtime import Module, Runtime, Struct
 from gpuforest._backends.cuda.thresholds import place_thresholds
 from gpuforest._backends.protocol import CodedTable
 from gpuforest._trees.nodes import Array, Trees
+from gpuforest._trees.settings import GrowthSettings
 
 
-def collect_trees(runtime: Runtime, table: CodedTable, batch: Struct, tree_starts: Array) -> Trees:
-    numbering = runtime.module("numbering")
-    n_trees, n_words = len(tree_starts) - 1, len(batch.fields["marks"])
+def collect_trees(
+    runtime: Runtime, table: CodedTable, settings: GrowthSettings, batch: Struct
+) -> Trees:
+    numbering = runtime.module("numbering", N_TERMS=settings.n_terms)
+    n_trees, n_words = batch["n_trees"], len(batch["marks"])
     marked = runtime.empty(n_words, np.int32)
     numbering.launch_threads("count_marks", n_words, batch, marked)
     marked = runtime.cumsum(marked)
     first_leaves = runtime.empty(n_trees + 1, np.int32)
-    numbering.launch_threads(
-        "find_first_leaves", n_trees + 1, batch, marked, tree_starts, first_leaves, n_trees
-    )
+    numbering.launch_threads("find_first_leaves", n_trees + 1, batch, marked, first_leaves)
     host_first_leaves = runtime.download(first_leaves).astype(np.int64)
     n_leaves = int(host_first_leaves[-1])
-    n_splits = n_leaves - n_trees
 
-    starts, buffers = runtime.empty(n_leaves + 1, np.int32), runtime.empty(n_leaves, np.uint8)
-    numbering.launch_threads("list_leaves", n_words, batch, marked, starts, buffers)
-    splits = {
-        "root": runtime.empty(n_trees, np.int32),
-        "feature": runtime.empty(n_splits, np.int32),
-        "left_code": runtime.empty(n_splits, np.uint16),
-        "right_code": runtime.empty(n_splits, np.uint16),
-        "missing_left": runtime.empty(n_splits, np.uint8),
-        "children": runtime.empty((n_splits, 2), np.int32),
-        "gain": runtime.empty(n_splits, np.float64),
-    }
-    out = numbering.struct("Splits", **splits)
-    numbering.launch_threads(
-        "collect_splits", n_leaves, batch, marked, starts, first_leaves, out, n_trees
-    )
-    splits["threshold"], splits["threshold_rest"] = place_thresholds(
-        runtime, table, splits["feature"], splits.pop("left_code"), splits.pop("right_code")
-    )
-
-    n_classes = batch.fields["n_classes"]
-    module = runtime.module(
-        "leaf_classes" if n_classes else "leaf_means", **target_macros(n_classes)
-    )
+    task = "leaf_classes" if settings.n_classes else "leaf_means"
+    module = runtime.module(task, **target_macros(settings.n_classes))
     leaves = module.struct(
         "Leaves",
         marked=marked,
-        starts=starts,
-        buffers=buffers,
-        ranges=module.zeros("SharedRange", n_leaves),
-        weights=runtime.zeros(n_leaves, np.float64),
+        first_leaves=first_leaves,
+        starts=runtime.empty(n_leaves + 1, np.int32),
+        buffers=runtime.empty(n_leaves, np.uint8),
+        extremes=module.zeros("Extremes", n_leaves),
+        weights=runtime.zeros(n_leaves, np.uint64),
         n_leaves=n_leaves,
     )
-    module.launch_threads("measure_leaves", batch.fields["n_positions"], batch, leaves)
-    leaf_rows = runtime.empty(n_leaves, np.int32)
-    is_mixed = runtime.empty(n_leaves, np.int32) if n_classes else None
-    module.launch_threads("describe_leaves", n_leaves, leaves, leaf_rows, is_mixed)
-    if n_classes:
-        values = _classes(runtime, module, batch, leaves, is_mixed, first_leaves, host_first_leaves)
-    else:
-        values = _means(runtime, module, batch, leaves, n_trees)
-    return Trees(
-        split_starts=host_first_leaves - np.arange(n_trees + 1),
-        leaf_rows=leaf_rows,
-        leaf_weight=leaves.fields["weights"],
-        **splits,
-        **values,
+    numbering.launch_threads(
+        "list_leaves", n_words, batch, marked, leaves["starts"], leaves["buffers"]
     )
+    module.launch_threads("measure_leaves", batch["n_positions"], batch, leaves)
+    splits = _splits(runtime, numbering, table, settings, batch, leaves)
+    if settings.n_classes:
+        values = _classes(runtime, module, batch, leaves, host_first_leaves)
+    else:
+        values = _means(runtime, module, batch, leaves)
+    rows, weights = runtime.empty(n_leaves, np.int32), runtime.empty(n_leaves, np.float64)
+    module.launch_threads("weigh_leaves", n_leaves, batch, leaves, rows, weights)
+    split_starts = host_first_leaves - np.arange(n_trees + 1)
+    return Trees(split_starts, leaf_rows=rows, leaf_weight=weights, **splits, **values)
 
 
-def _means(
-    runtime: Runtime, module: Module, batch: Struct, leaves: Struct, n_trees: int
+def _splits(
+    runtime: Runtime,
+    numbering: Module,
+    table: CodedTable,
+    settings: GrowthSettings,
+    batch: Struct,
+    leaves: Struct,
 ) -> dict[str, Array]:
-    n_leaves = leaves.fields["n_leaves"]
+    n_splits = leaves["n_leaves"] - batch["n_trees"]
+    n_terms = settings.n_terms if settings.n_terms > 1 else 0
+    splits = {
+        "root": runtime.empty(batch["n_trees"], np.int32),
+        "feature": runtime.empty(n_splits, np.int32),
+        "missing_left": runtime.empty(n_splits, np.uint8),
+        "children": runtime.empty((n_splits, 2), np.int32),
+        "gain": runtime.empty(n_splits, np.float64),
+        "term_features": runtime.empty((n_splits, n_terms), np.int32),
+        "term_weights": runtime.empty((n_splits, n_terms), np.float32),
+    }
+    left, right = runtime.empty(n_splits, np.uint16), runtime.empty(n_splits, np.uint16)
+    fractions = runtime.empty(n_splits, np.float64) if settings.random_cuts else None
+    out = numbering.struct(
+        "Splits", **splits, left_code=left, right_code=right, fractions=fractions
+    )
+    numbering.launch_threads(
+        "collect_splits", leaves["n_leaves"],
+        batch, leaves["marked"], leaves["starts"], leaves["first_leaves"], out,
+    )  # fmt: skip
+    feature = runtime.zeros(n_splits, np.int32) if n_terms else splits["feature"]
+    threshold, rest = place_thresholds(runtime, table, feature, left, right, fractions)
+    return splits | {"threshold": threshold, "threshold_rest": rest}
+
+
+def _means(runtime: Runtime, module: Module, batch: Struct, leaves: Struct) -> dict[str, Array]:
+    n_leaves = leaves["n_leaves"]
     sums, means = runtime.zeros(n_leaves, np.uint64), runtime.empty(n_leaves, np.float64)
-    module.launch_threads("sum_targets", batch.fields["n_positions"], batch, leaves, sums)
+    module.launch_threads("sum_targets", batch["n_positions"], batch, leaves, sums)
     module.launch_threads("average_targets", n_leaves, leaves, sums, means)
     return {
         "leaf_mean": means,
         "leaf_class": runtime.empty(0, np.int32),
         "shares": runtime.empty((0, 0), np.float64),
-        "share_starts": np.zeros(n_trees + 1, np.int64),
+        "share_starts": np.zeros(batch["n_trees"] + 1, np.int64),
     }
 
 
 def _classes(
-    runtime: Runtime,
-    module: Module,
-    batch: Struct,
-    leaves: Struct,
-    is_mixed: Array,
-    first_leaves: Array,
-    host_first_leaves: np.ndarray,
+    runtime: Runtime, module: Module, batch: Struct, leaves: Struct, first_leaves: np.ndarray
 ) -> dict[str, Array]:
-    n_leaves, n_classes, n_trees = len(is_mixed), batch.fields["n_classes"], len(first_leaves) - 1
-    mixed = runtime.cumsum(is_mixed)
-    share_ends = runtime.download(runtime.take(mixed, runtime.upload(host_first_leaves[1:] - 1)))
-    shares = runtime.zeros((int(share_ends[-1]), n_classes), np.float64)
+    n_leaves = leaves["n_leaves"]
+    mixed = runtime.empty(n_leaves, np.int32)
+    module.launch_threads("find_mixed_leaves", n_leaves, leaves, mixed)
+    mixed = runtime.cumsum(mixed)
+    share_ends = runtime.download(runtime.take(mixed, runtime.upload(first_leaves[1:] - 1)))
+    sums = runtime.zeros((int(share_ends[-1]), batch["n_classes"]), np.uint64)
     classes = runtime.empty(n_leaves, np.int32)
-    module.launch_threads("sum_classes", batch.fields["n_positions"], batch, leaves, mixed, shares)
-    module.launch_threads(
-        "classify_leaves",
-        n_leaves,
-        leaves,
-        mixed,
-        first_leaves,
-        classes,
-        shares,
-        n_trees,
-        n_classes,
-    )
+    module.launch_threads("sum_classes", batch["n_positions"], batch, leaves, mixed, sums)
+    module.launch_threads("classify_leaves", n_leaves, batch, leaves, mixed, classes, sums)
     return {
         "leaf_mean": runtime.empty(0, np.float64),
         "leaf_class": classes,
-        "shares": shares,
+        "shares": sums.view(np.float64),
         "share_starts": np.insert(share_ends, 0, 0).astype(np.int64),
     }

@@ -34,9 +34,15 @@ class Splitter:
 
     def __init__(self, runtime: Runtime, batch: Struct, settings: GrowthSettings) -> None:
         self._runtime, self._batch, self._settings = runtime, batch, settings
-        criterion = target_macros(settings.n_classes) | {"CRITERION": settings.criterion.value}
-        criterion |= {member.name: member.value for member in Criterion}
-        histogram = criterion | {
+        weighted = batch["weights"] is not None or batch["class_factors"] is not None
+        search = target_macros(settings.n_classes) | {
+            **{criterion.name: criterion.value for criterion in Criterion},
+            "CRITERION": settings.criterion.value,
+            "WEIGHTED": weighted,
+            "RANDOM_CUTS": settings.random_cuts,
+            "N_TERMS": settings.n_terms,
+        }
+        histogram = search | {
             "CLASS_TILE": CLASS_TILE,
             "SHARED_CELLS": SHARED_CELLS,
             "GLOBAL_CELLS": GLOBAL_CELLS,
@@ -45,38 +51,37 @@ class Splitter:
         self._large = runtime.module("large_nodes", **histogram, N_ZOOMS=N_ZOOMS)
         self._medium = runtime.module("medium_nodes", **histogram, MEDIUM_BLOCKS=MEDIUM_BLOCKS)
         self._small = runtime.module(
-            "small_nodes",
-            **criterion,
-            SMALL_CODES=SMALL_CODES,
-            SMALL_BLOCKS=SMALL_BLOCKS,
+            "small_nodes", **search, SMALL_CODES=SMALL_CODES, SMALL_BLOCKS=SMALL_BLOCKS
         )
-        n_planes = {Criterion.TWO_CLASS_GINI: 1, Criterion.SQUARED_ERROR: 2}.get(
-            settings.criterion, min(settings.n_classes, CLASS_TILE)
-        )
+        # The planes that a SpanHistogram stores.
+        n_planes = {
+            Criterion.TWO_CLASS_GINI: 1 + weighted,
+            Criterion.SQUARED_ERROR: 2 + weighted,
+        }.get(settings.criterion, min(settings.n_classes, CLASS_TILE))
         self._warp_bytes = 4 * SHARED_CELLS * (n_planes + (settings.min_leaf_rows > 1))
 
     def new_queues(self, n_nodes: int) -> Struct:
         """Empty queues with room for `n_nodes` nodes of any size."""
-        fields = self._batch.fields
-        n_large = min(n_nodes, fields["n_positions"] // fields["medium_rows"])
-        n_chunks = n_large + fields["n_positions"] // fields["chunk_rows"]
+        batch = self._batch
+        n_large = min(n_nodes, batch["n_positions"] // batch["medium_rows"])
+        n_chunks = n_large + batch["n_positions"] // batch["chunk_rows"]
         return self._large.struct(
             "Queues",
             small=self._large.empty("Node", n_nodes),
             medium=self._large.empty("Node", n_nodes),
             large=self._large.empty("Node", n_large),
-            chunk_nodes=self._runtime.empty(n_chunks, np.int32),
+            chunks=self._large.empty("Chunk", n_chunks),
             lengths=self._runtime.zeros(4, np.int32),
         )
 
     def split_level(self, queues: Struct) -> Struct | None:
         """Work through `queues`. Returns the next level's, or None if there can be no more."""
-        lengths = self._runtime.download(queues.fields["lengths"])  # the level's one wait
+        lengths = self._runtime.download(queues["lengths"])  # the level's one wait
         n_small, n_medium, n_large, n_chunks = lengths.tolist()
         following = self.new_queues(2 * (n_medium + n_large)) if n_medium + n_large else None
         if n_large:
             self._split_large(queues, n_large, n_chunks, following)
-        batch, medium, small = self._batch, queues.fields["medium"], queues.fields["small"]
+        batch, medium, small = self._batch, queues["medium"], queues["small"]
         if n_medium:
             self._medium.launch(
                 "split_medium_nodes",
@@ -96,8 +101,8 @@ class Splitter:
         module, batch, n_draws = self._large, self._batch, self._settings.n_draws
         level = module.struct(
             "Level",
-            nodes=queues.fields["large"],
-            chunk_nodes=queues.fields["chunk_nodes"],
+            nodes=queues["large"],
+            chunks=queues["chunks"],
             n_nodes=n_nodes,
             n_chunks=n_chunks,
             progress=module.zeros("Progress", n_nodes),
@@ -109,7 +114,7 @@ class Splitter:
         module.launch_warps("stage_chunks", n_chunks, batch, level)
         if not self._settings.n_classes:
             module.launch_warps("rescale_chunks", n_chunks, batch, level)
-        for zoom in range(1 + N_ZOOMS):
+        for zoom in range(1 if self._settings.random_cuts else 1 + N_ZOOMS):
             n_warps = n_chunks if zoom else n_chunks * n_draws
             module.launch_warps(
                 "count_chunks", n_warps, batch, level, zoom, warp_bytes=self._warp_bytes

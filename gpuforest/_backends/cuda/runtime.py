@@ -76,7 +76,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def download(self, array: Array, out: np.ndarray | None = None) -> np.ndarray:
-        """A host copy of a device array, in `out` if given: C-ordered, of the same shape and dtype."""
+        """A host copy, made in `out` if given: C-ordered, and of the same shape and dtype."""
 
     @abstractmethod
     def adopt(self, array: Any) -> Array:
@@ -113,6 +113,9 @@ class Struct:
 
     record: np.ndarray
     fields: dict[str, Any]  # keeps alive the arrays that the record points to
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
 
 
 class Module:

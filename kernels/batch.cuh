@@ -1,0 +1,74 @@
+// A batch of growing trees. Null pointers stand for what a fit does not use.
+//
+// The trees' bags lie end to end in one row list, and a node owns a run of positions in it. A
+// split moves its rows to the same positions of the list's other buffer, left rows first:
+//
+//     position   0 1 2 3 4 5 6        The split whose right child starts at position 4 is
+//     parent    [a b c d e f g]       stored in slot 4, and a leaf sets the bit of its first
+//     children  [b c f g][e d a]      position. So no number depends on the order of the work.
+#include "common.cuh"
+
+struct alignas(8) Row {
+    u32 index;   // in the table
+    u16 weight;  // how often the bag drew it, or in a weighted fit its `pack_weight`
+    u16 target;  // its class, or its regression target as rescaled by the node that holds it
+};
+
+struct alignas(16) Split {
+    u32 name_and_side;  // 2 * (see `candidate_name`) + (NaN goes left)
+    u16 left_code;      // the node's nearest codes on each side of the cut
+    u16 right_code;
+    double gain;
+};
+
+// Where leaves begin, and in which buffer their rows lie, for 32 positions.
+struct alignas(8) Marks {
+    u32 starts;
+    u32 buffers;
+};
+
+struct Batch {
+    // The TrainingSet.
+    const u16* codes;      // (n_table_rows, n_features)
+    const float* values;   // the same, standardised, for oblique splits
+    const u8* lows;        // (n_features, n_codes) values of the two `value_` fields' Format
+    const u8* highs;
+    const u16* labels;
+    const double* targets;
+    const double* weights;
+    const int* level_starts;
+
+    // The TreePlans.
+    const u64* tree_keys;
+    const u8* counts;
+    const double* class_factors;
+    const double* min_leaf_weights;
+    const int* subspaces;    // (n_trees, n_columns)
+    const u16* level_ranks;  // (n_trees, n_levels)
+
+    const int* tree_starts;  // (n_trees + 1,) positions
+    Row* rows;               // (2, n_positions)
+    u16* staged;             // (n_draws, n_positions) the candidates' codes
+    Split* splits;           // (n_positions,)
+    int* links;              // (n_positions, 2) a split's position, or ~(a leaf's start)
+    Marks* marks;            // (n_positions / 32,)
+
+    i64 n_positions;
+    int n_trees;
+    int n_table_rows;
+    int n_features;
+    int n_columns;  // that a tree may use
+    int n_codes;
+    int n_levels;
+    int n_classes;
+    int value_kind;
+    int value_bits;
+
+    int n_draws;
+    int n_candidates;  // of a node, in all its rounds of draws
+    int max_depth;
+    int min_split_rows;
+    int min_leaf_rows;
+    int medium_rows;  // one warp splits a node of up to this many rows
+    int chunk_rows;   // a larger node is shared among warps in chunks of this many
+};
