@@ -16,7 +16,7 @@ EXACT_LIMIT = 2**53  # float64 holds every integer up to here
 # Lengths in attoseconds, NumPy's finest unit.
 SECOND = 10**18
 TICKS = {"W": 604_800 * SECOND, "D": 86_400 * SECOND, "h": 3600 * SECOND, "m": 60 * SECOND}
-TICKS |= {unit: SECOND // 1000**i for i, unit in enumerate(["s", "ms", "us", "ns", "ps", "fs", "as"])}
+TICKS |= {"s": SECOND, "ms": 10**15, "us": 10**12, "ns": 10**9, "ps": 10**6, "fs": 10**3, "as": 1}
 
 
 class Kind(StrEnum):

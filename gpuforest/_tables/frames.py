@@ -69,7 +69,7 @@ def column_reader(frame: Frame) -> Callable[[int], Column]:
         # Narwhals would triple the time that one row takes.
         series = [values for _, values in native.items()]
         return lambda position: _read_pandas(series[position])
-    columns = list(frame.iter_columns())
+    columns: list[Any] = list(frame.iter_columns())
     return lambda position: _read_series(columns[position])
 
 
@@ -80,10 +80,7 @@ def _is_sparse_numbers(dtype: Any) -> bool:
 def _read_pandas(series: Any) -> Column:
     dtype = series.dtype
     if dtype.name == "category":
-        levels = series.array.categories
-        column = read_distinct(levels.tolist()) if levels.dtype.kind == "O" else None
-        column = _read_pandas(levels.to_series()) if column is None else column
-        return replace(column.look_up(series.array.codes), is_category=True)
+        return replace(_read_categorical(series.array), is_category=True)
     if isinstance(dtype, np.dtype) and (dtype.kind != "O" or not isinstance(series.iloc[0], str)):
         return read_array(series.to_numpy())
     if type(dtype).__name__ == "ArrowDtype":
@@ -91,6 +88,18 @@ def _read_pandas(series: Any) -> Column:
     if dtype.kind == "O" and len(series) <= SHORT_ROWS:
         return read_objects(series.tolist())
     return _read_series(nw.from_native(series, series_only=True))
+
+
+def _read_categorical(array: Any) -> Column:
+    levels, index = array.categories, array.codes
+    if len(index) < len(levels):  # a few rows need not pay for every level
+        used = np.unique(index[index >= 0])
+        levels, index = levels.take(used), np.where(index < 0, -1, used.searchsorted(index))
+    if not len(levels):
+        return missing_column(len(index))
+    if levels.dtype.kind == "O":
+        return read_distinct(levels.tolist()).look_up(index)
+    return _read_pandas(levels.to_series()).look_up(index)
 
 
 def _read_series(series: nw.Series[Any]) -> Column:

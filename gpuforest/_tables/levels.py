@@ -56,9 +56,18 @@ def with_index(column: Column) -> Column:
         return column
     if column.kind in (Kind.TEXT, Kind.MIXED) or column.is_category or not len(values):
         return column
-    distinct, index = np.unique(values, return_inverse=True)
+    distinct, index = _list_values(values)
     listed = replace(column, values=distinct, index=index)
     return listed if column.index is None else listed.look_up(column.index)
+
+
+def _list_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value once, perhaps among others, and each row's place in that list."""
+    if values.dtype.kind != "O" and values.min() >= 0 and float(values.max()) < len(values):
+        index = values.astype(np.intp)
+        if (index == values).all():  # the usual codes 0, 1, 2, ... need no sort
+            return np.arange(index.max() + 1), index
+    return np.unique(values, return_inverse=True)
 
 
 def _keys(column: Column, values: np.ndarray) -> list[Any]:

@@ -297,17 +297,18 @@ FITTED = frame(n=[1, 2], t=["a", "b"], d=NOON, c=pd.Categorical([1, 2]), e=[None
 @pytest.mark.parametrize(
     "nothing",
     [
-        lambda names: pd.DataFrame(dict.fromkeys(names, [None])),
-        lambda names: pd.DataFrame(dict.fromkeys(names, [NAN])),
-        lambda names: pd.DataFrame(dict.fromkeys(names, [pd.NaT])),
-        lambda names: pd.DataFrame(dict.fromkeys(names, [None]), dtype="category"),
-        lambda names: pl.DataFrame(dict.fromkeys(names, [None])),
-        lambda names: pl.DataFrame(dict.fromkeys(names, [None])).cast(pl.String),
-        lambda names: pa.table(dict.fromkeys(names, [None])),
+        pd.DataFrame([[None] * 5]),
+        pd.DataFrame([[NAN] * 5]),
+        pd.DataFrame([[pd.NaT] * 5]),
+        pd.DataFrame([[None] * 5], dtype="category"),
+        pd.DataFrame([[None] * 5], dtype=pd.CategoricalDtype(["p", "q"])),
+        pl.DataFrame([[None]] * 5),
+        pl.DataFrame([[None]] * 5).cast(pl.String),
+        pa.table([[None]] * 5, list("ntdce")),
     ],
 )
 def test_a_column_of_missing_values_may_have_any_type(length, nothing):
-    assert np.isnan(read_training_table(FITTED)[1].read(nothing(FITTED.columns))).all()
+    assert np.isnan(read_training_table(FITTED)[1].read(nothing)).all()
 
 
 def test_a_column_that_was_empty_may_hold_anything_later():
