@@ -9,8 +9,8 @@ from gpuforest._backends.cpu.row_lists import rows_of
 from gpuforest._backends.cpu.segments import Segments
 
 # Smaller values cost more in Python calls than they save in cache misses.
-BLOCK_ROWS = 2**15  # rows in a block, unless one node has more
-TILE_CODES = 2**18  # codes of a block's candidates that are searched at once
+BLOCK_ROWS = 2**17  # rows in a block, unless one node has more
+TILE_CODES = 2**19  # codes of a block's candidates that are searched at once
 _SUMS_PER_ROW = 16  # this many class weights take about the memory of one row
 
 
@@ -43,10 +43,10 @@ class Block:
 
 
 def form_blocks(sizes: np.ndarray, n_classes: int) -> list[np.ndarray]:
-    """Group nodes of like size, by their indices. Small and larger nodes never share a block."""
+    """Group nodes of like size, by their indices. Pairs, small and larger nodes never mix."""
     order = np.minimum(sizes, 255).astype(np.uint8).argsort(kind="stable")  # a radix sort
     sizes = sizes[order]
-    block = _loads(sizes, n_classes).cumsum() // BLOCK_ROWS + (sizes > SMALL_NODE)
+    block = _loads(sizes, n_classes).cumsum() // BLOCK_ROWS + (sizes > 2) + (sizes > SMALL_NODE)
     return np.split(order, np.flatnonzero(np.diff(block)) + 1)
 
 

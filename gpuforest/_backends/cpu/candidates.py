@@ -59,7 +59,7 @@ class ColumnSource:
     def _gather(self, block: Block, features: np.ndarray) -> np.ndarray:
         cells = block.nodes.spread(features * len(self.table.codes))
         cells += block.rows
-        return self.table.codes.ravel("F").take(cells)
+        return self.table.codes.ravel("F").take(cells, mode="wrap")  # faster than checking
 
 
 class CombinationSource(ColumnSource):

@@ -11,6 +11,7 @@ from gpuforest._backends.cpu.weights import exponent
 from gpuforest._trees.settings import Criterion
 
 EXACT_BITS = 53  # `bincount` adds in float64
+_SERIES_CHUNK = 2**14  # numbers whose many passes stay in the cache
 
 
 def rescale(y: np.ndarray, nodes: Segments, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -22,19 +23,33 @@ def rescale(y: np.ndarray, nodes: Segments, n_bits: int) -> tuple[np.ndarray, np
 
 def x_log2_x(x: np.ndarray) -> np.ndarray:
     """`x * log2(x)` of integers, by a series that rounds alike on every device."""
-    mantissa, power = np.frexp(np.maximum(x, 1))
-    is_low = mantissa < 0.75
-    mantissa *= 1 + is_low
-    s = (mantissa - 1) / (mantissa + 1)
-    z = s * s
-    series = np.full_like(z, 2.8853900817779268 / 21)
-    for i in range(9, -1, -1):
-        series *= z
-        series += 2.8853900817779268 / (2 * i + 1)
-    return x * ((power - is_low) + s * series)
+    results = x.astype(np.float64, order="C")
+    for start in range(0, x.size, _SERIES_CHUNK):
+        chunk = results.reshape(-1)[start : start + _SERIES_CHUNK]
+        bits = np.maximum(chunk, 1).view(np.int64)
+        power = (bits - np.float64(0.75).view(np.int64)) >> 52
+        mantissa = (bits - (power << 52)).view(np.float64)  # from 0.75 to 1.5
+        s = (mantissa - 1) / (mantissa + 1)
+        z = s * s
+        series = z * (2.8853900817779268 / 21)
+        for i in range(9, -1, -1):
+            series += 2.8853900817779268 / (2 * i + 1)
+            series *= z if i else s
+        series += power
+        chunk *= series
+    return results
 
 
 _X_LOG2_X = x_log2_x(np.arange(2**14))
+
+
+def _sum_where(
+    amounts: np.ndarray, chosen: np.ndarray, segments: Segments, totals: np.ndarray
+) -> np.ndarray:
+    """Each segment's sum of the chosen amounts. The narrowest type that holds them is fastest."""
+    dtype = np.min_scalar_type(totals.max())
+    sums = np.add.reduceat(amounts.astype(dtype) * chosen, segments.firsts, axis=-1, dtype=dtype)
+    return sums.astype(np.int64)
 
 
 def _count(cells: np.ndarray, amounts: np.ndarray, n_cells: int) -> np.ndarray:
@@ -52,8 +67,8 @@ class Scorer(ABC):
     weight: np.ndarray  # int64 (n_nodes,)
 
     @abstractmethod
-    def histogram(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
-        """Each cell's sums, as float64 (n_sums, n_cells), from cells (n_draws, n_rows)."""
+    def histogram(self, cells: np.ndarray, n_cells: int, rows: np.ndarray | slice) -> np.ndarray:
+        """Each cell's sums, as float64 (n_sums, n_cells), from the cells (n_draws, ...) of rows."""
 
     @abstractmethod
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
@@ -91,11 +106,11 @@ class TwoClassGini(Scorer):
             self.terms = np.stack([weights, products])
             self.totals = np.stack([self.weight, self.sum])
 
-    def histogram(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
-        return np.array([_count(cells, term, n_cells) for term in self.terms])
+    def histogram(self, cells: np.ndarray, n_cells: int, rows: np.ndarray | slice) -> np.ndarray:
+        return np.array([_count(cells, term[rows], n_cells) for term in self.terms])
 
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
-        return self.nodes.reduce(np.add, self.terms[:, None] * chosen)
+        return _sum_where(self.terms[:, None], chosen, self.nodes, self.totals)
 
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
         return sums[0] & (2**self.weight_bits - 1) if len(sums) == 1 else sums[0]
@@ -148,13 +163,14 @@ class _ClassScorer(Scorer):
         self.totals[self.run_class, self.run_node] = self.run_weight
         self.weight = self.totals.sum(axis=0)
 
-    def histogram(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
-        cells = cells + self.runs.spread(self.run_class * n_cells)
-        return _count(cells, self.weights, len(self.totals) * n_cells).reshape(-1, n_cells)
+    def histogram(self, cells: np.ndarray, n_cells: int, rows: np.ndarray | slice) -> np.ndarray:
+        cells = cells + self.runs.spread(self.run_class * n_cells)[rows]
+        return _count(cells, self.weights[rows], len(self.totals) * n_cells).reshape(-1, n_cells)
 
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
         sums = np.zeros((len(self.totals), len(chosen), len(self.nodes)), np.int64)
-        sums[self.run_class, :, self.run_node] = self.runs.reduce(np.add, self.weights * chosen).T
+        run_sums = _sum_where(self.weights, chosen, self.runs, self.run_weight)
+        sums[self.run_class, :, self.run_node] = run_sums.T
         return sums
 
     def weight_of(self, sums: np.ndarray) -> np.ndarray:

@@ -78,12 +78,15 @@ class _Grower:
 
             following = []
             for members in form_blocks(nodes.size[open_nodes], settings.n_classes):
-                splits, children, uncut = self._split_block(_take(nodes, open_nodes[members]))
+                some = _take(nodes, open_nodes[members])
+                # Two rows divide in only one way, so the first draw that divides them wins.
+                n_draws = 1 if some.size[-1] == 2 else settings.n_draws
+                splits, children, uncut = self._split_block(some, n_draws)
                 found.append(splits)
-                following += [*children, self._draw_again(uncut)]
+                following += [*children, self._draw_again(uncut, n_draws)]
             nodes = _join(following)
 
-    def _split_block(self, nodes: Nodes) -> tuple[Splits, list[Nodes], Nodes]:
+    def _split_block(self, nodes: Nodes, n_draws: int) -> tuple[Splits, list[Nodes], Nodes]:
         """Search and partition. Returns the splits, their children, and the nodes left to try."""
         settings, block = self.settings, Block(self.entries, nodes)
         weights, unit = self._weigh(block)
@@ -92,9 +95,9 @@ class _Grower:
         if self.min_leaf_weights is not None:
             limits = limits._replace(weight=least_weights(self.min_leaf_weights[nodes.tree], unit))
         cuts, winners, codes = find_cuts(
-            self.source, block, scorer, limits, nodes.first_draw, settings
+            self.source, block, scorer, limits, nodes.first_draw, n_draws, settings
         )
-        n_left, *sides = partition(self.entries, block, weights, codes, cuts)
+        n_left, *sides = partition(self.entries, block, scorer, codes, cuts)
 
         has_cut = cuts.score > -np.inf
         may_have_cut = ~has_cut
@@ -113,9 +116,9 @@ class _Grower:
             return scale_weights(block.entries, block.nodes, not self.settings.n_classes)
         return draws_of(block.entries), 1.0
 
-    def _draw_again(self, nodes: Nodes) -> Nodes:
+    def _draw_again(self, nodes: Nodes, n_draws: int) -> Nodes:
         """Move nodes on to their next `n_draws` draws that are not all constant, or to the end."""
-        n_draws, end = self.settings.n_draws, self.source.n_candidates
+        end = self.source.n_candidates
         draw = nodes.first_draw + n_draws
         pending = np.arange(len(draw))
         while len(pending := pending[draw[pending] < end]):

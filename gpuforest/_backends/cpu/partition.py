@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.cpu.block import Block
+from gpuforest._backends.cpu.criteria import Scorer
 from gpuforest._backends.cpu.cuts import Cuts
 from gpuforest._backends.cpu.segments import Segments
 
@@ -20,7 +21,7 @@ class Sides(NamedTuple):
 
 
 def partition(
-    entries: np.ndarray, block: Block, weights: np.ndarray, codes: np.ndarray, cuts: Cuts
+    entries: np.ndarray, block: Block, scorer: Scorer, codes: np.ndarray, cuts: Cuts
 ) -> Sides:
     """Move each node's left rows to the front of its range of `entries`, keeping their order.
 
@@ -30,15 +31,17 @@ def partition(
     left_code = np.where(cuts.score > -np.inf, cuts.code, MISSING_CODE).astype(np.uint16)
     goes_left = codes <= nodes.spread(left_code)
     right_code = nodes.reduce(np.minimum, codes | goes_left * np.uint16(MISSING_CODE))
-    is_missing = codes == MISSING_CODE
-    goes_left |= is_missing & nodes.spread(cuts.missing_left)
+    has_missing = np.zeros(len(nodes), bool)
+    if codes.max() == MISSING_CODE:
+        is_missing = codes == MISSING_CODE
+        goes_left |= is_missing & nodes.spread(cuts.missing_left)
+        has_missing = nodes.reduce(np.logical_or, is_missing)
 
     n_left = nodes.reduce(np.add, goes_left)
     entries[Segments(n_left).count_from(block.starts)] = block.entries.compress(goes_left)
     right_positions = Segments(nodes.sizes - n_left).count_from(block.starts + n_left)
     entries[right_positions] = block.entries.compress(~goes_left)
 
-    left_is_heavier = nodes.reduce(np.add, weights * (2 * goes_left.view(np.int8) - 1)) > 0
-    has_missing = nodes.reduce(np.logical_or, is_missing)
+    left_is_heavier = 2 * nodes.reduce(np.add, scorer.weights * goes_left) > scorer.weight
     missing_left = np.where(has_missing, cuts.missing_left, left_is_heavier)
     return Sides(n_left, left_code, right_code, missing_left.view(np.uint8))

@@ -6,6 +6,7 @@ _STEP_64 = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _STEP_32 = np.uint32(0x9E3779B9)
 _CANDIDATE_STEP = np.uint32(0x85EBCA6B)
 _CUT_STEP = np.uint32(0xC2B2AE35)
+_TABLE_SIZE = 2**14  # permuting this many numbers costs about as much as the calls that do it
 _SALTS = np.array([0x243F6A88, 0x13198A2E, 0xA4093822], np.uint32)  # one for each round
 
 
@@ -46,7 +47,9 @@ def child_keys(keys: np.ndarray, side: int) -> np.ndarray:
 def draw_features(keys: np.ndarray, draws: np.ndarray, n_features: int) -> np.ndarray:
     """The column at place `draws` of the random order that each node key gives the columns.
 
-    `keys` and `draws` are uint32 and broadcast together; draws are below `n_features`.
+    `keys` and `draws` are uint32, and draws are below `n_features`. They broadcast together, with
+    the keys along the last axes.
+
     Keyed rounds permute the numbers below a power of two, and repeat until they land on a
     column. A last rotation makes every column equally likely at every place.
     """
@@ -55,20 +58,32 @@ def draw_features(keys: np.ndarray, draws: np.ndarray, n_features: int) -> np.nd
 
     def permute(x: np.ndarray, round_keys: np.ndarray) -> np.ndarray:
         for key, multiplier in zip(round_keys, (round_keys >> 15) | 1, strict=True):
-            x = ((x + key) * multiplier) & mask
-            x ^= ((x >> fold) * key) >> (32 - fold)
+            x = x + key
+            x *= multiplier
+            x &= mask
+            folded = x >> fold
+            folded *= key
+            folded >>= 32 - fold
+            x ^= folded
         return x
 
     round_keys = mix32(np.bitwise_xor.outer(_SALTS, keys))
     column = permute(draws, round_keys)
-    outside = np.flatnonzero(column >= n_features)
-    key_numbers = np.arange(keys.size).reshape(keys.shape)
-    owners = np.broadcast_to(key_numbers, column.shape).take(outside)
-    while len(outside):
-        again = permute(column.take(outside), round_keys.reshape(3, -1).take(owners, axis=1))
-        column.put(outside, again)
-        still = (again >= n_features).nonzero()[0]
-        outside, owners = outside[still], owners[still]
+    cells = column.reshape(-1)
+    outside = np.flatnonzero(cells >= n_features)
+    round_keys = round_keys.reshape(3, -1)
+    while len(outside) << n_bits > _TABLE_SIZE:
+        again = permute(cells[outside], round_keys.take(outside % keys.size, axis=1))
+        cells[outside] = again
+        outside = outside.compress(again >= n_features)
+    if len(outside):  # for the last few, one table of their whole permutations saves many calls
+        numbers, walks = np.arange(2**n_bits, dtype=np.uint32), np.arange(len(outside))
+        table = permute(numbers[:, None], round_keys.take(outside % keys.size, axis=1))
+        table[:n_features] = numbers[:n_features, None]
+        walked = cells[outside]
+        while walked.max() >= n_features:
+            walked = table[walked, walks]
+        cells[outside] = walked
     column += ((keys.astype(np.uint64) * n_features) >> 32).astype(np.uint32)
     return np.minimum(column, column - np.uint32(n_features))  # the difference wraps if negative
 

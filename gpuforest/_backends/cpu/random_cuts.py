@@ -51,13 +51,15 @@ def _place_cuts(
 ) -> np.ndarray:
     """The code that each cut comes after, by a binary search among the column's values."""
     firsts = features * table.highs.shape[1]
-    found, end = firsts + least, firsts + greatest
     with np.errstate(over="ignore"):
-        point = table.highs.take(found) * (1 - fractions) + table.lows.take(end) * fractions
-    for bit in reversed(range(int((greatest - least).max()).bit_length())):
-        probe = np.minimum(found + 2**bit, end)
-        found += (table.highs.take(probe) <= point) * 2**bit
-    return np.maximum(np.minimum(found, end - 1) - firsts, least).astype(np.uint16)
+        low, high = table.highs.take(firsts + least), table.lows.take(firsts + greatest)
+        point = low * (1 - fractions) + high * fractions
+    found, room = least.copy(), np.maximum(greatest - least, 1) - 1
+    while room.any():
+        step = (room + 1) >> 1
+        found += step * (table.highs.take(firsts + (found + step), mode="wrap") <= point)
+        room -= step
+    return found
 
 
 def _score(goes_left: np.ndarray, scorer: Scorer, limits: Limits) -> np.ndarray:

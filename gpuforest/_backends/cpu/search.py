@@ -24,12 +24,13 @@ def find_cuts(
     scorer: Scorer,
     limits: Limits,
     first_draws: np.ndarray,
+    n_draws: int,
     settings: GrowthSettings,
 ) -> tuple[Cuts, Candidates, np.ndarray]:
     """Search `n_draws` candidates for each node. Returns the cuts, the winners and their codes."""
     nodes, node = block.nodes, np.arange(len(block.nodes))
     search = search_small_nodes if nodes.sizes[0] <= SMALL_NODE else search_large_nodes
-    places = source.places(first_draws, settings.n_draws)
+    places = source.places(first_draws, n_draws)
     candidates = source.draw(block, places)
 
     def best_cuts(tile: slice) -> Iterator[Cuts]:
@@ -53,7 +54,7 @@ def find_cuts(
         yield cuts._replace(draw=tile.start + cuts.draw)
 
     search_tile = random_cuts if settings.random_cuts else best_cuts
-    tiles = block.tiles(settings.n_draws, settings.n_classes)
+    tiles = block.tiles(n_draws, settings.n_classes)
     with np.errstate(divide="ignore", invalid="ignore"):  # cuts with an empty side are scored too
         cuts = reduce(Cuts.best, (cuts for tile in tiles for cuts in search_tile(tile)))
         winners = candidates.pick(cuts.draw, node)

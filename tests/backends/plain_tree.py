@@ -1,0 +1,277 @@
+"""docs/algorithm.md read word for word, a node and a row at a time, in Python's own numbers.
+
+It shares only the hashes and the entropy series with the growers.
+"""
+
+import math
+import struct
+from fractions import Fraction
+from functools import reduce
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest._backends.cpu import random
+from gpuforest._backends.cpu.criteria import x_log2_x
+from gpuforest._trees.settings import Criterion
+from tests.backends.growing import make_settings
+
+NAN_CODE = 65535
+f32 = np.float32
+
+
+def mix32(x):
+    return int(random.mix32(np.uint32([x % 2**32]))[0])
+
+
+def exponent(x):
+    return math.frexp(x)[1]
+
+
+def round_weight(weight):
+    weight = min(max(weight, 1), 2.0**63)
+    step = Fraction(2) ** (exponent(weight) - 11)
+    return float(math.floor(Fraction(weight) / step + Fraction(1, 2)) * step)
+
+
+def combination_code(v):
+    if np.isnan(v):
+        return NAN_CODE
+    bits, origin = struct.unpack("2i", struct.pack("2f", abs(v) + f32(1 / 16), 1 / 16))
+    size = min((bits - origin) >> 12, 32767)
+    return 32767 - size if v < 0 else 32767 + size
+
+
+SIZES = [2.0 ** (size // 2048 - 4) * (1 + size % 2048 / 2048) - 1 / 16 for size in range(32768)]
+COMBINATION_VALUES = [-size for size in SIZES[:0:-1]] + SIZES
+
+
+class Candidate(NamedTuple):
+    features: list
+    weights: list
+    codes: dict  # by row
+    values: list  # by code
+
+
+class PlainTree:
+    """Tree `tree` of what `grow` gives for these arguments. `arrays` lists its nodes in order."""
+
+    def __init__(self, X, y, criterion, keys, tree, **options):
+        self.settings = make_settings(X, y, criterion, **options)
+        self.X, self.y, self.key = X, y.tolist(), keys[[tree]]
+
+        def planned(name, default):
+            return np.asarray(options[name])[tree].tolist() if name in options else default
+
+        draws = planned("counts", [1] * len(y))
+        self.columns = planned("subspaces", list(range(X.shape[1])))
+        self.min_leaf_weight = planned("min_leaf_weights", 0)
+        self.ranks = planned("level_ranks", [])
+        self.level_starts = options.get("level_starts", [0] * (X.shape[1] + 1))
+        self.is_weighted = "weights" in options or "class_factors" in options
+        self.weights = np.multiply(draws, options.get("weights", 1.0))
+        if "class_factors" in options:
+            self.weights *= np.take(planned("class_factors", None), y)
+        self.arrays = {name: [] for name in self.ARRAYS}
+        self.grow(np.flatnonzero(draws).tolist(), int(random.root_keys(self.key)[0]), 0)
+
+    ARRAYS = (
+        *("feature", "threshold", "missing_left", "gain", "term_features", "term_weights"),
+        *("leaf_rows", "leaf_weight", "leaf_mean", "shares"),
+    )
+
+    def record(self, **entries):
+        for name, entry in entries.items():
+            self.arrays[name].append(entry)
+
+    def grow(self, rows, key, depth):
+        settings, cut = self.settings, None
+        may_split = depth < settings.max_depth and len(rows) >= settings.min_split_rows
+        if may_split and len({self.y[row] for row in rows}) > 1:
+            node = Node(self, rows)
+            draws = range(max(len(self.columns), settings.n_draws))
+            for first in draws[:: settings.n_draws]:
+                group = draws[first : first + settings.n_draws]
+                if cut := node.search({d: self.candidate(rows, key, d) for d in group}, key):
+                    break
+        if not cut:
+            self.add_leaf(rows)
+            return
+        left = cut.left
+        right = [row for row in rows if row not in left]
+        keys = [int(random.child_keys(np.uint32([key]), side)[0]) for side in (0, 1)]
+        self.grow(left, keys[0], depth + 1)
+        self.add_split(node, cut, right)
+        self.grow(right, keys[1], depth + 1)
+
+    def column_at(self, key, place):
+        column = random.draw_features(np.uint32([key]), np.uint32([place]), len(self.columns))
+        return self.columns[column[0]]
+
+    def ranks_of(self, feature):
+        return self.ranks[self.level_starts[feature] : self.level_starts[feature + 1]]
+
+    def candidate(self, rows, key, d):
+        if self.settings.n_terms == 1:
+            feature = self.column_at(key, d)
+            column, ranks = self.X[:, feature], self.ranks_of(feature)
+            values = np.unique(column[~np.isnan(column)])
+            code = dict(zip(values.tolist(), ranks or range(len(values)), strict=True))
+            codes = {row: code.get(column[row], NAN_CODE) for row in rows}
+            return Candidate([feature], [], codes, values.tolist())
+        k, terms = mix32(key + (d + 1) * 0x85EBCA6B) >> 1, range(self.settings.n_terms)
+        features = [self.column_at(mix32(k), j) for j in terms]
+        weights = [((mix32(k + (j + 1) * 0x9E3779B9) >> 16) - 32767.5) / 32768 for j in terms]
+        codes = {row: self.code_combination(row, features, weights) for row in rows}
+        return Candidate(features, weights, codes, COMBINATION_VALUES)
+
+    def code_combination(self, row, features, weights):
+        v = f32(0)
+        for feature, weight in zip(features, weights, strict=True):
+            z, ranks = f32(self.X[row, feature]), self.ranks_of(feature)
+            if ranks and not np.isnan(z):
+                z = f32(ranks[int(z)] + 0.5) * (f32(3.5) / f32(len(ranks))) - f32(1.75)
+            v = v + f32(weight) * z
+        return combination_code(v)
+
+    def add_split(self, node, cut, right):
+        features, weights, codes, values = cut.candidate
+        low = values[max(codes[row] for row in cut.left if codes[row] != NAN_CODE)]
+        right_code, threshold = min(codes[row] for row in right), math.inf
+        if right_code != NAN_CODE:
+            high, threshold = values[right_code], (low + values[right_code]) / 2
+            if self.settings.random_cuts:
+                number = np.uint64([len(self.arrays["feature"])])
+                u = (int(random.hash64(random.mix64(self.key), number)[0]) >> 11) / 2**53
+                threshold = low * (1 - u) + high * u
+        is_heavier = node.weigh(cut.left) > node.weigh(right)
+        self.record(
+            feature=features[0],
+            threshold=threshold,
+            missing_left=cut.nan_left if NAN_CODE in codes.values() else is_heavier,
+            gain=node.gain(cut.score) * node.unit,
+            term_features=features if weights else [],
+            term_weights=weights,
+        )
+
+    def add_leaf(self, rows):
+        weights, y = self.weights[rows].tolist(), [self.y[row] for row in rows]
+        g = exponent(max(weights)) if self.is_weighted else 8
+        unit = 2.0 ** (g - (62 - len(rows).bit_length()))
+        total = float(sum(int(weight / unit) for weight in weights))
+        self.record(leaf_rows=len(rows), leaf_weight=total * unit)
+        pairs = list(zip(weights, y, strict=True))
+        if not self.settings.n_classes:
+            span = 2.0 ** max(exponent(max(y) - min(y)), -900)
+            moment = sum(int((w / unit) * ((target - min(y)) / span)) for w, target in pairs)
+            self.record(leaf_mean=min(y) + (moment / total) * span)
+        elif len(set(y)) > 1:
+            classes = range(self.settings.n_classes)
+            sums = [sum(int(w / unit) for w, label in pairs if label == c) for c in classes]
+            self.record(shares=[part / total for part in sums])
+
+
+class Cut(NamedTuple):
+    score: float
+    candidate: Candidate
+    nan_left: bool
+    left: list
+    buckets: list  # the starts of those that hold a row, from this cut's on
+    shift: int
+
+
+class Node:
+    def __init__(self, tree, rows):
+        self.settings, self.rows, self.criterion = tree.settings, rows, tree.settings.criterion
+        self.targets, self.unit = {row: tree.y[row] for row in rows}, 1.0
+        weights = {row: tree.weights[row] for row in rows}
+        bits = 19
+        if self.criterion == Criterion.SQUARED_ERROR:
+            low, high = min(self.targets.values()), max(self.targets.values())
+            self.step = 2.0 ** (max(exponent(high - low), -900) - 16)
+            self.targets = {row: int((y - low) / self.step) for row, y in self.targets.items()}
+            bits = min(19, 36 - len(rows).bit_length())
+        if tree.is_weighted:
+            weights = {row: round_weight(weight) for row, weight in weights.items()}
+            self.unit = 2.0 ** (exponent(max(weights.values())) - bits)
+        self.weights = {row: max(math.floor(w / self.unit + 0.5), 1) for row, w in weights.items()}
+        self.least_weight = math.ceil(tree.min_leaf_weight / self.unit)
+
+    def weigh(self, rows):
+        return float(sum(self.weights[row] for row in rows))
+
+    def term(self, weights):
+        return x_log2_x(weights) if self.criterion == Criterion.ENTROPY else weights * weights
+
+    def sum_classes(self, rows):
+        sums = np.bincount([self.targets[row] for row in rows], [self.weights[row] for row in rows])
+        return reduce(add, self.term(sums).tolist(), 0.0)
+
+    def sum_targets(self, rows):
+        return float(sum(self.weights[row] * self.targets[row] for row in rows))
+
+    def score(self, left):
+        right = set(self.rows) - set(left)
+        wl, wr = self.weigh(left), self.weigh(right)
+        lack = self.settings.min_leaf_rows - min(len(left), len(right))
+        lack = max(lack, self.least_weight - min(wl, wr))
+        if lack > 0:
+            return lack * -(2.0**60)
+        if self.criterion <= Criterion.TWO_CLASS_GINI:
+            d = self.sum_targets(left) * (wl + wr) - self.sum_targets(self.rows) * wl
+            return (d * d) / (wl * wr)
+        al, ar = self.sum_classes(left), self.sum_classes(right)
+        if self.criterion == Criterion.GINI:
+            return (al * wr + ar * wl) / (wl * wr)
+        return (al + ar) - self.term(np.array([wl, wr])).sum()
+
+    def gain(self, score):
+        total = self.weigh(self.rows)
+        if self.criterion == Criterion.SQUARED_ERROR:
+            return ((score / total) * self.step) * self.step
+        if self.criterion == Criterion.TWO_CLASS_GINI:
+            return (score / total) * 2
+        if self.criterion == Criterion.GINI:
+            return max(score - self.sum_classes(self.rows) / total, 0)
+        return max(score - (self.sum_classes(self.rows) - self.term(np.array([total]))[0]), 0)
+
+    def cuts_after(self, candidate, nan_left, buckets, shift):
+        for place, start in enumerate(buckets):
+            left = [
+                row
+                for row, code in candidate.codes.items()
+                if (nan_left if code == NAN_CODE else code < start + (1 << shift))
+            ]
+            if len(left) < len(self.rows):
+                yield Cut(self.score(left), candidate, nan_left, left, buckets[place:], shift)
+
+    def first_cuts(self, candidate, key, d):
+        codes, shift = sorted(set(candidate.codes.values()) - {NAN_CODE}), 0
+        if not codes:
+            return
+        least, greatest, buckets = codes[0], codes[-1], codes
+        if self.settings.random_cuts:
+            u, values = mix32(key + (d + 1) * 0xC2B2AE35) / 2**32, candidate.values
+            t = values[least] * (1 - u) + values[greatest] * u
+            buckets = [max((code for code in codes[:-1] if values[code] <= t), default=least)]
+        elif len(self.rows) > 64:
+            shift = next(s for s in range(16) if (greatest - least) >> s < 64)
+            buckets = sorted({least + ((code - least) >> shift << shift) for code in codes})
+        for nan_left in sorted({False, NAN_CODE in candidate.codes.values()}):
+            yield from self.cuts_after(candidate, nan_left, buckets, shift)
+
+    def search(self, candidates, key):
+        def best(cuts):
+            return max(cuts, key=lambda cut: cut.score, default=None)  # the first of equals
+
+        cut = best(cut for d, drawn in candidates.items() for cut in self.first_cuts(drawn, key, d))
+        while cut and cut.shift:
+            first, second = [*cut.buckets, cut.buckets[0] + (1 << cut.shift)][:2]
+            shift, buckets = max(cut.shift - 5, 0), set()
+            for code in set(cut.candidate.codes.values()) - {NAN_CODE}:
+                start = second if code >= second else first
+                if 0 <= (code - start) >> shift < 32:
+                    buckets.add(start + ((code - start) >> shift << shift))
+            cut = best(self.cuts_after(cut.candidate, cut.nan_left, sorted(buckets), shift))
+        return cut if cut and cut.score > -(2.0**60) else None
