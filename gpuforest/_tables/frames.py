@@ -114,6 +114,9 @@ def _read_series(series: nw.Series[Any]) -> Column:
         return replace(read_array(series.to_numpy()), kind=Kind.INSTANTS)  # these are in UTC
     if dtype in (nw.Datetime, nw.Date, nw.Duration):
         return read_array(series.to_numpy())
+    if dtype == nw.Time:  # Python's own times have no nanoseconds
+        nanoseconds = series.cast(nw.Time).cast(nw.Int64).cast(nw.Duration("ns"))
+        return replace(read_array(nanoseconds.to_numpy()), kind=Kind.CLOCK)
     if dtype == nw.Boolean and n_missing:
         return read_array(series.cast(nw.Float32).to_numpy())
     if dtype == nw.Decimal:
@@ -137,7 +140,7 @@ def _read_coded(series: nw.Series[Any]) -> Column:
         except TypeError:  # unhashable objects, which the next line names
             return read_objects(native.tolist())
         return read_distinct(distinct.to_numpy(object).tolist()).look_up(index)
-    if len(series) <= SHORT_ROWS or series.dtype == nw.Object:
+    if len(series) <= SHORT_ROWS or series.dtype in (nw.Object, nw.Unknown):
         return read_objects(series.to_list())
     library = nw.get_native_namespace(series)
     if series.implementation.is_polars():
@@ -148,8 +151,6 @@ def _read_coded(series: nw.Series[Any]) -> Column:
             places = native.replace_strict(distinct, np.arange(len(distinct)), default=None)
         index = places.cast(library.Int32).fill_null(-1).to_numpy()
         return read_distinct(distinct.to_list()).look_up(index)
-    if isinstance(native.type, library.BaseExtensionType):
-        return read_objects(series.to_list())
     coded = native.dictionary_encode().combine_chunks()
     index = coded.indices.cast("int32").fill_null(-1).to_numpy()
     return read_distinct(coded.dictionary.to_pylist()).look_up(index)

@@ -207,6 +207,14 @@ def test_times_need_not_fit_the_fitted_unit():
     assert nanoseconds.read(np.array([[10**6]], "M8[D]")) == 86_400e15
 
 
+def test_times_of_day_keep_their_nanoseconds():
+    X = pa.table({"x": pa.array([1, None, 2], pa.time64("ns"))})
+    for stored in (X, pl.from_arrow(X)):
+        table, fitted = read_training_table(stored)
+        assert_array_equal(table[:, 0], [1, NAN, 2])
+        assert fitted.read(pa.table({"x": pa.array([3], pa.time32("s"))})) == 3e9
+
+
 STEPS = np.arange(100)
 
 
