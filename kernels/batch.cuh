@@ -8,10 +8,10 @@
 //     children  [b c f g][e d a]      position. So no number depends on the order of the work.
 #include "common.cuh"
 
-struct alignas(8) Row {
+struct Row {
     u32 index;   // in the table
-    u16 weight;  // how often the bag drew it, or in a weighted fit its `pack_weight`
-    u16 target;  // its class, or its regression target as rescaled by the node that holds it
+    u32 weight;  // how often the bag drew it, or in a weighted fit its `pack_weight`
+    u32 target;  // its class, or its regression target as rescaled by the node that holds it
 };
 
 struct alignas(16) Split {
@@ -47,7 +47,8 @@ struct Batch {
     const u16* level_ranks;  // (n_trees, n_levels)
 
     const int* tree_starts;  // (n_trees + 1,) positions
-    Row* rows;               // (2, n_positions)
+    u32* row_indices;        // (2, n_positions), see Rows
+    u32* row_loads;
     u16* staged;             // (n_draws, n_positions) the candidates' codes
     Split* splits;           // (n_positions,)
     int* links;              // (n_positions, 2) a split's position, or ~(a leaf's start)
@@ -72,3 +73,19 @@ struct Batch {
     int medium_rows;  // one warp splits a node of up to this many rows
     int chunk_rows;   // a larger node is shared among warps in chunks of this many
 };
+
+// Rows from some position of a buffer on. Most steps read only an index or only a load, which is a
+// weight and a target of 16 bits each, so the two lie apart.
+struct Rows {
+    u32* indices;
+    u32* loads;
+
+    __device__ Row operator[](u32 i) const { return {indices[i], loads[i] & 0xffff, loads[i] >> 16}; }
+    __device__ void put_load(u32 i, Row row) const { loads[i] = row.weight | row.target << 16; }
+    __device__ void put(u32 i, Row row) const { indices[i] = row.index, put_load(i, row); }
+};
+
+__device__ inline Rows rows_at(const Batch& batch, int buffer, int position) {
+    const u32 first = buffer * (u32)batch.n_positions + position;
+    return {batch.row_indices + first, batch.row_loads + first};
+}

@@ -18,19 +18,19 @@ __device__ inline u32 candidate_name(const Batch& batch, const Node& node, int d
 }
 
 struct alignas(16) Term {
-    int feature;
+    u32 feature;
     int n_levels;  // 0 unless the column is categorical
     int first_level;
     float weight;
 };
 
 __device__ inline Term term_of(const Batch& batch, int tree, u32 name, int index) {
-    Term term = {(int)name};
+    Term term = {name};
     if (OBLIQUE) {
         term.feature = tree_column(batch, tree, mix32(name), index);
         term.weight = ((mix32(name + (index + 1) * 0x9E3779B9u) >> 16) - 32767.5f) * (1.0f / 32768);
     }
-    if (batch.level_starts) {
+    if (CATEGORIES) {
         term.first_level = batch.level_starts[term.feature];
         term.n_levels = batch.level_starts[term.feature + 1] - term.first_level;
     }
@@ -52,7 +52,7 @@ struct Cells {
     u32 bits[N_TERMS];
 
     __device__ void load(const Batch& batch, const Term* terms, u32 row) {
-        const i64 first = (i64)row * batch.n_features;
+        const u64 first = (u64)row * (u32)batch.n_features;
 #pragma unroll
         for (int j = 0; j < N_TERMS; ++j)
             bits[j] = OBLIQUE ? __float_as_uint(__ldg(batch.values + first + terms[j].feature))
@@ -64,14 +64,14 @@ struct Cells {
             return __ldg(batch.level_ranks + (i64)tree * batch.n_levels + term.first_level + level);
         };
         if (!OBLIQUE) {
-            const bool is_level = batch.level_starts && terms->n_levels && bits[0] != MISSING_CODE;
+            const bool is_level = CATEGORIES && terms->n_levels && bits[0] != MISSING_CODE;
             return is_level ? rank(*terms, bits[0]) : bits[0];
         }
         float sum = 0;
 #pragma unroll
         for (int j = 0; j < N_TERMS; ++j) {
             float value = __uint_as_float(bits[j]);
-            if (batch.level_starts && terms[j].n_levels && !isnan(value))
+            if (CATEGORIES && terms[j].n_levels && !isnan(value))
                 value = level_value(rank(terms[j], (u32)value), terms[j].n_levels);
             sum = sum + terms[j].weight * value;
         }

@@ -49,65 +49,57 @@ __device__ inline PlaneRange planes_of(const Scale& scale) {
 }
 
 // One warp's histogram of a span, in shared memory, where only 32-bit atomics are native. It stores
-// `batch.n_classes` class planes, but CLASS_TILE at a time, and counts them when first read. Or it
-// stores the two planes of means in MEAN_WORDS words: both in one, one each, or the second in two.
+// class planes CLASS_TILE at a time, and counts them when first read. Or it stores the two planes of
+// means in MEAN_WORDS words: both in one, one each, or the second in two.
 //
-// Shared   4 * SHARED_CELLS bytes for each stored plane and warp
-// Holds    Without weights, a span's draws must stay below 2^16, which for 2,048 rows would take 32
-//          draws each; many classes have longer spans, and no such bound. With weights, 8,192 rows fit.
+// Holds    Without weights, the means need a span's draws to stay below 2^16; 2,048 rows would have
+//          to be drawn 32 times each. With weights, 8,192 rows fit.
 struct SpanHistogram {
     typedef Sum Count;
-    // Most rows of a zoom lie outside its window, so each lane has cells of its own for them.
-    static constexpr int BELOW = N_BUCKETS, ABOVE = BELOW + WARP, MISSING = ABOVE + WARP;
-    static_assert(MISSING < SHARED_CELLS && SHARED_CELLS % 4 == 0, "a plane holds every cell");
+    // Most rows of a zoom lie outside its window, so those spread over 32 cells on each side.
+    static constexpr int BUCKETS = WARP, ABOVE = BUCKETS + N_BUCKETS, MISSING = ABOVE + WARP;
+    static constexpr int CELLS = MISSING + 4;
     static constexpr int MEAN_WORDS = 1 + REGRESSION + WEIGHTED, LIMB_BITS = 18;
+    static constexpr int TILE = BY_MEANS ? MEAN_WORDS : CLASS_TILE, SIZE = (TILE + COUNTS_ROWS) * CELLS;
 
-    const Row* rows;
+    const Span& span;
     const u16* codes;
-    int n_rows;
     const Scale& scale;
     Window window;
-    int tile;
-    bool counts_rows;
     u32* cells;
-    int first_counted;
+    int first_counted = -TILE;
 
     __device__ SpanHistogram(const Batch& batch, const Span& span, const Scale& scale, int draw, Window window)
-        : rows(span.rows), codes(staged_codes(batch, span, draw)), n_rows(span.n_rows), scale(scale),
-          window(window), tile(BY_MEANS ? MEAN_WORDS : min(batch.n_classes, CLASS_TILE)),
-          counts_rows(batch.min_leaf_rows > 1),
-          cells((u32*)dynamic_shared + warp_in_block() * (tile + counts_rows) * SHARED_CELLS),
-          first_counted(-tile) {
+        : span(span), codes(staged_codes(batch, span, draw)), scale(scale), window(window) {
+        __shared__ uint4 block_cells[BLOCK_WARPS][SIZE / 4];
+        cells = (u32*)block_cells[warp_slot()];
         if (BY_MEANS) count(0);
     }
 
     __device__ Plane<Sum> plane(int index) {
-        if (!BY_MEANS && (u32)(index - first_counted) >= tile) count(index);
+        if (!BY_MEANS && (u32)(index - first_counted) >= TILE) count(index);
         const Plane<u32> stored = read(BY_MEANS && MEAN_WORDS == 1 ? 0 : index - first_counted);
         if (BY_MEANS && MEAN_WORDS == 1)
-            return stored.joined(stored, [=](u32 both, u32) { return index ? both >> 16 : both & 0xffff; });
+            return stored.joined({}, [=](u32 both, u32) { return index ? both >> 16 : both & 0xffff; });
         if (BY_MEANS && MEAN_WORDS == 3 && index)
             return stored.joined(read(2), [](u32 low, u32 high) { return low + ((Sum)high << LIMB_BITS); });
-        return stored.joined(stored, [](u32 cell, u32) { return cell; });
+        return stored.joined({}, [](u32 cell, u32) { return cell; });
     }
 
     // Call `plane` first.
-    __device__ Plane<Sum> row_counts() { return read(tile).joined({}, [](u32 cell, u32) { return cell; }); }
+    __device__ Plane<Sum> row_counts() { return read(TILE).joined({}, [](u32 cell, u32) { return cell; }); }
 
    private:
     __device__ Plane<u32> read(int stored) const {
-        const u32* plane = cells + stored * SHARED_CELLS;
-        const uint2 pair = ((const uint2*)plane)[lane_index()];
-        return {pair.x, pair.y, warp_sum(plane[BELOW + lane_index()]),
-                warp_sum(plane[ABOVE + lane_index()]), plane[MISSING]};
+        const u32* plane = cells + stored * CELLS;
+        const uint2 pair = ((const uint2*)(plane + BUCKETS))[lane_index()];
+        return {pair.x, pair.y, warp_sum(plane[lane_index()]), warp_sum(plane[ABOVE + lane_index()]), plane[MISSING]};
     }
 
-    __device__ int cell_of(u32 code) const {
-        const u32 bucket = code < window.second ? (code - window.first) >> window.shift
-                                                : WARP + ((code - window.second) >> window.shift);
-        if (code == MISSING_CODE) return MISSING;
-        if (bucket < N_BUCKETS) return bucket;
-        return (code < window.first ? BELOW : ABOVE) + lane_index();
+    __device__ int cell_of(int code) const {
+        const int origin = code < (int)window.second ? window.first : window.second - (WARP << window.shift);
+        const int bucket = min(max((code - origin) >> window.shift, -1 - lane_index()), N_BUCKETS + lane_index());
+        return code == MISSING_CODE ? MISSING : BUCKETS + bucket;
     }
 
     __device__ void add(Row row, u32 code) {
@@ -115,35 +107,46 @@ struct SpanHistogram {
         const u32 weight = scale.weight(row);
         const Sum product = (Sum)weight * row.target;
         if (!BY_MEANS) {
-            if ((u32)(row.target - first_counted) < tile)
-                atomicAdd(cell + (row.target - first_counted) * SHARED_CELLS, weight);
+            const u32 stored = row.target - first_counted;
+            if (stored < TILE) atomicAdd(cell + stored * CELLS, weight);
         } else if (MEAN_WORDS == 1) {
             atomicAdd(cell, weight + (u32)(product << 16));
         } else {
             atomicAdd(cell, weight);
-            atomicAdd(cell + SHARED_CELLS, (u32)(MEAN_WORDS == 2 ? product : product % (1 << LIMB_BITS)));
-            if (MEAN_WORDS == 3) atomicAdd(cell + 2 * SHARED_CELLS, (u32)(product >> LIMB_BITS));
+            atomicAdd(cell + CELLS, (u32)(MEAN_WORDS == 2 ? product : product % (1 << LIMB_BITS)));
+            if (MEAN_WORDS == 3) atomicAdd(cell + 2 * CELLS, (u32)(product >> LIMB_BITS));
         }
-        if (counts_rows) atomicAdd(cell + tile * SHARED_CELLS, 1u);
+        if (COUNTS_ROWS) atomicAdd(cell + TILE * CELLS, 1u);
+    }
+
+    // Add this lane's share of STEPS * WARP rows. Only a LAST group may be short.
+    template <int STEPS, bool LAST>
+    __device__ void add_group(int first) {
+        const Rows rows = {span.rows.indices + first, span.rows.loads + first};
+        const u16* first_code = codes + first;
+        Row row[STEPS] = {};
+        u32 code[STEPS] = {};
+#pragma unroll
+        for (int step = 0; step < STEPS; ++step)
+            if (!LAST || first + step * WARP < span.n_rows) row[step] = rows[step * WARP], code[step] = first_code[step * WARP];
+#pragma unroll
+        for (int step = 0; step < STEPS; ++step)
+            if (!LAST || first + step * WARP < span.n_rows) add(row[step], code[step]);
     }
 
     __device__ void count(int first_plane) {
         first_counted = first_plane;
         __syncwarp();  // the last histogram has been read
-        for (int i = lane_index(); i < (tile + counts_rows) * (SHARED_CELLS / 4); i += WARP)
-            ((uint4*)cells)[i] = make_uint4(0, 0, 0, 0);
+#pragma unroll
+        for (int first = 0; first < SIZE / 4; first += WARP)
+            if (first + lane_index() < SIZE / 4) ((uint4*)cells)[first + lane_index()] = make_uint4(0, 0, 0, 0);
         __syncwarp();
-        for (int first = lane_index(); first < n_rows; first += STREAM_STEPS * WARP) {
-            Row row[STREAM_STEPS];
-            u32 code[STREAM_STEPS];
-#pragma unroll
-            for (int step = 0; step < STREAM_STEPS; ++step)
-                if (const int i = first + step * WARP; i < n_rows)
-                    row[step] = rows[i], code[step] = codes[i];
-#pragma unroll
-            for (int step = 0; step < STREAM_STEPS; ++step)
-                if (first + step * WARP < n_rows) add(row[step], code[step]);
-        }
+        int first = 0;
+#pragma unroll 1
+        for (; first + COUNT_STEPS * WARP <= span.n_rows; first += COUNT_STEPS * WARP)
+            add_group<COUNT_STEPS, false>(first + lane_index());
+#pragma unroll 1
+        for (; first < span.n_rows; first += 4 * WARP) add_group<4, true>(first + lane_index());
         __syncwarp();
     }
 };
@@ -160,7 +163,7 @@ struct NodeHistogram {
     // Histogram number `index` of many that lie end to end.
     __device__ NodeHistogram(const Batch& batch, u64* all, i64 index)
         : row_plane(BY_MEANS ? 2 : batch.n_classes) {
-        cells = all + index * (row_plane + (batch.min_leaf_rows > 1)) * GLOBAL_CELLS;
+        cells = all + index * (row_plane + COUNTS_ROWS) * GLOBAL_CELLS;
     }
 
     __device__ Plane<u64> plane(int index) const {

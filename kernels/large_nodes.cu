@@ -1,7 +1,8 @@
 // Split the nodes that many warps share. These are the steps of a medium node, with a launch
 // wherever one needs the results of all the node's chunks.
 //
-// Threads  A warp per chunk or per node, up to four in a block.
+// Threads  A warp per chunk or per node, BLOCK_WARPS in a block.
+constexpr int BLOCK_WARPS = 4;
 #include "partition.cuh"
 
 // What a node's chunks tell each other.
@@ -52,7 +53,7 @@ struct Share {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(4 * WARP) stage_chunks(Batch batch, Level level) {
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) stage_chunks(Batch batch, Level level) {
     if (warp_in_grid() >= level.n_chunks) return;
     const Share share(batch, level, level.chunks[warp_in_grid()]);
     const Extremes extremes = measure_span(batch, share.span);
@@ -69,15 +70,14 @@ extern "C" __global__ void __launch_bounds__(4 * WARP) stage_chunks(Batch batch,
 }
 
 // Only regression needs this step.
-extern "C" __global__ void __launch_bounds__(4 * WARP) rescale_chunks(Batch batch, Level level) {
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) rescale_chunks(Batch batch, Level level) {
     if (warp_in_grid() >= level.n_chunks) return;
     const Share share(batch, level, level.chunks[warp_in_grid()]);
     rescale_targets(batch, share.span, Scale(share.node, share.progress.extremes));
 }
 
 // Threads  At zoom 0, a warp per chunk and draw; neighbours share a chunk, whose rows stay cached.
-// Shared   A SpanHistogram for each warp.
-extern "C" __global__ void __launch_bounds__(4 * WARP) count_chunks(Batch batch, Level level, int zoom) {
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) count_chunks(Batch batch, Level level, int zoom) {
     const int n_draws = zoom ? 1 : batch.n_draws;
     if (warp_in_grid() / n_draws >= level.n_chunks) return;
     const Share share(batch, level, level.chunks[warp_in_grid() / n_draws]);
@@ -92,10 +92,10 @@ extern "C" __global__ void __launch_bounds__(4 * WARP) count_chunks(Batch batch,
     NodeHistogram whole = share.histogram(batch, level, draw, zoom);
     const PlaneRange planes = planes_of(scale);
     for (int index = planes.first; index <= planes.last; ++index) whole.add(index, part.plane(index));
-    if (batch.min_leaf_rows > 1) whole.add(whole.row_plane, part.row_counts());
+    if (COUNTS_ROWS) whole.add(whole.row_plane, part.row_counts());
 }
 
-extern "C" __global__ void __launch_bounds__(4 * WARP, 1) choose_cuts(Batch batch, Level level, int zoom) {
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP, 1) choose_cuts(Batch batch, Level level, int zoom) {
     if (warp_in_grid() >= level.n_nodes) return;
     const Share share(batch, level, {warp_in_grid(), 0});
     const Scale scale(share.node, share.progress.extremes);
@@ -112,7 +112,7 @@ extern "C" __global__ void __launch_bounds__(4 * WARP, 1) choose_cuts(Batch batc
     if (lane_index() == 0) share.progress.cut = cut;
 }
 
-extern "C" __global__ void __launch_bounds__(4 * WARP) partition_chunks(Batch batch, Level level) {
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) partition_chunks(Batch batch, Level level) {
     if (warp_in_grid() >= level.n_chunks) return;
     const Share share(batch, level, level.chunks[warp_in_grid()]);
     Progress& progress = share.progress;
@@ -128,7 +128,7 @@ extern "C" __global__ void __launch_bounds__(4 * WARP) partition_chunks(Batch ba
     }
 }
 
-extern "C" __global__ void __launch_bounds__(4 * WARP) finish_large_nodes(Batch batch, Level level, Queues next) {
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) finish_large_nodes(Batch batch, Level level, Queues next) {
     if (warp_in_grid() >= level.n_nodes) return;
     const Node node = level.nodes[warp_in_grid()];
     const Progress progress = level.progress[warp_in_grid()];

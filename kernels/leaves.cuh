@@ -36,7 +36,7 @@ struct Member {
     __device__ Member(const Batch& batch, const Leaves& leaves) {
         const int position = min(thread_in_grid(), batch.n_positions - 1), lane = lane_index();
         leaf = leaf_at(batch, leaves.marked, position);
-        row = batch.rows[leaves.buffers[leaf] * batch.n_positions + position];
+        row = rows_at(batch, leaves.buffers[leaf], position)[0];
         weight = is_weighted(batch) ? real_weight(batch, tree_of(batch, leaves.first_leaves, leaf), row) : row.weight;
         if (thread_in_grid() != position) weight = 0;
         const u32 starts = batch.marks[position / 32].starts, later = starts >> lane >> 1;

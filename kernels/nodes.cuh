@@ -32,12 +32,12 @@ struct Queues {
 struct Span {
     int start;
     int n_rows;
-    Row* rows;  // at `start`
+    Rows rows;  // at `start`
 };
 
 __device__ inline Span span_of(const Batch& batch, const Node& node, int offset, int n_rows) {
     const int start = node.start + offset;
-    return {start, n_rows, batch.rows + node.buffer * batch.n_positions + start};
+    return {start, n_rows, rows_at(batch, node.buffer, start)};
 }
 
 // How many candidates the node has now. Its last round of draws may be short.

@@ -26,24 +26,24 @@ __device__ inline Parts partition_rows(
     const Batch& batch, const Node& node, const Span& span, const Cut& cut, int left_offset,
     int right_offset) {
     const u16* codes = staged_codes(batch, span, cut.draw);
-    Row* moved = batch.rows + (1 - node.buffer) * batch.n_positions + node.start;
+    const Rows moved = rows_at(batch, 1 - node.buffer, node.start);
     const int right_top = node.n_rows - 1 - right_offset;
     Parts parts = {};
-    for (int first = 0; first < span.n_rows; first += STREAM_STEPS * WARP) {
-        Row row[STREAM_STEPS];
-        u32 code[STREAM_STEPS];
+    for (int first = 0; first < span.n_rows; first += PARTITION_STEPS * WARP) {
+        Row row[PARTITION_STEPS] = {};
+        u32 code[PARTITION_STEPS] = {};
 #pragma unroll
-        for (int step = 0; step < STREAM_STEPS; ++step)
+        for (int step = 0; step < PARTITION_STEPS; ++step)
             if (const int i = first + step * WARP + lane_index(); i < span.n_rows)
                 row[step] = span.rows[i], code[step] = codes[i];
 #pragma unroll
-        for (int step = 0; step < STREAM_STEPS; ++step) {
+        for (int step = 0; step < PARTITION_STEPS; ++step) {
             const int i = first + step * WARP + lane_index();
             const bool left = i < span.n_rows && goes_left(cut, code[step]);
             const u32 lefts = __ballot_sync(ALL_LANES, left);
             if (i < span.n_rows) {
                 const int lefts_before = parts.n_left + lanes_before(lefts);
-                moved[left ? left_offset + lefts_before : right_top - (i - lefts_before)] = row[step];
+                moved.put(left ? left_offset + lefts_before : right_top - (i - lefts_before), row[step]);
                 if (code[step] <= cut.start) parts.left_code = max(parts.left_code, code[step]);
                 else parts.inverted_right = max(parts.inverted_right, MISSING_CODE - code[step]);
             }
@@ -60,6 +60,7 @@ __device__ inline void finish_split(
     make_split(batch, node, parts.n_left,
                {2 * name + cut.missing_left, (u16)parts.left_code,
                 (u16)(MISSING_CODE - parts.inverted_right), cut.gain});
+#pragma unroll 1
     for (int side = 0; side < 2; ++side)
         enqueue(batch, next, child_of(node, side, parts.n_left, 1 - node.buffer));
 }

@@ -22,7 +22,7 @@ extern "C" __global__ void measure_runs(
 }
 
 // Reads    ends  the running total of `sizes`
-// Writes   the first buffer of batch.rows, each bag in table order
+// Writes   the first buffer of the row list, each bag in table order
 extern "C" __global__ void list_rows(Batch batch, const int* ends, int n_runs) {
     const int run = warp_in_grid(), tree = run / n_runs;
     if (tree >= batch.n_trees) return;
@@ -36,7 +36,7 @@ extern "C" __global__ void list_rows(Batch batch, const int* ends, int n_runs) {
         const u32 drawn = __ballot_sync(ALL_LANES, row.weight > 0);
         if (row.weight > 0) {
             if (is_weighted(batch)) row.weight = pack_weight(real_weight(batch, tree, row));
-            batch.rows[position + lanes_before(drawn)] = row;
+            rows_at(batch, 0, position).put(lanes_before(drawn), row);
         }
         position += __popc(drawn);
     }

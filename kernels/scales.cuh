@@ -51,9 +51,18 @@ struct Scale {
 // Give the span's rows the targets that the node's search will use.
 __device__ inline void rescale_targets(const Batch& batch, const Span& span, const Scale& scale) {
 #if REGRESSION
-#pragma unroll 4
-    for (int i = lane_index(); i < span.n_rows; i += WARP)
-        span.rows[i].target = scale.target(target_key(batch, span.rows[i]));
+    constexpr int STEPS = 4;
+    for (int first = lane_index(); first < span.n_rows; first += STEPS * WARP) {
+        Row rows[STEPS];
+#pragma unroll
+        for (int step = 0; step < STEPS; ++step)
+            rows[step] = span.rows[first + step * WARP < span.n_rows ? first + step * WARP : first];
+#pragma unroll
+        for (Row& row : rows) row.target = scale.target(target_key(batch, row));
+#pragma unroll
+        for (int step = 0; step < STEPS; ++step)
+            if (first + step * WARP < span.n_rows) span.rows.put_load(first + step * WARP, rows[step]);
+    }
     __syncwarp();
 #endif
 }

@@ -58,7 +58,7 @@ __device__ inline bool search_side(
     if (RANDOM_CUTS) filled[0] = lane_index() == 0, filled[1] = false;
 
     int lacking_rows[2] = {0, 0};
-    if (batch.min_leaf_rows > 1) {
+    if (COUNTS_ROWS) {
         const Running<Count> rows(histogram.row_counts(), missing_left);
 #pragma unroll
         for (int k = 0; k < 2; ++k)

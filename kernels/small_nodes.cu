@@ -26,7 +26,7 @@ __device__ inline int apply_cut(
     if (lane_index() < N_TERMS) terms[lane_index()] = term_of(batch, node.tree, name, lane_index());
     __syncwarp();
 
-    Row row[ROWS_PER_LANE];
+    Row row[ROWS_PER_LANE] = {};
     u32 lefts[ROWS_PER_LANE], left_code = 0, right_code = MISSING_CODE;
     bool has_missing = false;
     int n_left = 0;
@@ -93,5 +93,5 @@ extern "C" __global__ void __launch_bounds__(WARP, SMALL_BLOCKS) grow_small_subt
         for (int side = 0; side < 2; ++side) push(child_of(node, side, n_left, node.buffer));
     }
     __syncwarp();
-    for (int i = lane_index(); i < span.n_rows; i += WARP) span.rows[i] = subtree_rows[i];
+    for (int i = lane_index(); i < span.n_rows; i += WARP) span.rows.put(i, subtree_rows[i]);
 }

@@ -127,3 +127,16 @@ def test_a_runtime_takes_exactly_the_arguments_of_the_interface(runtime):
     for name in Runtime.__abstractmethods__:
         declared, actual = (signature(getattr(cls, name)) for cls in (Runtime, type(runtime)))
         assert list(actual.parameters) == list(declared.parameters), name
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(3001,), (700, 9), (5, 1000)], ids=str)
+def test_copies_in_pieces_arrive_whole(gpu, monkeypatch, shape):
+    monkeypatch.setattr("gpuforest._backends.cuda.cupy_runtime.PIECE_BYTES", 256)
+    gpu = type(gpu)(gpu.index)  # its pinned buffers take the patched size
+    table = np.random.default_rng(0).integers(2**30, size=shape).astype(">i4", order="F")[::-1]
+    assert_array_equal(gpu.download(gpu.upload(table)), table)
+    out = np.zeros(shape, np.int32)
+    for start, chunk in zip(range(0, 3001, 100), gpu.upload_chunks(table, 100), strict=False):
+        gpu.download(chunk, out=out[start : start + 100])
+    assert_array_equal(out, table)

@@ -13,7 +13,7 @@ from gpuforest._trees.settings import GrowthSettings
 def collect_trees(
     runtime: Runtime, table: CodedTable, settings: GrowthSettings, batch: Struct
 ) -> Trees:
-    numbering = runtime.module("numbering", N_TERMS=settings.n_terms)
+    numbering = runtime.module("numbering", N_TERMS=settings.n_terms, CATEGORIES=False)
     n_trees, n_words = batch["n_trees"], len(batch["marks"])
     marked = runtime.empty(n_words, np.int32)
     numbering.launch_threads("count_marks", n_words, batch, marked)

@@ -8,14 +8,13 @@ from gpuforest._trees.settings import Criterion, GrowthSettings
 
 N_ZOOMS = 2  # take a shift of 10, the most that 16-bit codes need, down to 0
 CLASS_TILE = 16  # classes counted in one pass over the rows
-SHARED_CELLS = N_BUCKETS + 2 * WARP + 4  # in a plane of a warp's histogram
 GLOBAL_CELLS = N_BUCKETS + 4  # in a plane of a large node's histogram
-STREAM_STEPS = 4  # rows that a lane loads before it uses the first
+COUNT_STEPS, PARTITION_STEPS = 8, 4  # rows that a lane loads before it uses the first
 SMALL_CODES = 512  # codes that a warp holds on chip for a small node
 
 # One-warp blocks whose registers must fit one multiprocessor.
-MEDIUM_BLOCKS = 20
-SMALL_BLOCKS = 24
+MEDIUM_BLOCKS = 16
+SMALL_BLOCKS = 16
 
 
 def target_macros(n_classes: int) -> dict[str, int | str]:
@@ -41,24 +40,20 @@ class Splitter:
             "WEIGHTED": weighted,
             "RANDOM_CUTS": settings.random_cuts,
             "N_TERMS": settings.n_terms,
+            "CATEGORIES": batch["level_ranks"] is not None,
         }
         histogram = search | {
-            "CLASS_TILE": CLASS_TILE,
-            "SHARED_CELLS": SHARED_CELLS,
+            "CLASS_TILE": min(settings.n_classes, CLASS_TILE),
+            "COUNTS_ROWS": settings.min_leaf_rows > 1,
+            "COUNT_STEPS": COUNT_STEPS,
             "GLOBAL_CELLS": GLOBAL_CELLS,
-            "STREAM_STEPS": STREAM_STEPS,
+            "PARTITION_STEPS": PARTITION_STEPS,
         }
         self._large = runtime.module("large_nodes", **histogram, N_ZOOMS=N_ZOOMS)
         self._medium = runtime.module("medium_nodes", **histogram, MEDIUM_BLOCKS=MEDIUM_BLOCKS)
         self._small = runtime.module(
             "small_nodes", **search, SMALL_CODES=SMALL_CODES, SMALL_BLOCKS=SMALL_BLOCKS
         )
-        # The planes that a SpanHistogram stores.
-        n_planes = {
-            Criterion.TWO_CLASS_GINI: 1 + weighted,
-            Criterion.SQUARED_ERROR: 2 + weighted,
-        }.get(settings.criterion, min(settings.n_classes, CLASS_TILE))
-        self._warp_bytes = 4 * SHARED_CELLS * (n_planes + (settings.min_leaf_rows > 1))
 
     def new_queues(self, n_nodes: int) -> Struct:
         """Empty queues with room for `n_nodes` nodes of any size."""
@@ -83,15 +78,7 @@ class Splitter:
             self._split_large(queues, n_large, n_chunks, following)
         batch, medium, small = self._batch, queues["medium"], queues["small"]
         if n_medium:
-            self._medium.launch(
-                "split_medium_nodes",
-                n_medium,
-                WARP,
-                batch,
-                medium,
-                following,
-                shared_bytes=self._warp_bytes,
-            )
+            self._medium.launch("split_medium_nodes", n_medium, WARP, batch, medium, following)
         self._small.launch("grow_small_subtrees", n_small, WARP, batch, small)
         return following
 
@@ -116,9 +103,7 @@ class Splitter:
             module.launch_warps("rescale_chunks", n_chunks, batch, level)
         for zoom in range(1 if self._settings.random_cuts else 1 + N_ZOOMS):
             n_warps = n_chunks if zoom else n_chunks * n_draws
-            module.launch_warps(
-                "count_chunks", n_warps, batch, level, zoom, warp_bytes=self._warp_bytes
-            )
+            module.launch_warps("count_chunks", n_warps, batch, level, zoom)
             module.launch_warps("choose_cuts", n_nodes, batch, level, zoom)
         module.launch_warps("partition_chunks", n_chunks, batch, level)
         module.launch_warps("finish_large_nodes", n_nodes, batch, level, following)

@@ -143,9 +143,9 @@ class Module:
         """Queue a kernel on at least `n_threads` threads."""
         self.launch(kernel, ceil_div(n_threads, 256), 256, *arguments)
 
-    def launch_warps(self, kernel: str, n_warps: int, *arguments: Any, warp_bytes: int = 0) -> None:
-        """Queue a kernel on at least `n_warps` warps, each with `warp_bytes` of shared memory."""
-        self.launch(kernel, ceil_div(n_warps, 4), 4 * WARP, *arguments, shared_bytes=4 * warp_bytes)
+    def launch_warps(self, kernel: str, n_warps: int, *arguments: Any) -> None:
+        """Queue a kernel on at least `n_warps` warps, four to a block."""
+        self.launch(kernel, ceil_div(n_warps, 4), 4 * WARP, *arguments)
 
     def struct(self, c_type: str, /, **fields: Any) -> Struct:
         """A struct with all its fields given."""
