@@ -15,6 +15,7 @@ from gpuforest._backends.protocol import Output
 from gpuforest._tables import (
     Schema,
     column_names,
+    dense_chunks,
     device_of,
     name_infinite_column,
     to_device,
@@ -126,8 +127,9 @@ class FittedForest(BaseEstimator):
         data_device = device_of(table)
         backend, predictor = model.predictor(self.device, self.n_jobs, data_device)
         with backend.activate(), name_infinite_column(schema.names):
-            result = predictor.predict(within_reach(table, backend.name), output, hard_votes)
-        return to_device(result, data_device)
+            chunks = dense_chunks(within_reach(table, backend.name))
+            parts = [predictor.predict(chunk, output, hard_votes) for chunk in chunks]
+        return to_device(parts[0] if len(parts) == 1 else np.concatenate(parts), data_device)
 
     def _stages(self, X: Any, hard_votes: bool = False) -> tuple[Iterator[np.ndarray], str | None]:
         """The "values" after each tree, on the host, and the GPU that holds X."""

@@ -33,6 +33,7 @@ struct Batch {
     const float* values;   // the same, standardised, for oblique splits
     const u8* lows;        // (n_features, n_codes) values of the two `value_` fields' Format
     const u8* highs;
+    const i64* code_starts;  // where each column begins in those two; null if every n_codes
     const u16* labels;
     const double* targets;
     const double* weights;

@@ -94,7 +94,8 @@ struct CodeRange {
 // Extra-trees: the last code that goes left, for a cut that is uniform in the candidate's own units.
 __device__ inline u32 random_cut(const Batch& batch, const Node& node, int draw, CodeRange range) {
     const Format format = {batch.value_kind, batch.value_bits};
-    const i64 first = OBLIQUE ? 0 : (i64)candidate_name(batch, node, draw) * batch.n_codes;
+    const i64 column = OBLIQUE ? 0 : candidate_name(batch, node, draw);
+    const i64 first = batch.code_starts ? batch.code_starts[column] : column * batch.n_codes;
     const auto value = [&](const u8* values, u32 code) -> double {
         const u64 bits = load_bits<u64>(values, first + code, format);
         if (format.kind == 'f') return widen_float(bits, format);

@@ -28,12 +28,13 @@ struct Halves {
     }
 };
 
-// A thread owns a split. `lows` and `highs` are (n_features, n_codes) values. A threshold lies
-// midway across its gap if `fractions` is null, and else at its fraction, which is below 1.
+// A thread owns a split. `lows` and `highs` are (n_features, n_codes) values, unless `starts` says
+// where each column's begin. A threshold lies midway across its gap if `fractions` is null, and
+// else at its fraction, which is below 1.
 extern "C" __global__ void place_thresholds(
-    const u8* lows, const u8* highs, int n_codes, Format format, i64 n_splits, const int* feature,
-    const u16* left_code, const u16* right_code, const double* fractions, double* threshold,
-    float* threshold_rest) {
+    const u8* lows, const u8* highs, int n_codes, const i64* starts, Format format, i64 n_splits,
+    const int* feature, const u16* left_code, const u16* right_code, const double* fractions,
+    double* threshold, float* threshold_rest) {
     i64 split = thread_in_grid();
     if (split >= n_splits) return;
     auto divide = [&](double left, double right) {
@@ -42,7 +43,7 @@ extern "C" __global__ void place_thresholds(
     };
     double point = __longlong_as_double(0x7ff0000000000000), rest = 0;
     if (right_code[split] != MISSING_CODE) {
-        i64 first = (i64)feature[split] * n_codes;
+        i64 first = starts ? starts[feature[split]] : (i64)feature[split] * n_codes;
         u64 left = load_bits<u64>(highs, first + left_code[split], format);
         u64 right = load_bits<u64>(lows, first + right_code[split], format);
         if (format.kind == 'f') {

@@ -34,6 +34,14 @@ class CodedTable:
     codes: Array  # uint16 (n_rows, n_features); row-major on a GPU, column-major on the CPU
     lows: Array  # (n_features, n_codes) the least value that has each code
     highs: Array  # (n_features, n_codes) the greatest
+    # For a sparse table `lows` and `highs` are one row, in which column j begins at starts[j].
+    starts: Array | None = None  # int64 (n_features,)
+
+    def first_codes(self, features: np.ndarray) -> np.ndarray:
+        """Where these columns begin in the flattened `lows` and `highs` of a host table."""
+        if self.starts is None:
+            return np.multiply(features, self.lows.shape[1], dtype=np.int64)
+        return self.starts[features]
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,8 +61,9 @@ class SparseCodes:
 
     bases: np.ndarray  # uint16 (n_features,)
     steps: Any  # uint16 CSC (n_rows, n_features)
-    lows: np.ndarray  # as in CodedTable, but no wider than the codes in use
+    lows: np.ndarray  # these three as in CodedTable
     highs: np.ndarray
+    starts: np.ndarray
 
 
 def code_entries(X: SparseTable, code_dense: Callable[[np.ndarray], CodedTable]) -> SparseCodes:
@@ -78,7 +79,7 @@ def code_entries(X: SparseTable, code_dense: Callable[[np.ndarray], CodedTable])
 
     budget = CodeBudget.of(len(X), X.dtype)
     bases, steps = np.empty(X.shape[1], np.uint16), np.empty(matrix.nnz, np.uint16)
-    ranges = []
+    lows, highs, code_starts, n_listed = [], [], np.empty(X.shape[1], np.int64), 0
     for columns, height in _groups(counts, len(X), budget):
         is_entry = np.arange(height) < counts[columns, None]
         entries = (starts[columns, None] + np.arange(height))[is_entry]
@@ -88,18 +89,16 @@ def code_entries(X: SparseTable, code_dense: Callable[[np.ndarray], CodedTable])
         codes = coded.codes.T
         bases[columns] = codes[:, -1]  # the code of zero, unless every cell is an entry
         steps[entries] = (codes - codes[:, -1:])[is_entry]
-        n_used = int(codes.max(initial=0, where=codes != MISSING_CODE)) + 1
-        lows = coded.lows[:, :n_used].copy()
-        shared = coded.highs is not coded.lows and not np.array_equal(coded.highs[:, :n_used], lows)
-        ranges.append((columns, lows, coded.highs[:, :n_used].copy() if shared else lows))
+        n_used = codes.max(axis=1, initial=0, where=codes != MISSING_CODE).astype(np.int64) + 1
+        in_use = np.arange(coded.lows.shape[1]) < n_used[:, None]
+        lows.append(coded.lows[in_use])
+        highs.append(coded.highs[in_use])
+        code_starts[columns] = n_listed + n_used.cumsum() - n_used
+        n_listed += len(lows[-1])
 
-    lows = highs = np.zeros((X.shape[1], max(part.shape[1] for _, part, _ in ranges)), budget.dtype)
-    if any(least is not greatest for _, least, greatest in ranges):
-        highs = np.zeros(lows.shape, lows.dtype)
-    for columns, least, greatest in ranges:
-        lows[columns, : least.shape[1]], highs[columns, : least.shape[1]] = least, greatest
-    cells = (steps, matrix.indices[: matrix.nnz], matrix.indptr)
-    return SparseCodes(bases, sparse.csc_array(cells, X.shape), lows, highs)
+    cells = sparse.csc_array((steps, matrix.indices[: matrix.nnz], matrix.indptr), X.shape)
+    least, greatest = np.concatenate(lows)[None], np.concatenate(highs)[None]
+    return SparseCodes(bases, cells, least, greatest, code_starts)
 
 
 def _groups(

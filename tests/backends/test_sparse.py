@@ -20,9 +20,12 @@ from tests.backends.test_coding import DTYPES, random_table
 def assert_coded_as_dense(backend, matrix):
     expected, table = twin.code_table(matrix.toarray()), backend.code_table(SparseTable(matrix))
     assert_array_equal(backend.to_host(table.codes), expected.codes, strict=True)
-    width = expected.codes.max(initial=0, where=expected.codes != MISSING_CODE) + 1
-    assert_array_equal(backend.to_host(table.lows), expected.lows[:, :width], strict=True)
-    assert_array_equal(backend.to_host(table.highs), expected.highs[:, :width], strict=True)
+    starts, lows, highs = map(backend.to_host, (table.starts, table.lows, table.highs))
+    widths = expected.codes.max(axis=0, initial=0, where=expected.codes != MISSING_CODE) + 1
+    assert lows.shape == highs.shape == (1, widths.sum())
+    for j, (start, width) in enumerate(zip(starts, widths, strict=True)):
+        assert_array_equal(lows[0, start : start + width], expected.lows[j, :width], strict=True)
+        assert_array_equal(highs[0, start : start + width], expected.highs[j, :width], strict=True)
 
 
 @settings(max_examples=30)
@@ -78,7 +81,12 @@ def test_dense_chunks_cover_the_rows(monkeypatch):
 @pytest.fixture
 def wide(monkeypatch):
     monkeypatch.setattr(sparse_tables, "GROUP_CELLS", 2**12)
-    return SparseTable(sparse.random(4000, 500, 0.002, "csr", None, np.random.default_rng(0)))
+    rng = np.random.default_rng(0)
+    full, rare = (
+        sparse.csr_array(rng.random((4000, 1))),
+        sparse.random(4000, 999, 0.002, random_state=rng),
+    )
+    return SparseTable(sparse.hstack([full, rare]))
 
 
 def test_coding_on_the_cpu_takes_little_more_than_the_codes(wide):

@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from gpuforest import ExtraTreesRegressor
 from gpuforest._backends import sparse as sparse_tables
 from tests.forest.common import LABELS, NORMAL, ONE_TREE, classifier, regressor
 
@@ -104,6 +105,15 @@ def test_a_sparse_table_gives_the_forest_of_its_dense_form(device, monkeypatch, 
 
     assert_array_equal(forest.trees_.threshold, expected.trees_.threshold)
     assert_array_equal(forest.predict_proba(sparse.coo_matrix(X)), expected.predict_proba(X))
+
+
+def test_extra_trees_cut_a_sparse_table_as_its_dense_form(device):
+    X = np.where(np.abs(NORMAL[:100]) < [0, 2, 1, 9, 0.5], 0, NORMAL[:100])
+    dense, thin = (
+        ExtraTreesRegressor(2, random_state=0, device=device).fit(table, STEPS)
+        for table in (X, sparse.csr_array(X))
+    )
+    assert_array_equal(thin.trees_.threshold, dense.trees_.threshold)
 
 
 def test_a_sparse_table_is_never_dense_as_floats(monkeypatch):

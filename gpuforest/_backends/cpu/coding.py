@@ -35,7 +35,7 @@ def _code_sparse(X: SparseTable) -> CodedTable:
     codes = entries.steps.toarray(order="F")
     for column in np.flatnonzero(entries.bases):
         codes[:, column] += entries.bases[column]
-    return CodedTable(codes, entries.lows, entries.highs)
+    return CodedTable(codes, entries.lows, entries.highs, entries.starts)
 
 
 def _column_groups(X: np.ndarray, dtype: np.dtype) -> Iterator[tuple[int, np.ndarray]]:

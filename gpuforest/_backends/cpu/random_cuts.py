@@ -50,7 +50,7 @@ def _place_cuts(
     fractions: np.ndarray,
 ) -> np.ndarray:
     """The code that each cut comes after, by a binary search among the column's values."""
-    firsts = features * table.highs.shape[1]
+    firsts = table.first_codes(features)
     with np.errstate(over="ignore"):
         low, high = table.highs.take(firsts + least), table.lows.take(firsts + greatest)
         point = low * (1 - fractions) + high * fractions

@@ -18,8 +18,9 @@ def place_thresholds(
     A threshold lies midway across its gap, or at its float64 fraction of the way, which is below 1.
     """
     only_missing = right_code == MISSING_CODE
-    left = table.highs[feature, left_code]
-    right = table.lows[feature, np.where(only_missing, left_code, right_code)]
+    first = table.first_codes(feature)
+    left = table.highs.take(first + left_code)
+    right = table.lows.take(first + np.where(only_missing, left_code, right_code))
     ends = left.astype(np.float64), right.astype(np.float64)
     threshold = _float_midpoint(*ends) if fractions is None else _float_between(*ends, fractions)
     rest = np.zeros(len(threshold), np.float32)

@@ -54,9 +54,8 @@ def _code_sparse(runtime: Runtime, X: SparseTable) -> CodedTable:
         runtime.upload(steps.indices.astype(np.int32, copy=False)), runtime.upload(steps.data),
         bases, codes,
     )  # fmt: skip
-    lows = runtime.upload(entries.lows)
-    highs = lows if entries.highs is entries.lows else runtime.upload(entries.highs)
-    return CodedTable(codes, lows, highs)
+    lows, highs = runtime.upload(entries.lows), runtime.upload(entries.highs)
+    return CodedTable(codes, lows, highs, runtime.upload(entries.starts))
 
 
 def _key_dtype(X: Array) -> np.dtype:

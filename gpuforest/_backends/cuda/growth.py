@@ -84,6 +84,7 @@ def _new_batch(
         values=None if settings.n_terms == 1 else table.codes,
         lows=as_bytes(table.lows),
         highs=as_bytes(table.highs),
+        code_starts=table.starts,
         labels=data.y if settings.n_classes else None,
         targets=None if settings.n_classes else data.y,
         weights=data.weights,

@@ -27,7 +27,7 @@ def place_thresholds(
     module = runtime.module("thresholds")
     module.launch(
         "place_thresholds", ceil_div(n_splits, BLOCK), BLOCK,
-        as_bytes(table.lows), as_bytes(table.highs), table.lows.shape[1],
+        as_bytes(table.lows), as_bytes(table.highs), table.lows.shape[1], table.starts,
         format_of(module, table.lows.dtype), n_splits, feature, left_code, right_code,
         fractions, threshold, rest,
     )  # fmt: skip
