@@ -12,11 +12,20 @@ from sklearn.utils import Tags
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
+from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend
 from gpuforest._declarations import declares_parameters
-from gpuforest._fitted import FittedForest, within_reach
+from gpuforest._fitted import FittedForest
 from gpuforest._seeds import RandomState, resolve_seed
-from gpuforest._tables import Schema, device_of, name_infinite_column, read_training_table
+from gpuforest._tables import (
+    Schema,
+    check_sample_counts,
+    device_of,
+    move_to,
+    name_infinite_column,
+    read_training_table,
+    remember_columns,
+)
 from gpuforest._trees.bagging import Bagging, make_bagging
 from gpuforest._trees.batches import grow_forest
 from gpuforest._trees.model import Model
@@ -88,10 +97,7 @@ class BaseForest(FittedForest, ABC):
         table, schema = read_training_table(X, self.categorical_features, weights.keep)
         if weights.keep is not None:
             targets = targets[weights.keep]
-        elif table.shape[0] != n_rows:
-            raise ValueError(
-                f"X and y have inconsistent numbers of samples: {table.shape[0]} and {n_rows}."
-            )
+        check_sample_counts(table.shape[0], len(targets))
         criterion, n_classes = (
             self._criteria[self.criterion],
             0 if classes is None else len(classes),
@@ -122,22 +128,21 @@ class BaseForest(FittedForest, ABC):
         with (
             backend.activate(),
             name_infinite_column(schema.names),
+            explain_shortage(backend, f"code a table of shape {table.shape} and grow one tree"),
             _progress(len(origins.keys), self.verbose) as advance,
         ):
-            table = within_reach(table, backend.name)
+            if device_of(table):  # a back end streams host rows itself
+                table = move_to(backend, table)
             trees = grow_forest(backend, table, targets, recipe, origins.keys, advance)
             model = self._finish(trees, backend, earlier)
 
         self._origins = origins if earlier is None else self._origins.followed_by(origins)
         self._model, self._schema = model, schema
         self.device_ = backend.name
-        self.n_features_in_, self.n_outputs_ = schema.n_features, 1
+        self.n_outputs_ = 1
         if classes is not None:
             self.classes_ = classes
-        if schema.names is not None:
-            self.feature_names_in_ = schema.names
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+        remember_columns(self, schema.n_features, schema.names)
         return self
 
     def __sklearn_tags__(self) -> Tags:

@@ -17,6 +17,7 @@ from gpuforest._tables import (
     column_names,
     dense_chunks,
     device_of,
+    move_to,
     name_infinite_column,
     to_device,
     to_host,
@@ -83,6 +84,10 @@ class FittedForest(BaseEstimator):
         """The number of leaves in all trees together."""
         return int(self._fitted_model().split_starts[-1]) + len(self)
 
+    def __bool__(self) -> bool:
+        """True like any estimator, fitted or not, although it has a length."""
+        return True
+
     def __len__(self) -> int:
         """The number of fitted trees."""
         return len(self._fitted_model().split_starts) - 1
@@ -127,7 +132,7 @@ class FittedForest(BaseEstimator):
         data_device = device_of(table)
         backend, predictor = model.predictor(self.device, self.n_jobs, data_device)
         with backend.activate(), name_infinite_column(schema.names):
-            chunks = dense_chunks(within_reach(table, backend.name))
+            chunks = dense_chunks(move_to(backend, table) if data_device else table)
             parts = [predictor.predict(chunk, output, hard_votes) for chunk in chunks]
         return to_device(parts[0] if len(parts) == 1 else np.concatenate(parts), data_device)
 
@@ -161,13 +166,6 @@ def look_up(values: np.ndarray, indices: Array) -> Array:
     backend = get_backend(device)
     with backend.activate():
         return backend.take(backend.asarray(values), indices)
-
-
-def within_reach(table: Array, backend_name: str) -> Array:
-    """Host rows as they are, since a back end streams them; GPU rows on the back end's device."""
-    if device_of(table) is None:
-        return table
-    return to_device(table, None if backend_name == "cpu" else backend_name)
 
 
 def _choose_trees(n_trees: int, index: SupportsIndex | slice) -> np.ndarray:

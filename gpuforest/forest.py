@@ -11,7 +11,14 @@ from sklearn.metrics import accuracy_score, r2_score
 from gpuforest._base import BaseForest
 from gpuforest._declarations import declares_parameters
 from gpuforest._fitted import look_up
-from gpuforest._tables import as_targets, device_of, encode_labels, to_device, to_host
+from gpuforest._tables import (
+    as_targets,
+    device_of,
+    encode_labels,
+    number_labels,
+    to_device,
+    to_host,
+)
 from gpuforest._trees.nodes import Array
 from gpuforest._trees.parameters import CLASSIFIER_CRITERIA, REGRESSOR_CRITERIA, check_parameters
 
@@ -35,6 +42,7 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 
     @property
     def n_classes_(self) -> int:
+        self._fitted_model()
         return len(self.classes_)
 
     def predict(self, X: Any) -> Array:
@@ -72,7 +80,8 @@ class ForestClassifier(ClassifierMixin, BaseForest):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict(X)`."""
-        return _score(accuracy_score, y, self.predict(X), sample_weight)
+        predicted = self._predict(X, "classes", self._hard_votes())
+        return _score(accuracy_score, number_labels(y, self.classes_), predicted, sample_weight)
 
     def _hard_votes(self) -> bool:
         check_parameters({"voting": self.voting})  # it may have been set since the fit

@@ -1,5 +1,6 @@
 """From a `device` parameter to a back end, or to an error that names the fix."""
 
+import os
 import re
 import threading
 import warnings
@@ -52,9 +53,24 @@ def follow_data(device: str, data_device: str | None) -> str:
     return data_device if data_device and device in ("auto", "cuda") else device
 
 
-@cache
+def refuse_forked_gpu() -> None:
+    """A forked process inherits its parent's runtimes and arrays, but CUDA serves none of them."""
+    driver = find_driver()
+    if driver is not None and driver.n_gpus and driver.pid != os.getpid():
+        raise DeviceError(
+            "This process was forked after its parent had used the GPU, so it can reach neither "
+            'the GPU nor trees that lie there. Start worker processes with "spawn", not "fork".'
+        )
+
+
 def open_runtime(index: int) -> Runtime:
     """The one runtime of a GPU, which has been seen to compile and run a kernel."""
+    refuse_forked_gpu()
+    return _open_once(index)
+
+
+@cache
+def _open_once(index: int) -> Runtime:
     driver = find_driver()
     if driver is None:
         raise NoGpuError(

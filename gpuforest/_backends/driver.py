@@ -1,8 +1,9 @@
 """Ask the NVIDIA driver what is there. This needs no CuPy, so it can say which CuPy to install."""
 
 import ctypes
+import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 _NO_DEVICE = 100
@@ -14,6 +15,7 @@ class Driver:
     cuda_version: tuple[int, int]  # the newest CUDA that it runs
     n_gpus: int
     error: int  # the status of a driver that would not start, else 0
+    pid: int = field(default_factory=os.getpid)  # of the process that started it
 
     @property
     def extra(self) -> str | None:

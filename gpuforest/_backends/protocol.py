@@ -88,7 +88,7 @@ class TrainingSet:
     table: CodedTable
     y: Array  # uint16 class numbers, or float64 targets without negative zeros
     weights: Array | None = None  # float64 (n_rows,), from 2**-200 to 2**50
-    # On the host, int32 (n_features + 1,): column j has levels level_starts[j] : level_starts[j + 1],
+    # Host int32 (n_features + 1,): column j has levels level_starts[j] : level_starts[j + 1],
     # none if it is numeric. Its values, and so its codes, number them from 0, and each one occurs.
     level_starts: np.ndarray | None = None
 
@@ -160,6 +160,9 @@ class Backend(Protocol):
 
     def activate(self) -> AbstractContextManager[object]:
         """Make this the calling thread's device."""
+
+    def synchronize(self) -> None:
+        """Wait for the queued work, and raise its errors."""
 
     def asarray(self, array: Array) -> Array:
         """A NumPy or DLPack array on this device, copied only where it has to be."""

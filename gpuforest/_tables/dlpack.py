@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest._backends import get_backend
+from gpuforest._backends.protocol import Backend
 from gpuforest._trees.nodes import Array
 
 _GPU_MEMORY = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
@@ -44,6 +45,11 @@ def to_host(array: Any) -> np.ndarray:
         with backend.activate():
             return backend.to_host(array)
     return np.asarray(array)
+
+
+def move_to(backend: Backend, array: Array) -> Array:
+    """`array`, from the host or any GPU, on the back end's device."""
+    return to_device(array, None if backend.name == "cpu" else backend.name)
 
 
 def to_device(array: Array, device: str | None) -> Array:

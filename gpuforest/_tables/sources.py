@@ -92,6 +92,15 @@ def column_names(X: Any) -> np.ndarray | None:
     return None if (frame := as_frame(X)) is None else _as_names(frame.columns)
 
 
+def remember_columns(estimator: Any, n_features: int, names: np.ndarray | None) -> None:
+    """Set scikit-learn's `n_features_in_`, and set or remove `feature_names_in_`."""
+    estimator.n_features_in_ = n_features
+    if names is not None:
+        estimator.feature_names_in_ = names
+    elif hasattr(estimator, "feature_names_in_"):
+        del estimator.feature_names_in_
+
+
 def column_label(names: np.ndarray | None, position: int) -> str:
     return str(position) if names is None else repr(str(names[position]))
 

@@ -1,6 +1,7 @@
 """From a user's y to class numbers or float64 targets, on the host."""
 
 import warnings
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
 from gpuforest._backends.constants import MAX_CLASSES, MAX_TARGET
-from gpuforest._tables.dlpack import to_host
+from gpuforest._tables.columns import EXACT_LIMIT
+from gpuforest._tables.dlpack import as_array, to_host
+from gpuforest._trees.nodes import Array
 
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
 
@@ -32,6 +35,36 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
         raise _unsortable() from error
 
 
+def number_labels(y: Any, classes: np.ndarray) -> np.ndarray:
+    """Each row's place in the sorted `classes`, or -1 if its label is none of them."""
+    labels, codes = encode_labels(y)
+    if not {labels.dtype.kind, classes.dtype.kind} <= set("mM"):
+        labels, classes = labels.astype(object), classes.astype(object)  # these compare exactly
+    try:
+        places = np.searchsorted(classes, labels)
+    except TypeError:
+        raise ValueError(
+            f"y holds labels such as {labels[0]!r}, but the classes are like {classes[0]!r}."
+        ) from None
+    return np.where(classes.take(places, mode="clip") == labels, places, -1)[codes]
+
+
+def as_labels(y: Any) -> Array:
+    """`y` as an array where it lies. Listed integers that float64 would round stay objects."""
+    labels = as_array(y)
+    may_be_rounded = isinstance(y, list | tuple) and labels.dtype == np.float64
+    if may_be_rounded and (np.abs(labels) >= EXACT_LIMIT).any():
+        given = [int(v) if isinstance(v, Integral) else v for v in np.array(y, object).flat]
+        if given != labels.ravel().tolist():
+            return np.array(given, object).reshape(labels.shape)
+    return labels
+
+
+def check_sample_counts(n_rows: int, n_targets: int) -> None:
+    if n_rows != n_targets:
+        raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {n_targets}.")
+
+
 def as_targets(y: Any) -> np.ndarray:
     """Finite float64 targets without negative zeros."""
     values = _as_vector(y)
@@ -40,6 +73,8 @@ def as_targets(y: Any) -> np.ndarray:
             raise TypeError(f"it has dtype {values.dtype}")
         targets = values.astype(np.float64)
     except (TypeError, ValueError) as error:
+        if any(type(value).__name__ == "NAType" for value in values):
+            raise ValueError("y contains missing values (NA). Drop those rows.") from None
         raise ValueError(f"y must hold numbers for a regressor: {error}.") from error
     targets += 0.0  # -0.0 + 0.0 is 0.0
     if not max(-targets.min(initial=0), targets.max(initial=0)) <= MAX_TARGET:
@@ -55,7 +90,7 @@ def _as_vector(y: Any) -> np.ndarray:
         raise ValueError("y is sparse, which is not supported. Pass a 1d array.")
     if np.ma.is_masked(y):
         raise ValueError("y contains masked values. Drop those rows.")
-    vector = to_host(y)
+    vector = to_host(as_labels(y))
     if vector.ndim == 2 and vector.shape[1] == 1:
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",

@@ -1,7 +1,9 @@
 """Grow a forest batch by batch, on any back end."""
 
 import math
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -29,31 +31,86 @@ def grow_forest(
     """One tree for each key: on the back end's device if it has room, else on the host.
 
     `table` is uncoded and `y` is on the host. Both hold only the rows that the recipe keeps.
-    `on_batch` is told how many trees each finished batch holds.
+    `on_batch` is told how many trees each finished batch holds. A GPU that runs out of memory
+    gives up its finished trees, and goes on with smaller batches.
     """
-    planner = Planner(backend, table, y, recipe)
-    data, settings = planner.data, recipe.settings
-
-    def grow_batch(batch: np.ndarray) -> Trees:
-        plans = planner.plan(batch)
-        columns = replace(planner.columns, level_ranks=plans.level_ranks)
-        return replace(backend.grow_trees(data, settings, plans), columns=columns)
-
-    n_threads = min(backend.n_threads, len(keys))
-    batches = _split_keys(keys, lambda: backend.trees_per_batch(data, settings), n_threads)
-    grown = Parallel(n_threads, require="sharedmem", return_as="generator", batch_size=1)(
-        map(delayed(grow_batch), batches)
+    grower, finished = (
+        _Grower(backend, Planner(backend, table, y, recipe), recipe),
+        _Finished(backend),
     )
-    parts: list[Trees] = []
-    n_bytes, on_host = 0, False
-    for part in grown:
-        n_bytes += part.nbytes
-        if not on_host and not backend.has_room_for(n_bytes):
-            on_host = True
-            parts = [earlier.moved(backend.to_host) for earlier in parts]
-        parts.append(part.moved(backend.to_host) if on_host else part)
-        on_batch(len(part))
-    return join_trees(parts, np.concatenate if on_host else backend.concatenate)
+    while finished.n_trees < len(keys):
+        first_on_bare_device = finished.n_trees if finished.on_host else None
+        try:
+            grower.grow(keys[finished.n_trees :], finished, on_batch)
+            break
+        except MemoryError:  # `trees_per_batch` is an estimate
+            had_all_memory = finished.n_trees == first_on_bare_device
+            if backend.name == "cpu" or (grower.latest_size == 1 and had_all_memory):
+                raise
+        # Past the handler, the traceback no longer holds the failed batch's arrays.
+        finished.move_to_host()
+        grower.most_trees = max(grower.latest_size // 2, 1)
+    return finished.join()
+
+
+class _Grower:
+    """Grows batches of at most `most_trees`."""
+
+    def __init__(self, backend: Backend, planner: Planner, recipe: Recipe) -> None:
+        self._backend, self._planner, self._settings = backend, planner, recipe.settings
+        self.most_trees = sys.maxsize
+        self.latest_size = 1
+
+    def grow(
+        self, keys: np.ndarray, finished: "_Finished", on_batch: Callable[[int], object]
+    ) -> None:
+        n_threads = min(self._backend.n_threads, len(keys))
+        batches = _split_keys(keys, self._largest_batch, n_threads)
+        parallel = Parallel(n_threads, require="sharedmem", return_as="generator", batch_size=1)
+        for part in parallel(map(delayed(self._grow_batch), batches)):
+            finished.add(part)
+            on_batch(len(part))
+
+    def _largest_batch(self) -> int:
+        fitting = self._backend.trees_per_batch(self._planner.data, self._settings)
+        return min(fitting, self.most_trees)
+
+    def _grow_batch(self, keys: np.ndarray) -> Trees:
+        self.latest_size, planner = len(keys), self._planner
+        plans = planner.plan(keys)
+        trees = self._backend.grow_trees(planner.data, self._settings, plans)
+        return replace(trees, columns=replace(planner.columns, level_ranks=plans.level_ranks))
+
+
+class _Finished:
+    """The trees grown so far: on the device while it has room, and from then on on the host."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._parts: list[Trees] = []
+        self._n_bytes = self.n_trees = 0
+        self.on_host = False
+
+    def add(self, part: Trees) -> None:
+        self._n_bytes += part.nbytes
+        if not self.on_host and not self._backend.has_room_for(self._n_bytes):
+            self.move_to_host()
+        self._parts.append(part.moved(self._backend.to_host) if self.on_host else part)
+        self.n_trees += len(part)
+
+    def move_to_host(self) -> None:
+        self._parts = [part.moved(self._backend.to_host) for part in self._parts]
+        self.on_host = True
+
+    def join(self) -> Trees:
+        """All of them, once the device has finished, so that a failure is the fit's own."""
+        if not self.on_host:
+            with suppress(MemoryError):
+                trees = join_trees(self._parts, self._backend.concatenate)
+                self._backend.synchronize()
+                return trees
+            self.move_to_host()
+        return join_trees(self._parts, np.concatenate)
 
 
 def _split_keys(

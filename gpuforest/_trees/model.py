@@ -1,5 +1,6 @@
 """Fitted trees, wherever they lie, and the predictor made from them."""
 
+import os
 import threading
 import warnings
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest._backends import DeviceError, get_backend
-from gpuforest._backends.device import follow_data
+from gpuforest._backends.device import follow_data, refuse_forked_gpu
 from gpuforest._backends.protocol import Backend, Predictor
 from gpuforest._trees.nodes import Trees
 from gpuforest._trees.slicing import take_trees
@@ -19,7 +20,8 @@ class Model:
     def __init__(self, trees: Trees, backend: Backend | None) -> None:
         self.split_starts = trees.split_starts
         self._trees = trees
-        self._backend = backend  # the one that may hold the trees; None once the host does
+        # The GPU that holds the trees; None once the host does.
+        self._backend = None if isinstance(trees.root, np.ndarray) else backend
         self._lock = threading.RLock()
         self._request: tuple[object, ...] | None = None
         self._prepared: tuple[Backend, Predictor] | None = None
@@ -31,6 +33,7 @@ class Model:
     def host_trees(self) -> Trees:
         with self._lock:
             if self._backend is not None:
+                refuse_forked_gpu()
                 with self._backend.activate():
                     self._trees = self._trees.moved(self._backend.to_host)
                 self._backend = None
@@ -45,10 +48,11 @@ class Model:
         self, device: str, n_jobs: int | None, data_device: str | None
     ) -> tuple[Backend, Predictor]:
         """The back end that these parameters choose, and its predictor. The last one is kept."""
-        request = (follow_data(device, data_device), n_jobs)
+        device = follow_data(device, data_device)
+        request = (device, n_jobs, os.getpid())  # a forked process must choose again
         with self._lock:
             if self._prepared is None or request != self._request:
-                backend = self._open(*request)
+                backend = self._open(device, n_jobs)
                 if self._prepared is None or not _same_gpu(backend, self._prepared[0]):
                     self._prepared = None  # frees the old one first
                     self._prepared = backend, self._prepare(backend)

@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix
 
 from gpuforest._trees.levels import levels, tree_of_splits
 from gpuforest._trees.nodes import Trees
-from gpuforest._trees.votes import LeafValues, with_hard_votes
+from gpuforest._trees.votes import add_leaves
 
 
 def decision_paths(trees: Trees, leaves: np.ndarray) -> tuple[csr_matrix, np.ndarray]:
@@ -38,13 +38,9 @@ def staged_values(
     trees: Trees, leaves: np.ndarray, hard_votes: bool = False
 ) -> Iterator[np.ndarray]:
     """The "values" that the first 1, 2, ... trees predict, bit for bit."""
-    if hard_votes:
-        trees = with_hard_votes(trees)
-    values = LeafValues(trees)
-    sums = np.zeros((len(leaves), values.width))
-    for tree, start in enumerate(trees.split_starts[:-1]):
-        sums += values[values.index(trees, tree, start + tree + leaves[:, tree])]
-        yield (sums if trees.n_classes else sums[:, 0]) / (tree + 1)
+    zeros = np.zeros((len(leaves), max(trees.n_classes, 1)))
+    for n_trees, sums in enumerate(add_leaves(zeros, trees, leaves, hard_votes), 1):
+        yield (sums if trees.n_classes else sums[:, 0]) / n_trees
 
 
 def _ancestry(trees: Trees, node_starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """What the leaves of trees on the host add to a prediction."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -45,3 +46,15 @@ class LeafValues:
     def __getitem__(self, index: np.ndarray) -> np.ndarray:
         """A new float64 array (*index.shape, width)."""
         return self._windows[index.ravel()].view(np.float64).reshape(*index.shape, self.width)
+
+
+def add_leaves(
+    sums: np.ndarray, trees: Trees, leaves: np.ndarray, hard_votes: bool
+) -> Iterator[np.ndarray]:
+    """Add the values of `leaves` to `sums` (n_rows, width) in place; yield them after each tree."""
+    if hard_votes:
+        trees = with_hard_votes(trees)
+    values = LeafValues(trees)
+    for tree, start in enumerate(trees.split_starts[:-1]):
+        sums += values[values.index(trees, tree, start + tree + leaves[:, tree])]
+        yield sums

@@ -9,15 +9,11 @@ import numpy as np
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import Backend, InfiniteValueError
-from gpuforest._tables import as_array, device_of, to_device
+from gpuforest._tables import as_labels, device_of
 from gpuforest._trees.nodes import Array
 
 COPY_BYTES = 2**22  # per task; a copy is still in cache when it is checked
 MAX_COPY_THREADS = 8  # they share out the page faults of a fresh array
-
-
-def move_to(backend: Backend, array: Array) -> Array:
-    return to_device(array, None if backend.name == "cpu" else backend.name)
 
 
 def check_room(backend: Backend, n_bytes: int, what: str) -> None:
@@ -77,7 +73,7 @@ def extend_labels(y: Any, examples: np.ndarray, counts: np.ndarray) -> Any:
     if isinstance(labels, nw.Series | nw.DataFrame):
         rows = np.concatenate([np.arange(len(labels)), copied])
         return nw.maybe_reset_index(labels[rows]).to_native()
-    labels = as_array(y).reshape(-1)
+    labels = as_labels(y).reshape(-1)
     backend = get_backend(device_of(labels) or "cpu")
     with backend.activate():
         return backend.concatenate([labels, backend.take(labels, backend.asarray(copied))])

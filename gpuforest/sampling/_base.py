@@ -9,16 +9,20 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.utils import Tags
 
 from gpuforest._backends import get_backend
+from gpuforest._backends.cpu.random import hash64, mix64
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.moments import finite_ranges
 from gpuforest._backends.protocol import Backend, Blends
-from gpuforest._seeds import RandomState, resolve_seed
+from gpuforest._seeds import RandomState, check_seed, resolve_seed
 from gpuforest._tables import (
     as_table,
+    check_sample_counts,
     column_names,
     device_of,
     encode_labels,
+    move_to,
     name_infinite_column,
+    remember_columns,
     to_device,
 )
 from gpuforest._trees.nodes import Array
@@ -26,7 +30,6 @@ from gpuforest.sampling._arrays import (
     check_room,
     copy_finite_rows,
     extend_labels,
-    move_to,
     table_like,
 )
 from gpuforest.sampling._strategy import Strategy, count_new_rows
@@ -55,9 +58,7 @@ class BaseOverSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         """Refuse bad values of the sampler's own parameters."""
 
     @abstractmethod
-    def _plan(
-        self, backend: Backend, rows: Array, demand: Demand, generator: np.random.Generator
-    ) -> Blends:
+    def _plan(self, backend: Backend, rows: Array, demand: Demand, key: np.uint64) -> Blends:
         """Which pairs of one class's `rows` to blend, and how far; all on the back end's device."""
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -105,11 +106,9 @@ class BaseOverSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
 
     def _read_demands(self, y: Any, n_rows: int) -> tuple[dict[Any, int], list[Demand]]:
         self._check_parameters()
+        check_seed(self.random_state)
         classes, codes = encode_labels(y)
-        if len(codes) != n_rows:
-            raise ValueError(
-                f"X and y have inconsistent numbers of samples: {n_rows} and {len(codes)}."
-            )
+        check_sample_counts(n_rows, len(codes))
         labels = list(classes) if classes.dtype.kind in "mM" else classes.tolist()
         counts = dict(zip(labels, np.bincount(codes).tolist(), strict=True))
         n_new = count_new_rows(self.sampling_strategy, self.target_share, y, counts)
@@ -149,16 +148,12 @@ class BaseOverSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         self, backend: Backend, rows: Array, demand: Demand, seed: int, out: Array | None = None
     ) -> Array:
         # Each class has its own stream, so its rows do not depend on what the others get.
-        generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=[demand.number]))
-        return backend.blend_rows(rows, self._plan(backend, rows, demand, generator), out)
+        (key,) = hash64(mix64(np.array([seed], np.uint64)), np.array([demand.number], np.uint64))
+        return backend.blend_rows(rows, self._plan(backend, rows, demand, key), out)
 
     def _remember(self, table: Array, names: np.ndarray | None, n_new: dict[Any, int]) -> None:
         self.sampling_strategy_ = n_new
-        self.n_features_in_: int = table.shape[1]
-        if names is not None:
-            self.feature_names_in_ = names
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
+        remember_columns(self, table.shape[1], names)
 
 
 def _check_output(backend: Backend, table: Array, n_new: int, n_copies: int) -> None:

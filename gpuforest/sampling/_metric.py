@@ -1,6 +1,7 @@
 """Decide how rows become points: what stands in for NaN, and the unit of each column."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
@@ -8,7 +9,41 @@ from gpuforest._backends.constants import MIN_EXPONENT
 from gpuforest._backends.moments import column_moments, finite_ranges, refuse_large_values
 from gpuforest._backends.protocol import Backend, InfiniteValueError, Metric
 from gpuforest._backends.screening import MAX_COLUMNS, POINT_BITS
+from gpuforest._tables.columns import EXACT_LIMIT
 from gpuforest._trees.nodes import Array
+
+
+def shift_wide_integers(
+    backend: Backend, X: Array, queries: Array | None = None
+) -> tuple[Array, Array | None]:
+    """Tables with the same distances, in which no integer is too large for float64."""
+    tables = [X] if queries is None else [X, queries]
+    is_wide = np.zeros(X.shape[1], bool)
+    for table in tables:
+        if table.dtype.kind in "iu" and table.dtype.itemsize == 8:
+            ranges = backend.column_ranges(table)
+            is_wide |= np.maximum(-ranges.lows, ranges.highs) >= EXACT_LIMIT
+    if not is_wide.any():
+        return X, queries
+    tables = [backend.to_host(table) for table in tables]
+    shifted = [table.astype(np.float64) for table in tables]
+    for j in np.flatnonzero(is_wide):
+        columns = [
+            (table if table.dtype.itemsize == 8 else copy)[:, j]
+            for table, copy in zip(tables, shifted, strict=True)
+        ]
+        known = [column[np.isfinite(column)] for column in columns]
+        ends = [Fraction(end.item()) for v in known if len(v) for end in (v.min(), v.max())]
+        if max(ends) - min(ends) > EXACT_LIMIT:
+            raise ValueError(
+                f"Column {j} holds integers, and values more than 2**53 apart, so distances in "
+                "float64 would round them. Use a coarser unit, or convert it to float64 yourself."
+            )
+        for copy, column, values in zip(shifted, columns, known, strict=True):
+            if len(values):  # each table subtracts in its own dtype, where that is exact
+                low = values.min()
+                copy[:, j] = (column - low) + float(Fraction(low.item()) - min(ends))
+    return backend.asarray(shifted[0]), None if queries is None else backend.asarray(shifted[1])
 
 
 def choose_metric(

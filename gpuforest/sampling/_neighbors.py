@@ -1,15 +1,23 @@
 """Exact nearest neighbours."""
 
+import re
 from numbers import Integral
 from typing import Any
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.screening import MAX_NEIGHBORS
-from gpuforest._tables import as_table, column_names, device_of, name_infinite_column, to_device
+from gpuforest._tables import (
+    as_table,
+    column_names,
+    device_of,
+    move_to,
+    name_infinite_column,
+    to_device,
+)
 from gpuforest._trees.nodes import Array
-from gpuforest.sampling._arrays import check_room, move_to
-from gpuforest.sampling._metric import choose_metric
+from gpuforest.sampling._arrays import check_room
+from gpuforest.sampling._metric import choose_metric, shift_wide_integers
 
 
 def nearest_neighbors(
@@ -36,7 +44,11 @@ def nearest_neighbors(
     check_neighbor_count("k", k)
     names, rows = column_names(X), as_table(X)
     if queries is not None:
-        query_names, queries = column_names(queries), as_table(queries)
+        try:
+            query_names, queries = column_names(queries), as_table(queries)
+        except (TypeError, ValueError) as error:  # the readers call every table X
+            error.args = (re.sub(r"(?<!')\bX\b", "queries", str(error)),)
+            raise
         if queries.shape[1] != rows.shape[1]:
             raise ValueError(f"queries has {queries.shape[1]} columns, but X has {rows.shape[1]}.")
         if names is not None and query_names is not None and (names != query_names).any():
@@ -51,6 +63,7 @@ def nearest_neighbors(
         rows = move_to(backend, rows)
         queries = None if queries is None else move_to(backend, queries)
         check_room(backend, 16 * int(k) * len(rows if queries is None else queries), "neighbours")
+        rows, queries = shift_wide_integers(backend, rows, queries)
         with name_infinite_column(names):
             metric = choose_metric(backend, rows, queries)
         distances, indices = backend.find_neighbors(rows, queries, int(k), metric)

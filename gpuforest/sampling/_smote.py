@@ -4,13 +4,16 @@ import warnings
 
 import numpy as np
 
+from gpuforest._backends.cpu.random import hash64
 from gpuforest._backends.protocol import Backend, Blends
 from gpuforest._seeds import RandomState
 from gpuforest._trees.nodes import Array
 from gpuforest.sampling._base import BaseOverSampler, Demand
-from gpuforest.sampling._metric import choose_metric
+from gpuforest.sampling._metric import choose_metric, shift_wide_integers
 from gpuforest.sampling._neighbors import check_neighbor_count
 from gpuforest.sampling._strategy import Strategy
+
+DRAW_BLOCK = 2**14  # hashes that stay in the cache
 
 
 class SMOTE(BaseOverSampler):
@@ -68,15 +71,12 @@ class SMOTE(BaseOverSampler):
         if not isinstance(self.scale, bool | np.bool_):
             raise ValueError(f"scale must be True or False, not {self.scale!r}.")
 
-    def _plan(
-        self, backend: Backend, rows: Array, demand: Demand, generator: np.random.Generator
-    ) -> Blends:
+    def _plan(self, backend: Backend, rows: Array, demand: Demand, key: np.uint64) -> Blends:
         k = self._usable_neighbors(demand)
+        rows, _ = shift_wide_integers(backend, rows)
         metric = choose_metric(backend, rows, scale=self.scale)
         _, neighbors = backend.find_neighbors(rows, None, k, metric)
-        # A GPU is still searching while these are drawn.
-        pairs = generator.integers(len(rows) * k, size=demand.n_new)
-        steps = generator.integers(2**32, size=demand.n_new, dtype=np.uint32)
+        pairs, steps = _draw(key, len(rows) * k, demand.n_new)  # while a GPU is still searching
         return Blends(
             firsts=backend.asarray(pairs // k),
             seconds=backend.take(neighbors.reshape(-1), backend.asarray(pairs)),
@@ -97,3 +97,14 @@ class SMOTE(BaseOverSampler):
                 stacklevel=6,
             )
         return min(int(self.k_neighbors), n_others)
+
+
+def _draw(key: np.uint64, n_pairs: int, n_new: int) -> tuple[np.ndarray, np.ndarray]:
+    """New row i takes the pair `hash64(key, i) % n_pairs`, and the top 32 bits as its step."""
+    pairs, steps = np.empty(n_new, np.int64), np.empty(n_new, np.uint32)
+    for start in range(0, n_new, DRAW_BLOCK):
+        stop = min(start + DRAW_BLOCK, n_new)
+        draws = hash64(key, np.arange(start, stop, dtype=np.uint64))
+        pairs[start:stop] = draws - draws // n_pairs * n_pairs  # faster than NumPy's %
+        steps[start:stop] = draws >> 32
+    return pairs, steps

@@ -21,7 +21,7 @@ def count_new_rows(
         raise ValueError(f"y has one class, {next(iter(counts))!r}. Resampling needs at least two.")
     minority, majority = min(counts, key=counts.__getitem__), max(counts, key=counts.__getitem__)
     if share is not None:
-        if strategy != "auto":
+        if not isinstance(strategy, str) or strategy != "auto":
             raise ValueError("Give sampling_strategy or target_share, not both.")
         return {minority: _rows_for_share(share, counts[minority], sum(counts.values()))}
 

@@ -1,5 +1,7 @@
 """Choosing a device, with stand-ins for the driver and for CuPy's start."""
 
+import multiprocessing
+import pickle
 import subprocess
 import sys
 import threading
@@ -11,6 +13,8 @@ from joblib import cpu_count
 
 from gpuforest._backends import DeviceError, device, get_backend
 from gpuforest._backends.driver import Driver
+from tests.emulator import EmulatedRuntime
+from tests.forest.common import LABELS, NORMAL, classifier
 
 ONE_GPU = Driver((13, 0), n_gpus=1, error=0)
 
@@ -26,7 +30,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(device, "find_driver", lambda: driver)
         monkeypatch.setattr(device, "find_spec", lambda name: has_cupy or None)
 
-    monkeypatch.setattr(device, "open_runtime", device.open_runtime.__wrapped__)
+    monkeypatch.setattr(device, "_open_once", device._open_once.__wrapped__)
     monkeypatch.setattr(device, "_auto_gave_up", threading.Event())
     monkeypatch.setattr(device, "_start_cupy", start_cupy)
     return set_up
@@ -60,6 +64,33 @@ def test_a_gpu_that_is_not_there_is_named(machine):
     machine(ONE_GPU)
     with pytest.raises(DeviceError, match="No GPU cuda:3 .* shows 1"):
         get_backend("cuda:3")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_process_forked_after_gpu_use_takes_the_cpu_or_names_spawn(machine, monkeypatch):
+    emulator, X, y = EmulatedRuntime(), NORMAL[:50], LABELS[:50]
+    machine(ONE_GPU, has_cupy=True)
+    monkeypatch.setattr(device, "_start_cupy", lambda index: emulator)
+    on_gpu, on_host = classifier("auto").fit(X, y), classifier("auto").fit(X, y)
+    pickle.dumps(on_host)
+    expected = on_host.predict_proba(X)
+
+    def child():
+        emulator.reset_counters()
+        with pytest.warns(RuntimeWarning, match="using the CPU.*spawn"):
+            assert (on_host.predict_proba(X) == expected).all()
+        assert classifier("auto").fit(X, y).device_ == "cpu"
+        for call in (lambda: classifier("cuda").fit(X, y), lambda: on_gpu.predict(X)):
+            with pytest.raises(DeviceError, match="forked.*spawn"):
+                call()
+        assert emulator.n_launches == emulator.n_synchronizations == 0
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    assert classifier("auto").fit(X, y).device_ == "cuda:0"
 
 
 def test_auto_takes_a_working_gpu(runtime):

@@ -151,3 +151,34 @@ def test_a_refit_forgets_the_last_fit():
     forest.fit(NORMAL[:, :2], ~LABELS)
     assert not hasattr(forest, "feature_names_in_")
     assert forest.score(NORMAL[:, :2], ~LABELS) > 0.95
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([False, True], object),
+        np.array([3, 5], object),
+        np.array([2**70, 2**70 + 1], object),
+        np.array([-1e300, 1e300]),
+        np.array([b"a", b"b"]),
+        np.array(["2024-01-01", "2024-01-02"], "M8[ns]"),
+    ],
+)
+def test_score_takes_the_labels_that_fit_takes(labels):
+    X = [[0], [1], [0], [1]]
+    forest = classifier(bootstrap=False).fit(X, labels[[0, 1, 0, 1]])
+    assert forest.score(X, labels[[0, 1, 1, 1]]) == 0.75
+
+
+def test_score_counts_unseen_labels_as_wrong_and_refuses_another_type():
+    X = [[0], [1], [0], [1]]
+    forest = classifier(bootstrap=False).fit(X, [3, 5, 3, 5])
+    assert forest.score(X, [3.0, 4.0, 2.0, 9.0], sample_weight=[5, 1, 1, 1]) == 5 / 8
+    with pytest.raises(ValueError, match="labels such as '3', but the classes are like 3"):
+        forest.score(X, list("3535"))
+
+
+def test_an_unfitted_forest_is_true_and_has_no_classes():
+    assert classifier()
+    with pytest.raises(AttributeError, match="not fitted yet"):
+        _ = classifier().n_classes_

@@ -32,6 +32,20 @@ def test_gpu_arrays_get_gpu_arrays_back(runtime, where):
     assert_array_equal([runtime.download(array) for array in found], expected)
 
 
+@pytest.mark.parametrize("offset", [np.int64(2**60), np.int64(-(2**63)), np.uint64(2**64 - 99)])
+def test_integers_beyond_float64_keep_their_distances(device, offset):
+    rows = np.array([[0], [1], [3], [7]], offset.dtype) + offset
+    distances, indices = nearest_neighbors(rows, 1, device=device)
+    assert (distances.T.tolist(), indices.T.tolist()) == ([[1, 1, 2, 4]], [[1, 0, 1, 2]])
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8", "f8", "f4"])
+def test_queries_of_another_dtype_meet_large_integers_exactly(device, dtype):
+    rows, queries = 2**60 + np.array([[-5], [3], [-2]]), np.array([[2**60]], dtype)
+    distances, indices = nearest_neighbors(rows, 3, queries, device=device)
+    assert (distances.tolist(), indices.tolist()) == ([[2, 3, 5]], [[2, 1, 0]])
+
+
 def test_memory_is_far_below_that_of_the_distance_matrix():
     rows = np.random.default_rng(0).normal(size=(12_000, 12))
     tracemalloc.start()
@@ -53,7 +67,11 @@ def test_memory_is_far_below_that_of_the_distance_matrix():
         ((X, 1, [[0, 0, 0, -np.inf, 0]]), "queries contains infinity in column 3"),
         (([[0, 0], [0, np.inf]], 1), "X contains infinity in column 1"),
         (([[0, 0], [0, 1e308]], 1), "Column 1 holds values beyond"),
-        ((X[:, 0], 1), "2D array"),
+        ((X[:, 0], 1), "2D array for X"),
+        ((X, 1, X[0]), "2D array for queries"),
+        ((X, 1, X[:0]), "queries is empty"),
+        (([[0, 1], [0, 2**60]], 1), r"Column 1 holds integers.* 2\*\*53 apart"),
+        (([[2**60]], 1, [[np.inf]]), "queries contains infinity"),
         ((np.zeros((3, 1), "M8[D]"), 1), "Distances need numbers"),
     ],
 )

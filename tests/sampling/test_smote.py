@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
-from gpuforest.sampling import SMOTE, _arrays, nearest_neighbors
+from gpuforest.sampling import SMOTE, _arrays, _smote, nearest_neighbors
 
 B = np.random.default_rng(0).normal(size=(1000, 5))
 B.flags.writeable = False
@@ -55,6 +55,33 @@ def test_an_offset_changes_no_new_row(device):
     X = np.random.default_rng(0).normal(size=(1000, 20))
     plain, shifted = (resample(X + offset, ROWS < 100, device)[0] for offset in (0, 1e9))
     assert_allclose(shifted - 1e9, plain, rtol=0, atol=1e-5)
+
+
+def test_an_integer_offset_beyond_float64_changes_no_new_row(device):
+    X = (B * 20).astype(np.int64)
+    plain, shifted = (resample(X + offset, ROWS < 100, device)[0] for offset in (0, 2**60))
+    assert_array_equal(shifted - 2**60, plain, strict=True)
+
+
+def test_draws_are_the_hashes_of_the_seed_the_class_and_the_row(monkeypatch):
+    def mix(x):
+        x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+        return x ^ x >> 31
+
+    def draw(key, number):
+        return mix((key + (number + 1) * 0x9E3779B97F4A7C15) % 2**64)
+
+    monkeypatch.setattr(_smote, "DRAW_BLOCK", 3)
+    x = np.r_[0.0, 2**32, np.full(10, -1)][:, None]
+    X, _ = SMOTE(k_neighbors=1, random_state=7, device="cpu").fit_resample(x, x[:, 0] >= 0)
+    draws = [draw(draw(mix(7), 1), row) for row in range(8)]
+    assert X[12:, 0].tolist() == [2**32 - (d >> 32) if d % 2 else d >> 32 for d in draws]
+
+
+def test_listed_labels_beyond_float64_come_back_exact():
+    y = [2**63] * 9 + [2**63 + 1] * 7 + [-1] * 9
+    assert resample(B[:25], y, "cpu")[1].tolist() == y + [2**63 + 1] * 2
 
 
 def test_scale_keeps_a_wide_column_from_drowning_a_narrow_one(device):
@@ -189,6 +216,8 @@ def test_an_output_too_large_for_memory_is_refused(backend, device):
     [
         ({"k_neighbors": 0}, ROWS < 50, "k_neighbors must be"),
         ({"scale": "yes"}, ROWS < 50, "scale must be"),
+        ({"random_state": "x"}, ROWS < 50, "random_state must be"),
+        ({"target_share": 0.3, "sampling_strategy": ROWS}, ROWS < 50, "not both"),
         ({"device": "tpu"}, ROWS < 50, "device must be"),
         ({}, ROWS[:99] < 50, "inconsistent numbers of samples"),
         ({}, B[:, 0], "continuous"),

@@ -91,3 +91,14 @@ def test_targets_have_no_negative_zero_and_the_input_is_untouched():
 def test_a_column_is_flattened_with_a_warning():
     with pytest.warns(DataConversionWarning, match="column-vector"):
         assert as_targets([[1], [2]]).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("y", [[2**63, 2**63 + 1, -1], [np.int64(2**60), np.int64(2**60 + 1), 0.0]])
+def test_listed_integers_that_float64_would_merge_stay_apart(y):
+    classes, codes = encode_labels(y)
+    assert (classes.tolist(), codes.tolist()) == (sorted(map(int, y)), [1, 2, 0])
+
+
+def test_na_is_named_as_a_missing_target():
+    with pytest.raises(ValueError, match="y contains missing values"):
+        as_targets(np.array([1.5, pd.NA], object))

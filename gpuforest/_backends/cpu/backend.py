@@ -44,6 +44,9 @@ class CpuBackend:
     def activate(self) -> AbstractContextManager[object]:
         return nullcontext()
 
+    def synchronize(self) -> None:
+        """Nothing is ever queued."""
+
     def asarray(self, array: Array) -> Array:
         return array if isinstance(array, np.ndarray) else np.from_dlpack(array, device="cpu")
 

@@ -12,7 +12,7 @@ from gpuforest._backends.cuda import (
     growth,
     neighbors,
     points,
-    prediction,
+    prediction_groups,
     standardize,
 )
 from gpuforest._backends.cuda.runtime import Runtime
@@ -40,6 +40,9 @@ class CudaBackend:
 
     def activate(self) -> AbstractContextManager[object]:
         return self.runtime.activate()
+
+    def synchronize(self) -> None:
+        self.runtime.synchronize()
 
     def asarray(self, array: Array) -> Array:
         if isinstance(array, np.ndarray):
@@ -99,7 +102,7 @@ class CudaBackend:
         return 3 * n_bytes < self.runtime.free_bytes()
 
     def predictor(self, trees: Trees) -> Predictor:
-        return prediction.Predictor(self.runtime, trees)
+        return prediction_groups.GroupingPredictor(self.runtime, trees)
 
     def free_bytes(self) -> int:
         return self.runtime.free_bytes()
