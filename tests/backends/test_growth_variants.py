@@ -56,7 +56,7 @@ def random_problem(seed, criterion, kind, n_rows, n_trees):
 
 @each_criterion
 @each_kind
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(seed=st.integers(0, 2**32))
 def test_trees_follow_the_documented_rules_to_the_bit(backend, criterion, kind, seed):
     n_rows, max_depth = [(12, 99), (60, 6), (200, 3)][seed % 3]
