@@ -63,6 +63,7 @@ _CODINGS: dict[str, Callable[..., Any]] = {
 _SPLITS: dict[str, Callable[..., Any]] = {
     "upright": _ours,
     "oblique": partial(_ours, feature_combinations=3),
+    "oblique, 8 candidates": partial(_ours, feature_combinations=3, max_features=8),
 }
 _BALANCE: dict[str, Callable[..., Any]] = {
     "plain": _ours,

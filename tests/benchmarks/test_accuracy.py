@@ -19,5 +19,5 @@ def test_every_model_learns_a_category_beside_dates(tmp_path, capsys):
         frame.to_parquet(tmp_path / f"{comparison.table}.parquet")
     accuracy.main([str(tmp_path), "--trees", "2", "--seeds", "1"])
     scores = [line.split()[-3:-1] for line in capsys.readouterr().out.splitlines()]
-    assert len(scores) == 22
+    assert len(scores) == 25
     assert all(score == str(int(measure in ("recall", "precision"))) for measure, score in scores)
