@@ -1,22 +1,56 @@
 """Small calls that reach every step, for compute-sanitizer to watch. They must match the CPU."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.testing import assert_array_equal
+from scipy import sparse
 
 from benchmarks import workloads
-from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from gpuforest._tables import to_device, to_host
 from gpuforest.sampling import SMOTE
 
 
-def check_forest(forest: Any, X: np.ndarray, y: np.ndarray) -> None:
+def featured_forests(n_rows: int) -> Iterator[tuple[Any, Any, np.ndarray, dict[str, np.ndarray]]]:
+    """Forests with features, each with its X, its y and the other arguments of its fit.
+
+    Growth is compiled for a criterion and three switches: weights, random cuts and oblique splits.
+    These and the plain forests hold each pair of such choices. The other features ride along.
+    """
+    X, target = workloads.regression(n_rows)
+    X[:, 0] = np.round(8 * X[:, 0])
+    X[::7, :4] = np.nan
+    two, three = target > 1, np.digitize(target, [-1, 0])
+    weights, groups = {"sample_weight": np.exp(X[:, 5])}, {"groups": np.arange(n_rows) // 3}
+    levels: dict[str, Any] = {"categorical_features": [0, 8]}
+    oblique: dict[str, Any] = {"feature_combinations": 3}
+
+    forest: Any = RandomForestClassifier(class_weight="balanced_subsample", voting="hard", **levels)
+    yield forest, X, two, groups
+    yield ExtraTreesClassifier(max_samples=0.6, **oblique), sparse.csr_array(X), two, {}
+    forest = RandomForestRegressor(min_weight_fraction_leaf=0.002, max_features=9, **oblique)
+    yield forest.set_params(**levels), X, target, weights
+    yield ExtraTreesRegressor(max_features_per_tree=9), sparse.csc_array(X), target, {}
+    yield ExtraTreesClassifier(class_weight="balanced", **levels), X, three, weights
+    yield RandomForestClassifier(max_features_per_tree=9, max_features=12, **oblique), X, three, {}
+    forest = ExtraTreesClassifier(criterion="entropy", min_samples_leaf=3, **oblique)
+    yield forest, X.astype(np.float64), three, weights
+
+
+def check_forest(forest: Any, X: Any, y: np.ndarray, **arguments: np.ndarray) -> None:
     name = f"{forest} on {X.shape}"
 
     def predictions(device: str) -> list[np.ndarray]:
-        forest.set_params(n_estimators=2, random_state=0, device=device).fit(X, y)
-        tables = [X[:1], X[:1025], X if device == "cpu" else to_device(X, device)]
+        forest.set_params(n_estimators=2, random_state=0, device=device).fit(X, y, **arguments)
+        stays = device == "cpu" or sparse.issparse(X)
+        tables = [X[:1], X[:1025], X if stays else to_device(X, device)]
         methods = [m for m in ("predict", "predict_proba", "apply") if hasattr(forest, m)]
         return [to_host(getattr(forest, method)(rows)) for rows in tables for method in methods]
 
@@ -36,6 +70,8 @@ def run(n_rows: int) -> None:
     check_forest(RandomForestClassifier(), X[:100], y[:100])  # short columns are sorted on chip
     X, y = workloads.regression(8 * n_rows)  # at full size, more distinct values than codes
     check_forest(RandomForestRegressor(max_depth=2), X[:, :1], y)
+    for forest, X, y, arguments in featured_forests(n_rows * 2 // 3):
+        check_forest(forest, X, y, **arguments)
 
     X, y = workloads.imbalanced(n_rows, minority_share=0.2)
     on_gpu, on_cpu = (

@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from benchmarks.sanitized import featured_forests
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._backends import device
 from gpuforest._backends.cuda import prediction
@@ -24,7 +25,7 @@ _PARAMETER = re.compile(r"\.param [^,]*?\.[a-z](\d+) [^,\[]*(?:\[(\d+)\])?")
 
 
 def use_every_feature():
-    """Small calls that between them ask for every variant of every kernel file."""
+    """Small calls that between them ask for every kernel file, and each pair of its options."""
     rows = np.arange(24)
     forests = [
         (RandomForestClassifier(), rows % 2),
@@ -35,7 +36,9 @@ def use_every_feature():
     table = np.random.default_rng(0).uniform(0, 100, size=(len(rows), 3))
     for dtype in C_TYPES:
         SMOTE(device="cuda", random_state=0).fit_resample(table.astype(dtype), rows < 8)
-    RandomForestRegressor(1, min_weight_fraction_leaf=0.1, device="cuda").fit(table, rows)
+    for forest, X, y, arguments in featured_forests(len(rows)):
+        forest.set_params(n_estimators=1, device="cuda", random_state=0)
+        forest.fit(X, y, **arguments).predict(X)
     for X in (table.astype(np.float32), table):
         for forest, y in forests:
             forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(X, y).predict(X)
