@@ -14,7 +14,7 @@ MIN_LEVEL_ROWS = 3  # levels with fewer rows in the bag are pooled
 GATE_DEVIATIONS = 3  # how far above chance the spread between levels must lie
 N_SAMPLES = 512  # rows of a bag that set the range of its regression targets
 REACH = 4  # that range's half width, in units of the 95th percentile of the deviations
-GROUP_CELLS = 2**18  # (tree, level) cells ranked at a time, which bounds the memory
+GROUP_CELLS = 2**16  # (tree, level) cells ranked at a time, so that they stay in the cache
 WEIGHT_SUM_BITS = 62 - TARGET_BITS  # the rows' weights together
 LEVEL_BITS = 16
 
@@ -123,9 +123,11 @@ def _ranks(scores: np.ndarray) -> np.ndarray:
     levels = np.arange(scores.shape[-1], dtype=np.uint16)
     pairs = scores << LEVEL_BITS | levels
     pairs.sort(axis=-1)
-    ranks = np.empty(scores.shape, np.uint16)
-    np.put_along_axis(ranks, pairs.view(np.int64) & (2**LEVEL_BITS - 1), levels, axis=-1)
-    return ranks
+    cells = (pairs.view(np.int64) & (2**LEVEL_BITS - 1)).reshape(-1, len(levels))
+    cells += np.arange(0, scores.size, len(levels))[:, None]
+    ranks = np.empty(scores.size, np.uint16)
+    ranks[cells] = levels
+    return ranks.reshape(scores.shape)
 
 
 def _ordering_classes(y: np.ndarray, n_classes: int) -> np.ndarray | None:

@@ -116,8 +116,8 @@ def draw_subspaces(keys: np.ndarray, size: int | None, n_features: int) -> np.nd
     if size is None or size >= n_features:
         return None
     column_keys = stream_keys(keys, Stream.SUBSPACE).astype(np.uint32)
-    columns = draw_features(column_keys[:, None], np.arange(size, dtype=np.uint32), n_features)
-    return np.sort(columns.astype(np.int32), axis=1)
+    columns = draw_features(column_keys, np.arange(size, dtype=np.uint32)[:, None], n_features)
+    return np.sort(columns.T.astype(np.int32, order="C"), axis=1)
 
 
 def _balancing_factors(totals: np.ndarray) -> np.ndarray:

@@ -93,7 +93,7 @@ def fixed_point(weights: np.ndarray | None, n_bits: int) -> float:
         return 1.0
     # A total of whole numbers does not depend on the order of the sum.
     coarse = math.ldexp(1, 32 - math.frexp(weights.max())[1])
-    total = int(np.ceil(weights * coarse).sum(dtype=np.int64))
+    total = int((weights * coarse).sum(dtype=np.int64)) + len(weights)
     return math.ldexp(coarse, n_bits - total.bit_length())
 
 
