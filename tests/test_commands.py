@@ -1,6 +1,7 @@
 """`python -m gpuforest demo` and `doctor`."""
 
 import re
+from dataclasses import replace
 
 import pytest
 
@@ -44,7 +45,11 @@ def test_the_doctor_fails_only_for_a_gpu_that_is_there(monkeypatch, capsys, prob
 
 def test_the_doctor_notices_a_gpu_that_grows_other_trees(emulator, monkeypatch, capsys):
     grow = CudaBackend.grow_trees
-    monkeypatch.setattr(CudaBackend, "grow_trees", lambda *a: grow(*a[:-1], a[-1] + 1))
+
+    def grow_others(backend, data, settings, plans):
+        return grow(backend, data, settings, replace(plans, keys=plans.keys + 1))
+
+    monkeypatch.setattr(CudaBackend, "grow_trees", grow_others)
     assert main(["doctor"]) == 1
     assert "differs from the CPU's" in capsys.readouterr().out
 
