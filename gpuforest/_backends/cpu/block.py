@@ -10,7 +10,7 @@ from gpuforest._backends.cpu.segments import Segments
 
 # Smaller values cost more in Python calls than they save in cache misses.
 BLOCK_ROWS = 2**16  # rows in a block, unless one node has more
-TILE_CODES = 2**19  # codes of a block's candidates that are searched at once
+TILE_CODES = 2**18  # codes of a block's candidates that are searched at once
 _SUMS_PER_ROW = 16  # this many class weights take about the memory of one row
 
 
