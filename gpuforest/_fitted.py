@@ -1,6 +1,7 @@
 """What every fitted forest does: predict, describe itself, and come apart into its trees."""
 
 import operator
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Self, SupportsIndex
 
@@ -8,7 +9,6 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import validate_data
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import Output
@@ -125,9 +125,7 @@ class FittedForest(BaseEstimator):
     def _predict(self, X: Any, output: Output, hard_votes: bool = False) -> Array:
         """The predictor's output, on the host or on the GPU that holds X."""
         model, schema = self._fitted_model(), self._schema
-        if _as_list(column_names(X)) != _as_list(schema.names):
-            # It warns or raises about the names alone. The schema checks the shape.
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+        _check_names(column_names(X), schema.names, type(self).__name__)
         table = schema.read(X, type(self).__name__)
         data_device = device_of(table)
         backend, predictor = model.predictor(self.device, self.n_jobs, data_device)
@@ -180,5 +178,23 @@ def _choose_trees(n_trees: int, index: SupportsIndex | slice) -> np.ndarray:
     return np.array([tree % n_trees])
 
 
-def _as_list(names: np.ndarray | None) -> list[str]:
-    return [] if names is None else names.tolist()
+def _check_names(given: np.ndarray | None, fitted: np.ndarray | None, model_name: str) -> None:
+    """Warn or raise in scikit-learn's words. Its own check misses the names of some tables."""
+    if given is None or fitted is None:
+        if given is not fitted:
+            has = "does not have valid" if given is None else "has"
+            had = "without" if fitted is None else "with"
+            message = f"X {has} feature names, but {model_name} was fitted {had} feature names"
+            warnings.warn(message, UserWarning, stacklevel=4)
+    elif not np.array_equal(given, fitted):
+        differences = {
+            "Feature names unseen at fit time:": sorted({*given} - {*fitted}),
+            "Feature names seen at fit time, yet now missing:": sorted({*fitted} - {*given}),
+        }
+        details = [
+            "\n- ".join([heading, *names[:5], *["..."] * (len(names) > 5)])
+            for heading, names in differences.items()
+            if names
+        ] or ["Feature names must be in the same order as they were in fit."]
+        heading = "The feature names should match those that were passed during fit."
+        raise ValueError("\n".join([heading, *details, ""]))

@@ -4,6 +4,8 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
@@ -135,6 +137,16 @@ def test_columns_must_be_the_fitted_ones(fitted):
         pytest.raises(ValueError, match="X has 4 features, but .* is expecting 5"),
     ):
         fitted.predict(X[:, :4])
+
+
+@pytest.mark.parametrize(
+    "store", [pl.from_pandas, pa.table, lambda frame: frame.to_records(index=False)]
+)
+def test_names_are_checked_in_every_container(fitted, store):
+    with pytest.raises(ValueError, match="must be in the same order"):
+        fitted.predict(store(FRAME.iloc[:, ::-1]))
+    with pytest.warns(UserWarning, match="X has feature names, but .* was fitted without"):
+        classifier().fit(X, Y).predict(store(FRAME))
 
 
 def test_dates_are_read_in_any_unit_but_not_as_another_kind():
