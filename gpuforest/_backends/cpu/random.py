@@ -69,6 +69,8 @@ def draw_features(keys: np.ndarray, draws: np.ndarray, n_features: int) -> np.nd
 
     round_keys = mix32(np.bitwise_xor.outer(_SALTS, keys))
     column = permute(draws, round_keys)
+    if keys.size > 1 and column.shape[-keys.ndim :] != keys.shape:
+        raise ValueError("the keys must fill the last axes")
     cells = column.reshape(-1)
     outside = np.flatnonzero(cells >= n_features)
     round_keys = round_keys.reshape(3, -1)

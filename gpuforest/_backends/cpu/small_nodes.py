@@ -21,8 +21,7 @@ def search_small_nodes(
     """Each node's best cut among the candidates' codes (n_draws, n_rows)."""
     nodes = scorer.nodes
     if missing_left:
-        # NaN wraps round to 0. The cut after it mirrors one with NaN on the right, which wins ties.
-        codes = codes + 1
+        codes = codes + 1  # NaN wraps round to 0
 
     firsts = nodes.spread(nodes.firsts)
     places = (np.arange(nodes.length) - firsts).astype(np.uint32)
@@ -36,6 +35,8 @@ def search_small_nodes(
     keys >>= _PLACE_BITS
     is_valid = np.zeros(keys.shape, bool)
     np.not_equal(keys[:, :-1], keys[:, 1:], out=is_valid[:, :-1])
+    if missing_left:
+        is_valid &= (keys & 0xFFFF) > 0  # NaN alone goes right
     is_valid &= places >= limits.rows - 1
     is_valid &= places < nodes.spread((nodes.sizes - limits.rows).astype(np.uint32))
     if limits.weight is not None:
