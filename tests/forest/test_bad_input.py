@@ -4,7 +4,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
@@ -14,6 +13,8 @@ from gpuforest._backends.constants import MAX_ROWS
 from gpuforest._trees.parameters import resolve_settings
 from gpuforest._trees.settings import Criterion
 from tests.forest.common import LABELS, NORMAL, ONE_TREE, classifier, column, regressor
+
+pl = pytest.importorskip("polars")
 
 X, Y = NORMAL[:20], LABELS[:20].astype(int)
 FRAME = pd.DataFrame(X, columns=list("abcde"))

@@ -5,7 +5,6 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
@@ -14,6 +13,8 @@ from scipy import sparse
 from gpuforest import ExtraTreesRegressor
 from gpuforest._backends import sparse as sparse_tables
 from tests.forest.common import LABELS, NORMAL, ONE_TREE, classifier, regressor
+
+pl = pytest.importorskip("polars")
 
 STEPS = np.arange(100)
 

@@ -7,7 +7,6 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -27,6 +26,8 @@ from gpuforest._tables import (
     to_device,
     to_host,
 )
+
+pl = pytest.importorskip("polars")
 
 NAN = np.nan
 
