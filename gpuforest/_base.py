@@ -26,8 +26,9 @@ from gpuforest._tables import (
     read_training_table,
     remember_columns,
 )
-from gpuforest._trees.bagging import Bagging, make_bagging
+from gpuforest._trees.bagging import make_bagging
 from gpuforest._trees.batches import grow_forest
+from gpuforest._trees.checksum import Checksum
 from gpuforest._trees.model import Model
 from gpuforest._trees.nodes import Columns, Trees, join_trees
 from gpuforest._trees.origins import Origins
@@ -124,7 +125,8 @@ class BaseForest(FittedForest, ABC):
             n_tree_features=count_tree_columns(parameters, schema.n_features),
             columns=Columns(schema.level_starts) if earlier is None else earlier.columns,
         )
-        origins = self._draw_origins(bagging, earlier)
+        checksum = Checksum.of(table, targets, weights.keep)
+        origins = Origins.draw(*self._number_trees(earlier), bagging, checksum, weights.rows)
         with (
             backend.activate(),
             name_infinite_column(schema.names),
@@ -168,14 +170,14 @@ class BaseForest(FittedForest, ABC):
             return
         raise ValueError(f"A warm start needs the same {needed}. Set warm_start=False to refit.")
 
-    def _draw_origins(self, bagging: Bagging, earlier: Trees | None) -> Origins:
-        """Those of the trees to grow. Only an integer can change the seed of a warm start."""
+    def _number_trees(self, earlier: Trees | None) -> tuple[int, int, int]:
+        """The new trees' seed, first number and count. Only an integer reseeds a warm start."""
         if earlier is None:
-            return Origins.draw(resolve_seed(self.random_state), 0, int(self.n_estimators), bagging)
+            return resolve_seed(self.random_state), 0, int(self.n_estimators)
         is_drawn = isinstance(self.random_state, np.random.RandomState | np.random.Generator | None)
         seed = self._origins.seed if is_drawn else resolve_seed(self.random_state)
         n_trees = int(self.n_estimators) - len(earlier)
-        return Origins.draw(seed, self._origins.next_number, n_trees, bagging)
+        return seed, self._origins.next_number, n_trees
 
     def _finish(self, trees: Trees, backend: Backend, earlier: Trees | None) -> Model:
         """Prune new trees and join them to earlier ones. Either takes them to the host."""

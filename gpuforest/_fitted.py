@@ -122,11 +122,15 @@ class FittedForest(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._model
 
+    def _read(self, X: Any, keep: np.ndarray | None = None) -> Array:
+        """`X`, or the rows that `keep` marks, as the trees read it."""
+        _check_names(column_names(X), self._schema.names, type(self).__name__)
+        return self._schema.read(X, type(self).__name__, keep)
+
     def _predict(self, X: Any, output: Output, hard_votes: bool = False) -> Array:
         """The predictor's output, on the host or on the GPU that holds X."""
         model, schema = self._fitted_model(), self._schema
-        _check_names(column_names(X), schema.names, type(self).__name__)
-        table = schema.read(X, type(self).__name__)
+        table = self._read(X)
         data_device = device_of(table)
         backend, predictor = model.predictor(self.device, self.n_jobs, data_device)
         with backend.activate(), name_infinite_column(schema.names):
@@ -185,7 +189,7 @@ def _check_names(given: np.ndarray | None, fitted: np.ndarray | None, model_name
             has = "does not have valid" if given is None else "has"
             had = "without" if fitted is None else "with"
             message = f"X {has} feature names, but {model_name} was fitted {had} feature names"
-            warnings.warn(message, UserWarning, stacklevel=4)
+            warnings.warn(message, UserWarning, stacklevel=5)
     elif not np.array_equal(given, fitted):
         differences = {
             "Feature names unseen at fit time:": sorted({*given} - {*fitted}),

@@ -44,14 +44,19 @@ class Schema:
             starts[position + 1] = _n_levels(encoding)
         return starts.cumsum(dtype=np.int32) if starts.any() else None
 
-    def read(self, X: Any, model_name: str = "gpuforest") -> Array:
-        """`X` as a table for the fitted trees. Columns go by position: check their names first."""
+    def read(self, X: Any, model_name: str = "gpuforest", keep: np.ndarray | None = None) -> Array:
+        """`X`, or the rows that `keep` marks, as a table for the fitted trees.
+
+        Columns go by position: check their names first.
+        """
         source = open_table(X)
         if source.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {source.shape[1]} features, but {model_name} is expecting "
                 f"{self.n_features} features as input."
             )
+        if keep is not None:
+            source = _take_rows(source, np.flatnonzero(keep))
         if source.block is not None and not self.encodings:
             return source.block
         return _assemble(source, sorted(self.encodings), self._encode)

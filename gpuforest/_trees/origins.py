@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuforest._trees.bagging import Bagging
 from gpuforest._trees.batches import tree_keys
+from gpuforest._trees.checksum import Checksum
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,12 +15,24 @@ class Origins:
     numbers: np.ndarray  # int64 (n_trees,) each tree's place among those of its seed
     keys: np.ndarray  # uint64 (n_trees,)
     baggings: tuple[Bagging, ...]  # one per tree; the trees of one fit share theirs
+    checksums: tuple[Checksum, ...]  # likewise
+    weights: np.ndarray | None  # the latest fit's `Weights.rows`
 
     @classmethod
-    def draw(cls, seed: int, first: int, n_trees: int, bagging: Bagging) -> "Origins":
+    def draw(
+        cls,
+        seed: int,
+        first: int,
+        n_trees: int,
+        bagging: Bagging,
+        checksum: Checksum,
+        weights: np.ndarray | None,
+    ) -> "Origins":
         stop = first + n_trees
         keys = tree_keys(seed, stop)[first:]
-        return cls(seed, np.arange(first, stop), keys, (bagging,) * n_trees)
+        return cls(
+            seed, np.arange(first, stop), keys, (bagging,) * n_trees, (checksum,) * n_trees, weights
+        )
 
     @property
     def next_number(self) -> int:
@@ -28,11 +41,15 @@ class Origins:
     def followed_by(self, later: "Origins") -> "Origins":
         numbers = np.concatenate([self.numbers, later.numbers])
         keys = np.concatenate([self.keys, later.keys])
-        return Origins(later.seed, numbers, keys, self.baggings + later.baggings)
+        baggings, checksums = self.baggings + later.baggings, self.checksums + later.checksums
+        return Origins(later.seed, numbers, keys, baggings, checksums, later.weights)
 
     def take(self, trees: np.ndarray) -> "Origins":
         baggings = tuple(self.baggings[tree] for tree in trees)
-        return Origins(self.seed, self.numbers[trees], self.keys[trees], baggings)
+        checksums = tuple(self.checksums[tree] for tree in trees)
+        return Origins(
+            self.seed, self.numbers[trees], self.keys[trees], baggings, checksums, self.weights
+        )
 
     def bags(self) -> list[np.ndarray]:
         return list(map(Bagging.rows_of, self.baggings, self.keys))

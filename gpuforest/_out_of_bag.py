@@ -1,0 +1,107 @@
+"""A forest's training rows, with the bags that its trees drew from them."""
+
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpuforest._backends.protocol import Backend, BagRule, Predictor
+from gpuforest._tables import as_targets, device_of, move_to, number_labels
+from gpuforest._tables.sources import open_table
+from gpuforest._trees.bagging import Bagging
+from gpuforest._trees.checksum import Checksum
+from gpuforest._trees.nodes import Array
+from gpuforest._trees.origins import Origins
+
+if TYPE_CHECKING:
+    from gpuforest._fitted import FittedForest
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """The rows of positive weight. Use it inside `backend.activate()`."""
+
+    backend: Backend
+    predictor: Predictor
+    table: Array  # on the host, dense or sparse, or on the back end's device
+    targets: np.ndarray | None  # uint16 class numbers, or float64
+    origins: Origins
+    _rules: dict[Bagging, BagRule] = field(default_factory=dict)  # on the device
+
+    @property
+    def keep(self) -> np.ndarray | None:
+        """Which of the user's rows these are; None for all."""
+        return self.origins.baggings[0].keep
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """Their sample weights, as float64 ratios on the host; None if they are equal."""
+        return self.origins.weights
+
+    def bags(self, first_tree: int, n_trees: int) -> Array:
+        """Each tree's draws of each row: uint8 (n_trees, n_rows), on the back end's device."""
+        parts, start = [], first_tree
+        for bagging, run in groupby(self.origins.baggings[first_tree : first_tree + n_trees]):
+            stop = start + len(list(run))
+            parts.append(self._draw(bagging, self.origins.keys[start:stop]))
+            start = stop
+        return parts[0] if len(parts) == 1 else self.backend.concatenate(parts)
+
+    def _draw(self, bagging: Bagging, keys: np.ndarray) -> Array:
+        backend, rule = self.backend, bagging.rule
+        if rule is None:
+            return backend.asarray(np.ones((len(keys), self.table.shape[0]), np.uint8))
+        if bagging not in self._rules:
+            arrays = {k: backend.asarray(v) for k, v in vars(rule).items() if type(v) is np.ndarray}
+            self._rules[bagging] = replace(rule, **arrays)
+        return backend.draw_bags(keys, self._rules[bagging])
+
+
+def training_rows(forest: "FittedForest", X: Any, y: Any = None) -> TrainingRows:
+    """ValueError unless the forest has out-of-bag rows, and was fitted on `X` (and `y`)."""
+    model = forest._fitted_model()
+    origins = forest._origins
+    check_out_of_bag(origins)
+    n_rows, keep = origins.baggings[0].n_rows, origins.baggings[0].keep
+    if (n_given := open_table(X).shape[0]) != n_rows:
+        raise _other_data(f"X has {n_given:,} rows, but the forest was fitted on {n_rows:,}")
+    table, targets = forest._read(X, keep), None
+    if y is not None:
+        classes = getattr(forest, "classes_", None)
+        targets = as_targets(y) if classes is None else number_labels(y, classes)
+        if len(targets) != n_rows:
+            raise _other_data(
+                f"y has {len(targets):,} rows, but the forest was fitted on {n_rows:,}"
+            )
+        targets = targets if keep is None else targets[keep]
+    given, fitted = Checksum.of(table, targets, keep), origins.checksums[0]
+    if given.table != fitted.table:
+        raise _other_data("X is not the table that the forest was fitted on")
+    if targets is not None and targets.dtype.kind == "i":
+        targets = targets.astype(np.uint16) if targets.min() >= 0 else None
+    if y is not None and (targets is None or given != fitted):
+        raise _other_data("y is not what the forest was fitted on")
+    backend, predictor = model.predictor(forest.device, forest.n_jobs, device_of(table))
+    table = move_to(backend, table) if device_of(table) else table
+    return TrainingRows(backend, predictor, table, targets, origins)
+
+
+def check_out_of_bag(origins: Origins) -> None:
+    """ValueError unless the trees share their data, and some leave rows out."""
+    if all(bagging.rule is None for bagging in origins.baggings):
+        raise ValueError(
+            "This forest has no out-of-bag rows, since each tree learns from all of them. "
+            "Fit with bootstrap=True, or with max_samples below 1."
+        )
+    if len(set(origins.checksums)) > 1:
+        raise ValueError(
+            "Out-of-bag results need trees that were all fitted on the same training data, but a "
+            "warm start changed X, y or the rows of weight zero."
+        )
+
+
+def _other_data(difference: str) -> ValueError:
+    return ValueError(
+        f"{difference}. Out-of-bag results need the training data, in the same order as in the fit."
+    )
