@@ -1,0 +1,133 @@
+"""Proximities from leaf numbers, a block of rows at a time, on the host."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy.sparse import csr_matrix, eye
+
+from gpuforest._backends import get_backend
+from gpuforest._fitted import FittedForest
+from gpuforest._out_of_bag import training_rows
+from gpuforest._tables import to_host
+
+BLOCK_ENTRIES = 2**21  # a thread works on about this many proximities at once
+BAG_CELLS = 2**26  # rows times trees of the bags that are drawn at once
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves:
+    """Where the rows fall. Two rows' proximity is the share of trees in which they meet."""
+
+    numbers: np.ndarray  # int32 (n_rows, n_trees) each row's leaf in each tree
+    out_of_bag: np.ndarray | None = None  # bool (n_rows, n_trees); only these cells count
+    n_jobs: int | None = None
+
+    @classmethod
+    def of(cls, forest: FittedForest, X: Any, oob: bool) -> "Leaves":
+        if not isinstance(forest, FittedForest):
+            raise TypeError(f"forest must be a gpuforest forest, not {type(forest).__name__}.")
+        if not isinstance(oob, bool | np.bool_):
+            raise ValueError(f"oob must be True or False, not {oob!r}.")
+        out_of_bag = _out_of_bag_mask(forest, X) if oob else None
+        return cls(to_host(forest._predict(X, "leaves")), out_of_bag, forest.n_jobs)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, rows: np.ndarray) -> "Leaves":
+        out_of_bag = None if self.out_of_bag is None else self.out_of_bag[rows]
+        return replace(self, numbers=self.numbers[rows], out_of_bag=out_of_bag)
+
+    def members(self) -> csr_matrix:
+        """A matrix of rows by leaves, with a 1 where a row counts in a leaf."""
+        return indicator(self.numbers, self.out_of_bag)
+
+    def map_blocks(self, function: Callable[[int, csr_matrix], Result]) -> Iterator[Result]:
+        """`function(first_row, proximities)` for consecutive blocks of rows, in order.
+
+        A block has a column for every row, and its entries are in no order.
+        """
+        members = self.members()
+        by_leaf = members.T.tocsr()
+        words = None if self.out_of_bag is None else _pack(self.out_of_bag)
+
+        def work(first: int, stop: int) -> Result:
+            block = members[first:stop] @ by_leaf
+            if words is None:
+                block.data = block.data / self.numbers.shape[1]
+                return function(first, block)
+            block.data = block.data / _count_shared_bits(words, first, block)
+            # A row that is never out of bag is still as near to itself as can be.
+            return function(first, block.maximum(eye(*block.shape, k=first, format="csr")))
+
+        block_numbers = np.cumsum(most_entries(members)) // BLOCK_ENTRIES
+        bounds = [0, *np.flatnonzero(np.diff(block_numbers)) + 1, len(self)]
+        threads = Parallel(self.n_jobs, require="sharedmem", return_as="generator", batch_size=1)
+        return threads(delayed(work)(first, stop) for first, stop in pairwise(bounds))
+
+
+def indicator(numbers: np.ndarray, mask: np.ndarray | None = None) -> csr_matrix:
+    """One-hot columns for each column of `numbers`, side by side, without the unmasked cells."""
+    n_rows, n_columns = numbers.shape
+    widths = numbers.max(axis=0).astype(np.int64) + 1
+    dtype = np.int32 if widths.sum() < 2**31 else np.int64
+    columns = numbers + (widths.cumsum() - widths).astype(dtype)
+    counts = np.full(n_rows, n_columns) if mask is None else mask.sum(axis=1)
+    columns = columns.ravel() if mask is None else columns[mask]
+    ones = np.ones(len(columns), np.min_scalar_type(n_columns))  # wide enough for a row's sum
+    return csr_matrix((ones, columns, np.r_[0, counts.cumsum()]), (n_rows, widths.sum()))
+
+
+def most_entries(members: csr_matrix) -> np.ndarray:
+    """For each row, a bound on the number of rows that it meets."""
+    sizes = np.bincount(members.indices, minlength=members.shape[1])
+    return np.clip(members @ sizes, 1, members.shape[0])
+
+
+def rows_of_entries(block: csr_matrix) -> np.ndarray:
+    return np.repeat(np.arange(block.shape[0]), np.diff(block.indptr))
+
+
+def check_host_room(n_bytes: int, what: str, advice: str) -> None:
+    """Refuse early, since a system may grant memory and then kill the process that uses it."""
+    if n_bytes > (total := get_backend("cpu").free_bytes()):
+        raise MemoryError(
+            f"{what} would take {n_bytes / 1e9:,.1f} GB ({n_bytes:,} bytes), and this machine has "
+            f"{total / 1e9:,.1f} GB. {advice}"
+        )
+
+
+def _out_of_bag_mask(forest: FittedForest, X: Any) -> np.ndarray:
+    """Rows of weight zero are as good as absent, so they are never out of bag."""
+    rows = training_rows(forest, X)
+    n_trees, n_kept = len(forest), rows.table.shape[0]
+    kept = slice(None) if rows.keep is None else rows.keep
+    mask = np.zeros((n_kept if rows.keep is None else len(rows.keep), n_trees), bool)
+    step = max(BAG_CELLS // n_kept, 1)
+    with rows.backend.activate():
+        for first in range(0, n_trees, step):
+            bags = rows.backend.to_host(rows.bags(first, min(step, n_trees - first)))
+            mask[kept, first : first + step] = bags.T == 0
+    return mask
+
+
+def _pack(mask: np.ndarray) -> np.ndarray:
+    """uint64 (n_words, n_rows), a bit for each tree."""
+    padded = np.zeros((len(mask), -(-mask.shape[1] // 64) * 64), bool)
+    padded[:, : mask.shape[1]] = mask
+    return np.packbits(padded, axis=1).view(np.uint64).T.copy()
+
+
+def _count_shared_bits(words: np.ndarray, first: int, block: csr_matrix) -> np.ndarray:
+    """For each entry, the number of trees in which both its rows are out of bag."""
+    sizes, counts = np.diff(block.indptr), np.zeros(block.nnz, np.int32)
+    for word in words:
+        own = word[first : first + len(sizes)].repeat(sizes)
+        counts += np.bitwise_count(own & word.take(block.indices))
+    return counts

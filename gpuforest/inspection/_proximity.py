@@ -1,0 +1,130 @@
+"""How often rows share a leaf, and which rows are far from the rest of their class."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_matrix, vstack
+
+from gpuforest._fitted import FittedForest
+from gpuforest._tables import check_sample_counts, device_of, encode_labels, to_device
+from gpuforest._tables.sources import open_table
+from gpuforest._trees.nodes import Array
+from gpuforest._trees.parameters import _is_count
+from gpuforest.inspection._leaves import Leaves, check_host_room, rows_of_entries
+
+LEVELS = 64  # of the histogram that finds roughly where a row's largest entries begin
+# These turn the median and the mean absolute deviation of normal data into its standard deviation.
+MEDIAN_TO_SIGMA, MEAN_TO_SIGMA = 1.4826, 1.2533
+
+
+def proximity(
+    forest: FittedForest, X: Any, oob: bool = False, top_k: int | None = None
+) -> Array | csr_matrix:
+    """For each pair of rows, the share of trees in which they reach the same leaf.
+
+    Parameters
+    ----------
+    forest : fitted forest
+    X : table of shape (n_samples, n_features)
+        Any rows, or with `oob` the training rows.
+    oob : bool, default=False
+        Count only the trees in which both rows are out of bag. A pair without one gets 0.
+    top_k : int, default=None
+        Keep this many entries in each row: the row itself, and the nearest others, with ties
+        going to the earlier row. Zeros are not stored.
+
+    Returns
+    -------
+    float64 array of shape (n_samples, n_samples), or a SciPy CSR matrix with `top_k`
+        The diagonal is 1. A matrix that is larger than the machine's memory is a MemoryError.
+    """
+    n_rows = open_table(X).shape[0]
+    what = f"The proximities of {n_rows:,} rows"
+    if top_k is None:
+        advice = "Pass top_k=10, say, for a sparse matrix of each row's nearest rows."
+        check_host_room(8 * n_rows**2, what, advice)
+        return to_device(dense_proximities(Leaves.of(forest, X, oob)), device_of(X))
+    if not _is_count(top_k, 1):
+        raise ValueError(f"top_k must be None or an integer of at least 1, not {top_k!r}.")
+    n_kept = min(int(top_k), n_rows)
+    check_host_room(24 * n_rows * n_kept, f"{what} with top_k={top_k}", "Lower top_k.")
+    return top_proximities(Leaves.of(forest, X, oob), n_kept)
+
+
+def outlier_scores(forest: FittedForest, X: Any, y: Any = None, oob: bool = False) -> Array:
+    """How far each row is from the other rows of its class. Above 10 is worth a look.
+
+    The score is one over the sum of the row's squared proximities within its class, less the
+    class's median, in units of the class's median absolute deviation. It is exact at any size.
+
+    Parameters
+    ----------
+    forest : fitted forest
+    X : table of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,), default=None
+        Class labels. Without them, as for a regressor, all rows form one class.
+    oob : bool, default=False
+        Use the out-of-bag proximities, for which `X` must be the training rows.
+
+    Returns
+    -------
+    float64 array of shape (n_samples,)
+    """
+    leaves = Leaves.of(forest, X, oob)
+    if y is not None and not hasattr(forest, "classes_"):
+        raise ValueError("A regressor has no classes to score rows within. Leave y out.")
+    labels = np.zeros(len(leaves), np.uint16) if y is None else encode_labels(y)[1]
+    check_sample_counts(len(leaves), len(labels))
+    return to_device(score_outliers(leaves, labels), device_of(X))
+
+
+def dense_proximities(leaves: Leaves) -> np.ndarray:
+    matrix = np.empty((len(leaves), len(leaves)))
+
+    def fill(first: int, block: csr_matrix) -> None:
+        block.toarray(out=matrix[first : first + block.shape[0]])
+
+    list(leaves.map_blocks(fill))
+    return matrix
+
+
+def top_proximities(leaves: Leaves, top_k: int) -> csr_matrix:
+    blocks = leaves.map_blocks(lambda first, block: _largest_entries(first, block, top_k))
+    return vstack(list(blocks), format="csr")
+
+
+def score_outliers(leaves: Leaves, labels: np.ndarray) -> np.ndarray:
+    def sum_squares(first: int, block: csr_matrix) -> np.ndarray:
+        return np.add.reduceat(block.data**2, block.indptr[:-1])  # no row is empty
+
+    scores = np.empty(len(leaves))
+    by_class = np.argsort(labels, kind="stable")
+    for rows in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
+        sums = np.concatenate(list(leaves.take(rows).map_blocks(sum_squares)))
+        scores[rows] = _standardize(len(leaves) / sums)
+    return scores
+
+
+def _largest_entries(first: int, block: csr_matrix, top_k: int) -> csr_matrix:
+    """A histogram rules out most entries of each row, so that only a few are sorted."""
+    n_rows, rows = block.shape[0], rows_of_entries(block)
+    levels = ((1 - block.data) * (LEVELS - 1)).astype(np.uint8)  # 0 is nearest
+    counts = np.bincount(rows * LEVELS + levels, minlength=n_rows * LEVELS)
+    last_levels = (counts.reshape(n_rows, LEVELS).cumsum(axis=1) < top_k).sum(axis=1)
+    near = np.flatnonzero(levels <= last_levels.astype(np.uint8).repeat(np.diff(block.indptr)))
+    rows, columns, values = rows[near], block.indices[near], block.data[near]
+
+    order = np.lexsort((np.where(columns == first + rows, -1, columns), -values, rows))
+    ranks = np.arange(len(rows)) - np.searchsorted(rows, np.arange(n_rows))[rows]
+    kept = order[ranks < top_k]
+    return csr_matrix((values[kept], (rows[kept], columns[kept])), block.shape)
+
+
+def _standardize(values: np.ndarray) -> np.ndarray:
+    """If most values are equal, their median deviation is 0, and the mean one stands in."""
+    median = np.median(values)
+    deviations = values - median
+    deviations[np.abs(deviations) < 1e-12 * median] = 0  # equal sums, added in another order
+    distances = np.abs(deviations)
+    spread = MEDIAN_TO_SIGMA * np.median(distances) or MEAN_TO_SIGMA * distances.mean()
+    return deviations / (spread or 1)
