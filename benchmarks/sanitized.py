@@ -9,6 +9,7 @@ from scipy import sparse
 
 from benchmarks import workloads
 from gpuforest import (
+    AdaBoostClassifier,
     ExtraTreesClassifier,
     ExtraTreesRegressor,
     RandomForestClassifier,
@@ -63,6 +64,7 @@ def run(n_rows: int) -> None:
     X, y = workloads.binary(n_rows)
     X[::7, :4] = np.nan
     check_forest(RandomForestClassifier(), X, y)
+    check_forest(AdaBoostClassifier(max_depth=3, resample=True), X, y)
     check_forest(RandomForestRegressor(max_features=9), *workloads.regression(n_rows))
     X, y = workloads.multiclass(n_rows // 2)
     check_forest(RandomForestClassifier(min_samples_leaf=3), X.astype(np.float64), y)

@@ -1,6 +1,7 @@
 """Random forests and SMOTE on CUDA kernels, with identical results on any CPU."""
 
 from gpuforest._backends import DeviceError
+from gpuforest.boosting import AdaBoostClassifier
 from gpuforest.forest import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -10,6 +11,7 @@ from gpuforest.forest import (
 
 __version__ = "0.1.0"
 __all__ = [
+    "AdaBoostClassifier",
     "DeviceError",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",

@@ -8,7 +8,6 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils import Tags
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
@@ -131,7 +130,7 @@ class BaseForest(FittedForest, ABC):
             backend.activate(),
             name_infinite_column(schema.names),
             explain_shortage(backend, f"code a table of shape {table.shape} and grow one tree"),
-            _progress(len(origins.keys), self.verbose) as advance,
+            show_progress(len(origins.keys), self.verbose) as advance,
         ):
             if device_of(table):  # a back end streams host rows itself
                 table = move_to(backend, table)
@@ -146,11 +145,6 @@ class BaseForest(FittedForest, ABC):
             self.classes_ = classes
         remember_columns(self, schema.n_features, schema.names)
         return self
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
-        return tags
 
     def _check_warm_start(
         self, classes: np.ndarray | None, schema: Schema, settings: GrowthSettings
@@ -191,7 +185,7 @@ class BaseForest(FittedForest, ABC):
 
 
 @contextmanager
-def _progress(n_trees: int, verbose: int) -> Iterator[Callable[[int], object]]:
+def show_progress(n_trees: int, verbose: int) -> Iterator[Callable[[int], object]]:
     """A function to tell of finished trees. Even a hidden bar would start a thread."""
     if verbose:
         from tqdm.auto import tqdm

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import Output
@@ -28,13 +29,14 @@ from gpuforest._trees.nodes import Array, Trees
 from gpuforest._trees.origins import Origins
 
 
-class FittedForest(BaseEstimator):
+class FittedTrees(BaseEstimator):
+    """What forests and boosted trees share."""
+
     n_estimators: int
     n_jobs: int | None
     device: str
 
     _model: Model
-    _origins: Origins
     _schema: Schema
 
     def apply(self, X: Any) -> Array:
@@ -66,12 +68,6 @@ class FittedForest(BaseEstimator):
         return _SingleTrees(self._copy())
 
     @property
-    def estimators_samples_(self) -> list[np.ndarray]:
-        """The rows in each tree's bag, once for each draw. They are drawn again on each use."""
-        self._fitted_model()
-        return self._origins.bags()
-
-    @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the decrease in impurity, averaged over the trees."""
         return statistics.impurity_importances(self.trees_, self._schema.n_features)
@@ -94,11 +90,7 @@ class FittedForest(BaseEstimator):
 
     def __getitem__(self, index: SupportsIndex | slice) -> Self:
         """One tree, or a slice of the trees, as a fitted forest."""
-        chosen = _choose_trees(len(self), index)
-        part = self._copy()
-        part._model, part._origins = self._model.take(chosen), self._origins.take(chosen)
-        part.n_estimators = len(chosen)
-        return part
+        return self._take(_choose_trees(len(self), index))
 
     def __iter__(self) -> Iterator[Self]:
         return iter(self.estimators_)
@@ -108,8 +100,18 @@ class FittedForest(BaseEstimator):
         if self.__sklearn_is_fitted__():
             self._model.optional_device = self.device
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
+
+    def _take(self, trees: np.ndarray) -> Self:
+        part = self._copy()
+        part._model, part.n_estimators = self._model.take(trees), len(trees)
+        return part
 
     def _copy(self) -> Self:
         """A forest that shares this fit. `copy.copy` would mark it as loaded from a pickle."""
@@ -144,8 +146,25 @@ class FittedForest(BaseEstimator):
         return paths.staged_values(self.trees_, to_host(leaves), hard_votes), device_of(leaves)
 
 
+class FittedForest(FittedTrees):
+    """Trees that know their bags."""
+
+    _origins: Origins
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """The rows in each tree's bag, once for each draw. They are drawn again on each use."""
+        self._fitted_model()
+        return self._origins.bags()
+
+    def _take(self, trees: np.ndarray) -> Self:
+        part = super()._take(trees)
+        part._origins = self._origins.take(trees)
+        return part
+
+
 class _SingleTrees(Sequence[Any]):
-    def __init__(self, forest: FittedForest) -> None:
+    def __init__(self, forest: FittedTrees) -> None:
         self._forest = forest
 
     def __len__(self) -> int:

@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from gpuforest._base import BaseForest
 from gpuforest._declarations import declares_parameters
-from gpuforest._fitted import look_up
+from gpuforest._fitted import FittedTrees, look_up
 from gpuforest._tables import (
     as_targets,
     device_of,
@@ -30,15 +30,10 @@ __all__ = [
 ]
 
 
-@declares_parameters
-class ForestClassifier(ClassifierMixin, BaseForest):
-    """What both classifiers share."""
+class TreeClassifier(ClassifierMixin, FittedTrees):
+    """The predictions of any ensemble of classification trees."""
 
-    _criteria = CLASSIFIER_CRITERIA
-
-    _: KW_ONLY
-    class_weight: Mapping[Any, float] | str | None = None
-    voting: str = "soft"
+    classes_: np.ndarray
 
     @property
     def n_classes_(self) -> int:
@@ -82,6 +77,20 @@ class ForestClassifier(ClassifierMixin, BaseForest):
         """The accuracy of `predict(X)`."""
         predicted = self._predict(X, "classes", self._hard_votes())
         return _score(accuracy_score, number_labels(y, self.classes_), predicted, sample_weight)
+
+    def _hard_votes(self) -> bool:
+        return False
+
+
+@declares_parameters
+class ForestClassifier(TreeClassifier, BaseForest):
+    """What both classifiers share."""
+
+    _criteria = CLASSIFIER_CRITERIA
+
+    _: KW_ONLY
+    class_weight: Mapping[Any, float] | str | None = None
+    voting: str = "soft"
 
     def _hard_votes(self) -> bool:
         check_parameters({"voting": self.voting})  # it may have been set since the fit

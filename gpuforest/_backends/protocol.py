@@ -1,5 +1,6 @@
 """The steps that run on a device. Every back end gives the same results, bit for bit."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -133,6 +134,48 @@ class LevelTargets:
         return next(len(array) for array in (self.classes, self.centres) if array is not None)
 
 
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """How out-of-bag predictions are scored. On the host.
+
+    A row weighs `ceil(weight * weight_scale)`. Its loss is that if its class is missed, or that
+    times the square of `min(abs(error), span) * error_scale`, which is below 1.
+    """
+
+    y: np.ndarray  # as in TrainingSet
+    weights: np.ndarray | None  # float64 (n_rows,); None if each is 1
+    weight_scale: float
+    hard_votes: bool
+    span: float = 0.0
+    error_scale: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class BaggedRows:
+    """Some consecutive rows of a table, and the bags of some consecutive trees."""
+
+    X: Array  # dense, on the host or on the device
+    first_row: int
+    bags: Array  # uint8 (n_trees, all the table's rows) on the device; 0 is out of bag
+    first_tree: int
+
+
+@dataclass(frozen=True, eq=False)
+class Tallies:
+    """What the votes of each tree for the rows out of its bag add up to. On the host.
+
+    `totals[t, c]` is what tree t changes for the rows of class c (regression has one), which count
+    from their first vote on, with the mean of their votes so far. `totals[t, -1]` is for the
+    tree's own votes. Each is three sums: of weights, of whole parts of losses, and of the next
+    LOSS_REST_BITS bits of losses.
+    """
+
+    means: np.ndarray  # float64 (n_rows, max(n_classes, 1)); NaN for a row without votes
+    n_unscored: int  # such rows
+    totals: np.ndarray  # int64 (n_trees, max(n_classes, 1) + 1, 3)
+    confusion: np.ndarray | None  # int64 (n_classes, n_classes) weights by truth and prediction
+
+
 class Predictor(Protocol):
     """Trees made ready for prediction on one device. Threads may share it."""
 
@@ -141,6 +184,9 @@ class Predictor(Protocol):
 
         With `hard_votes`, each leaf counts wholly for its first most probable class.
         """
+
+    def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
+        """Walk the out-of-bag pairs. `blocks` bring each row to each tree once, in tree order."""
 
 
 class Backend(Protocol):
@@ -216,6 +262,22 @@ class Backend(Protocol):
         The first is (2, n_trees, n_levels): weights, rounded as in `sum_classes`, and weights times
         targets. The second is (n_trees, n_columns): squared targets. Column j has the levels
         `starts[j] : starts[j + 1]`.
+        """
+
+    def weigh_votes(
+        self, votes: Array, labels: Array, weights: Array, scale: float
+    ) -> tuple[int, int]:
+        """Sum `trunc(weight * scale)` over the rows whose int32 vote is right, and the others."""
+
+    def reweigh_rows(
+        self, votes: Array, labels: Array, weights: Array, factors: tuple[float, float]
+    ) -> None:
+        """Multiply the weights of right and of wrong rows in place, and raise them to 1."""
+
+    def draw_by_weight(self, weights: Array, key: np.uint64) -> tuple[Array, Array]:
+        """Draw as many rows as there are, by the whole parts of their weights.
+
+        Returns a bag that holds each drawn row once, and weights: the row's draws, or else 1.
         """
 
     def trees_per_batch(self, data: TrainingSet, settings: GrowthSettings) -> int:

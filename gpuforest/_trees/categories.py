@@ -7,7 +7,6 @@ from gpuforest._backends.cpu.random import below, hash64
 from gpuforest._backends.protocol import Backend, LevelTargets, TrainingSet
 from gpuforest._trees.keys import Stream, stream_keys
 from gpuforest._trees.nodes import Array
-from gpuforest._trees.weights import fixed_point
 
 PRIOR_ROWS = 10  # a level's mean is shrunk as if it had this many more rows at the overall mean
 MIN_LEVEL_ROWS = 3  # levels with fewer rows in the bag are pooled
@@ -22,37 +21,39 @@ LEVEL_BITS = 16
 class LevelRanker:
     """Ranks levels by the targets in a tree's bag, never by those outside it."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        data: TrainingSet,
-        y: np.ndarray,
-        row_weights: np.ndarray | None,
-        n_classes: int,
-    ) -> None:
+    def __init__(self, backend: Backend, data: TrainingSet, y: np.ndarray, n_classes: int) -> None:
         assert data.level_starts is not None
         self._backend, self._data, self._y = backend, data, y
-        self._weight_scale = fixed_point(row_weights, WEIGHT_SUM_BITS)
         self._classes = _ordering_classes(y, n_classes)
         columns = np.flatnonzero(np.diff(data.level_starts)).astype(np.int32)
         self._levels = backend.gather_levels(data.table.codes, columns)
         self._starts = np.append(data.level_starts[columns], data.level_starts[-1])
 
-    def rank(self, keys: np.ndarray, counts: Array | None) -> np.ndarray:
-        """`TreePlans.level_ranks`."""
+    def rank(
+        self, keys: np.ndarray, counts: Array | None, weights: Array | None, scale: float
+    ) -> np.ndarray:
+        """`TreePlans.level_ranks`. `scale` keeps the weights' total within WEIGHT_SUM_BITS."""
         ranks = np.empty((len(keys), self._starts[-1]), np.uint16)
         step = max(GROUP_CELLS // max(ranks.shape[1], N_SAMPLES), 1)
         for first in range(0, len(keys) if ranks.size else 0, step):
             trees = slice(first, first + step)
-            self._rank_group(keys[trees], None if counts is None else counts[trees], ranks[trees])
+            bags = None if counts is None else counts[trees]
+            self._rank_group(keys[trees], bags, weights, scale, ranks[trees])
         return ranks
 
-    def _rank_group(self, keys: np.ndarray, counts: Array | None, ranks: np.ndarray) -> None:
+    def _rank_group(
+        self,
+        keys: np.ndarray,
+        counts: Array | None,
+        weights: Array | None,
+        scale: float,
+        ranks: np.ndarray,
+    ) -> None:
         common = self._levels, self._starts, self._targets(keys, counts), counts
         sums, squares = self._backend.sum_levels(*common, None, 1.0)
         weighted = None
-        if self._data.weights is not None:
-            weighted, _ = self._backend.sum_levels(*common, self._data.weights, self._weight_scale)
+        if weights is not None:
+            weighted, _ = self._backend.sum_levels(*common, weights, scale)
         level_keys = stream_keys(keys, Stream.LEVELS)[:, None]
         sizes = np.diff(self._starts)
         for size in np.unique(sizes):  # columns of one size go together

@@ -75,6 +75,8 @@ _RULES: dict[str, _Rule] = {
     "min_impurity_decrease": _AMOUNT,
     "ccp_alpha": _AMOUNT,
     "bootstrap": _FLAG,
+    "learning_rate": ("a number above 0 and at most 1e6", lambda v: _is_amount(v) and 0 < v <= 1e6),
+    "resample": _FLAG,
     "warm_start": _FLAG,
     "voting": ('"soft" or "hard"', lambda v: _is_one_of(v, ("soft", "hard"))),
     "verbose": (

@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest._backends.cpu.random import draw_features
 from gpuforest._backends.protocol import Backend, TrainingSet, TreePlans
 from gpuforest._trees.bagging import Bagging
-from gpuforest._trees.categories import LevelRanker
+from gpuforest._trees.categories import WEIGHT_SUM_BITS, LevelRanker
 from gpuforest._trees.keys import Stream, stream_keys
 from gpuforest._trees.nodes import Array, Columns
 from gpuforest._trees.oblique import standardize_table
@@ -54,9 +54,8 @@ class Planner:
         self._rule = rule
         self._ranker = None
         if level_starts is not None:
-            self._ranker = LevelRanker(
-                backend, self.data, y, row_weights, recipe.settings.n_classes
-            )
+            self._ranker = LevelRanker(backend, self.data, y, recipe.settings.n_classes)
+            self._level_scale = fixed_point(row_weights, WEIGHT_SUM_BITS)
         self._weight_scale, self._rounds_rows = 1.0, False
         if row_weights is not None and (
             recipe.min_weight_fraction_leaf or recipe.weights.balance_bags
@@ -76,14 +75,11 @@ class Planner:
                 factors = _balancing_factors(totals)
             if recipe.min_weight_fraction_leaf > 0:
                 min_leaf_weights = self._min_leaf_weights(totals, factors)
-        return TreePlans(
-            keys,
-            counts,
-            factors,
-            min_leaf_weights,
-            draw_subspaces(keys, recipe.n_tree_features, self._n_features),
-            None if self._ranker is None else self._ranker.rank(keys, counts),
-        )
+        ranks = None
+        if self._ranker is not None:
+            ranks = self._ranker.rank(keys, counts, self.data.weights, self._level_scale)
+        subspaces = draw_subspaces(keys, recipe.n_tree_features, self._n_features)
+        return TreePlans(keys, counts, factors, min_leaf_weights, subspaces, ranks)
 
     def _upload(self, array: np.ndarray | None) -> Array:
         return None if array is None else self._backend.asarray(array)

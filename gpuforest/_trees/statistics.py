@@ -11,7 +11,9 @@ def max_depth(trees: Trees) -> int:
     return sum(1 for _ in levels(trees))
 
 
-def impurity_importances(trees: Trees, n_features: int) -> np.ndarray:
+def impurity_importances(
+    trees: Trees, n_features: int, tree_weights: np.ndarray | None = None
+) -> np.ndarray:
     """Each column's share of a tree's gain, averaged over the trees that gain anything.
 
     An oblique split shares its gain among its terms by the size of their weights.
@@ -19,6 +21,8 @@ def impurity_importances(trees: Trees, n_features: int) -> np.ndarray:
     tree = tree_of_splits(trees)
     tree_gain = np.bincount(tree, trees.gain)
     feature, share = trees.feature, trees.gain / np.where(tree_gain > 0, tree_gain, 1)[tree]
+    if tree_weights is not None:
+        share *= tree_weights[tree]
     if trees.term_features.size:
         sizes = np.abs(trees.term_weights, dtype=np.float64)
         feature, share = trees.term_features, sizes * (share / sizes.sum(axis=1))[:, None]

@@ -10,6 +10,7 @@ from gpuforest._backends.cpu import (
     bag_sums,
     bags,
     blending,
+    boosting,
     coding,
     growth,
     neighbors,
@@ -31,6 +32,9 @@ class CpuBackend:
     sum_classes = staticmethod(bag_sums.sum_classes)
     gather_levels = staticmethod(bag_sums.gather_levels)
     sum_levels = staticmethod(bag_sums.sum_levels)
+    weigh_votes = staticmethod(boosting.weigh_votes)
+    reweigh_rows = staticmethod(boosting.reweigh_rows)
+    draw_by_weight = staticmethod(boosting.draw_by_weight)
     trees_per_batch = staticmethod(growth.trees_per_batch)
     grow_trees = staticmethod(growth.grow_trees)
     column_ranges = staticmethod(points.column_ranges)

@@ -8,6 +8,7 @@ from gpuforest._backends.cuda import (
     bag_sums,
     bags,
     blending,
+    boosting,
     coding,
     growth,
     neighbors,
@@ -90,6 +91,19 @@ class CudaBackend:
         return bag_sums.sum_levels(
             self.runtime, levels, starts, targets, counts, weights, weight_scale
         )
+
+    def weigh_votes(
+        self, votes: Array, labels: Array, weights: Array, scale: float
+    ) -> tuple[int, int]:
+        return boosting.weigh_votes(self.runtime, votes, labels, weights, scale)
+
+    def reweigh_rows(
+        self, votes: Array, labels: Array, weights: Array, factors: tuple[float, float]
+    ) -> None:
+        boosting.reweigh_rows(self.runtime, votes, labels, weights, factors)
+
+    def draw_by_weight(self, weights: Array, key: np.uint64) -> tuple[Array, Array]:
+        return boosting.draw_by_weight(self.runtime, weights, key)
 
     def trees_per_batch(self, data: TrainingSet, settings: GrowthSettings) -> int:
         return growth.trees_per_batch(self.runtime, data, settings)
