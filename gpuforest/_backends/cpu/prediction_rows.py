@@ -20,7 +20,7 @@ _CODE_VALUES = np.append(CODE_VALUES, np.nan).astype(np.float32)
 def make_reader(packed: PackedTrees, X: np.ndarray, has_nan: bool) -> tuple[Reader, int]:
     """A reader of C-ordered rows without infinities, and how far apart their starts are."""
     if packed.splits != Splits.NUMERIC:
-        return _Translator(packed, X, has_nan).read, X.shape[1]
+        return Translator(packed, X, has_nan).read, X.shape[1]
     feature = packed.feature
     if has_nan:
         X = np.stack([X, np.where(np.isnan(X), np.inf, X)], axis=-1)
@@ -36,7 +36,7 @@ def make_reader(packed: PackedTrees, X: np.ndarray, has_nan: bool) -> tuple[Read
     return read, X[0].size
 
 
-class _Translator:
+class Translator:
     """Reads ranks in place of levels, and combinations in place of columns."""
 
     def __init__(self, packed: PackedTrees, X: np.ndarray, has_nan: bool) -> None:

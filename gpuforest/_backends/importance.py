@@ -1,0 +1,47 @@
+"""What both back ends take to measure out-of-bag importance. See docs/importance.md."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuforest._trees.nodes import Array
+
+BATCH_DRAWS = 2**27  # trees times rows
+BATCH_SUMS = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Each tree predicts its out-of-bag rows, with one column at a time taken from a *donor* row.
+
+    A *rise* is the loss with the donor's value, less that without. It lies within -1 and 1, and is
+    multiplied and rounded to an integer before it is added. The *sums* have one more column than
+    the table, in which every rise is 1. All arrays but `table` are on the host.
+    """
+
+    table: Array  # dense; on the host or on the back end's device
+    noise: np.ndarray | None  # float64 rows to take for donors, in place of the out-of-bag rows
+    targets: np.ndarray  # float64 (n_rows,) class numbers, or targets times `unit`
+    unit: float  # multiplies a regression leaf
+    weights: np.ndarray  # float64 (n_rows,) multiply a rise in the trees' sums
+    local_scale: float | None  # multiplies a rise in the rows' sums; None for no such sums
+    keys: np.ndarray  # uint64 (n_trees, n_repeats)
+    bags: Callable[[int, int], Array]  # the draws of each row, given a first tree and a count
+    # Is given each batch of trees' sums in turn: int64 (n_trees, n_features + 1, width).
+    on_batch: Callable[[np.ndarray], object]
+
+    def batches(self, width: int, most_draws: int) -> Iterator[range]:
+        """Runs of trees whose bags and sums are small enough to hold together."""
+        (n_rows, n_features), n_trees = self.table.shape, len(self.keys)
+        by_rows = min(most_draws, BATCH_DRAWS) // n_rows
+        size = max(min(by_rows, BATCH_SUMS // ((n_features + 1) * width)), 1)
+        return (range(first, min(first + size, n_trees)) for first in range(0, n_trees, size))
+
+
+def cast_noise(noise: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The nearest finite values of `dtype`."""
+    if dtype.kind == "f":
+        return np.asarray(noise.clip(np.finfo(dtype).min, np.finfo(dtype).max), dtype)
+    greatest = np.nextafter(float(np.iinfo(dtype).max), 0)
+    return np.asarray(np.rint(noise).clip(float(np.iinfo(dtype).min), greatest), dtype)

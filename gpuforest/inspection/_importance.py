@@ -1,0 +1,147 @@
+"""Out-of-bag importance: the parameters, and the statistics over trees."""
+
+import math
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpuforest._backends.constants import MIN_EXPONENT
+from gpuforest._backends.cpu.random import hash64, mix64
+from gpuforest._backends.importance import Trial
+from gpuforest._backends.memory import explain_shortage
+from gpuforest._base import BaseForest
+from gpuforest._out_of_bag import TrainingRows, training_rows
+from gpuforest._seeds import RandomState, resolve_seed
+from gpuforest._tables import dense_chunks
+from gpuforest._trees.nodes import Array
+from gpuforest._trees.weights import fixed_point
+from gpuforest.inspection._noise import noise_rows
+from gpuforest.inspection._ranking import Importances, Rises
+from gpuforest.inspection._retraining import retrain
+
+METHODS = ("permute", "uniform", "gaussian", "retrain")
+SUM_BITS = 62
+
+
+def oob_importance(
+    forest: BaseForest,
+    X: Any,
+    y: Any,
+    method: str = "permute",
+    n_repeats: int = 1,
+    local: bool = False,
+    random_state: RandomState = None,
+) -> Importances:
+    """How much the out-of-bag error rises when each column is spoilt.
+
+    Parameters
+    ----------
+    forest : a fitted forest that has out-of-bag rows
+        It needs no `oob_score`. The work is done on its `device`.
+    X, y : its training data
+    method : {"permute", "uniform", "gaussian", "retrain"}, default="permute"
+        Shuffle the column among each tree's out-of-bag rows; replace it there by noise with the
+        column's range, or with its mean and deviation; or shuffle it and fit the forest again.
+    n_repeats : int, default=1
+        How many shuffles or draws to average.
+    local : bool, default=False
+        Whether to find each row's own importances too.
+    random_state : int, RandomState or Generator, default=None
+        The same one gives the same result on every device.
+    """
+    if not isinstance(forest, BaseForest):
+        raise TypeError(f"forest must be one of gpuforest's forests, not {type(forest)}.")
+    check_method(method, n_repeats)
+    if not isinstance(local, bool | np.bool_):
+        raise ValueError(f"local must be True or False, not {local!r}.")
+    if y is None:
+        raise ValueError("oob_importance needs the y that the forest was fitted on, not None.")
+    rows = training_rows(forest, X, y)
+    key = mix64(np.array([resolve_seed(random_state)], np.uint64))
+    repeat_keys = hash64(key, np.arange(n_repeats, dtype=np.uint64))
+    chunks = list(dense_chunks(rows.table))
+    table = chunks.pop() if len(chunks) == 1 else np.concatenate(chunks)
+    del chunks
+    targets, classes = np.asarray(rows.targets, np.float64), getattr(forest, "classes_", None)
+    exponent = 0  # errors are measured in its power of two, so that their squares are at most 1
+    if classes is None:
+        exponent = max(math.frexp(targets.max() / 2 - targets.min() / 2)[1] + 1, MIN_EXPONENT)
+    targets, unit = np.ldexp(targets, -exponent), math.ldexp(1, -exponent)
+
+    if method == "retrain":
+        rises = retrain(forest, rows, table, targets, unit, repeat_keys, local)
+    else:
+        with rows.backend.activate(), explain_shortage(rows.backend, "measure importance"):
+            noise = None
+            if method != "permute":
+                table, starts = rows.backend.asarray(table), forest._schema.level_starts
+                noise = noise_rows(rows.backend, table, starts, method == "gaussian")
+            rises = _disturb_trees(rows, table, noise, targets, unit, repeat_keys, local)
+
+    with np.errstate(over="ignore"):
+        means, errors = np.ldexp([rises.means, rises.errors], 2 * exponent)
+        by_row = None if rises.local is None else np.ldexp(rises.local, 2 * exponent)
+    if by_row is not None and rows.keep is not None:
+        kept, by_row = by_row, np.full((len(rows.keep), table.shape[1]), np.nan)
+        by_row[rows.keep] = kept
+    names = forest._schema.names
+    return Importances(
+        importances_mean=means[:, 0].copy(),
+        standard_errors=errors[:, 0].copy(),
+        by_class=None if classes is None else means[:, 1:].copy(),
+        by_class_errors=None if classes is None else errors[:, 1:].copy(),
+        local=by_row,
+        feature_names=np.array(
+            [f"x{j}" for j in range(table.shape[1])] if names is None else names, object
+        ),
+        classes=classes,
+        method=method,
+    )
+
+
+def check_method(method: object, n_repeats: object) -> None:
+    if not (isinstance(method, str) and method in METHODS):
+        raise ValueError(f"method must be one of {list(METHODS)}, not {method!r}.")
+    if isinstance(n_repeats, bool) or not isinstance(n_repeats, Integral) or int(n_repeats) < 1:
+        raise ValueError(f"n_repeats must be an integer of at least 1, not {n_repeats!r}.")
+
+
+def _disturb_trees(
+    rows: TrainingRows,
+    table: Array,
+    noise: np.ndarray | None,
+    targets: np.ndarray,
+    unit: float,
+    repeat_keys: np.ndarray,
+    local: bool,
+) -> Rises:
+    keys = mix64(rows.origins.keys[:, None] ^ repeat_keys)
+    weights = np.ones(len(targets)) if rows.weights is None else rows.weights
+    weights = weights * fixed_point(weights, SUM_BITS - len(repeat_keys).bit_length())
+    local_scale = math.ldexp(1, SUM_BITS - keys.size.bit_length()) if local else None
+    moments = _Moments()
+    by_row = rows.predictor.sum_rises(
+        Trial(table, noise, targets, unit, weights, local_scale, keys, rows.bags, moments.add)
+    )
+    with np.errstate(invalid="ignore"):
+        by_row = by_row[:, :-1] / by_row[:, -1:]
+    errors = np.sqrt(moments.squares) / moments.n_trees
+    return Rises(np.asarray(moments.means), errors, by_row if local else None)
+
+
+class _Moments:
+    """The trees' mean rises and squared deviations. Going tree by tree makes batches immaterial."""
+
+    def __init__(self) -> None:
+        self.n_trees = 0
+        self.means: np.ndarray | float = 0.0
+        self.squares: np.ndarray | float = 0.0
+
+    def add(self, sums: np.ndarray) -> None:
+        sums = np.concatenate([sums.sum(axis=2, keepdims=True), sums], axis=2)
+        for rises in sums[:, :-1] / np.maximum(sums[:, -1:], 1):
+            self.n_trees += 1
+            gaps = rises - self.means
+            self.means = self.means + gaps / self.n_trees
+            self.squares = self.squares + gaps * (rises - self.means)

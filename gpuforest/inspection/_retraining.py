@@ -1,0 +1,86 @@
+"""Importance by fitting a forest again with one column shuffled."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from gpuforest._backends.cpu.random import hash64
+from gpuforest._base import BaseForest
+from gpuforest._out_of_bag import TrainingRows
+from gpuforest._tables import to_host
+from gpuforest._trees.nodes import Array
+from gpuforest.inspection._ranking import Rises
+
+
+def retrain(
+    forest: BaseForest,
+    rows: TrainingRows,
+    table: Array,
+    targets: np.ndarray,
+    unit: float,
+    repeat_keys: np.ndarray,
+    local: bool,
+) -> Rises:
+    """The rise in the whole forest's loss on each row. All fits draw the same bags."""
+    table = np.array(to_host(table))
+    classes, rule = getattr(forest, "classes_", None), rows.origins.baggings[-1].rule
+    y = np.asarray(rows.targets if classes is None else classes[rows.targets])
+    copy = _copy_for_table(forest, rows, y)
+    # A class that has no kept row is no class of the copy.
+    own_targets = targets if classes is None else np.unique(targets, return_inverse=True)[1]
+
+    def find_losses() -> np.ndarray:
+        copy.fit(table, y, rows.weights, None if rule is None else rule.groups)
+        return row_losses(copy, own_targets, unit=unit)
+
+    before, rises = find_losses(), np.zeros(table.shape[::-1])
+    for column, rise in enumerate(rises):
+        values = table[:, column].copy()
+        for key in hash64(repeat_keys, np.array([column], np.uint64)):
+            table[:, column] = values[hash64(key, np.arange(len(y), dtype=np.uint64)).argsort()]
+            rise += (find_losses() - before) / len(repeat_keys)
+        table[:, column] = values
+
+    scored = ~np.isnan(rises).any(axis=0)
+    numbers = range(0 if classes is None else len(classes))
+    subsets = [scored, *(scored & (targets == number) for number in numbers)]
+    means, errors = np.stack([mean_and_error(rises, rows.weights, s) for s in subsets], axis=2)
+    return Rises(means, errors, rises.T.copy() if local else None)
+
+
+def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> BaseForest:
+    """An unfitted forest for the kept rows, whose categorical columns are now numbers."""
+    starts = forest._schema.level_starts
+    copy: BaseForest = clone(forest).set_params(
+        n_estimators=len(forest),
+        categorical_features=None if starts is None else np.diff(starts) > 0,
+        random_state=rows.origins.seed,
+        device=rows.backend.name,
+        oob_score=True,
+        warm_start=False,
+    )
+    if rows.keep is not None and isinstance(named := vars(forest).get("class_weight"), Mapping):
+        copy.set_params(class_weight={label: named.get(label, 1) for label in np.unique(y)})
+    return copy
+
+
+def row_losses(
+    forest: Any, targets: np.ndarray, keep: np.ndarray | None = None, unit: float = 1.0
+) -> np.ndarray:
+    """Each kept row's out-of-bag loss, or NaN. Targets are class numbers, or multiplied by `unit`."""
+    kept = slice(None) if keep is None else keep
+    if not hasattr(forest, "classes_"):
+        return np.asarray(np.square(forest.oob_prediction_[kept] * unit - targets))
+    shares = forest.oob_decision_function_[kept]
+    return np.where(np.isnan(shares[:, 0]), np.nan, shares.argmax(axis=1) != targets)
+
+
+def mean_and_error(values: np.ndarray, weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+    """Weighted means and their standard errors, over a mask of the last axis; zeros if empty."""
+    values = values[:, rows]
+    weights = np.ones(values.shape[1]) if weights is None else weights[rows]
+    shares = weights / weights.sum()
+    means = (values * shares).sum(axis=1)
+    return np.array([means, np.sqrt(np.square((values - means[:, None]) * shares).sum(axis=1))])

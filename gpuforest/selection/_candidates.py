@@ -1,0 +1,18 @@
+"""The forests that a choice is made between."""
+
+from numbers import Integral
+
+from sklearn.base import clone
+
+from gpuforest._base import BaseForest
+from gpuforest._seeds import resolve_seed
+
+
+def scoring_copy(forest: BaseForest) -> BaseForest:
+    """An unfitted copy that scores itself. Its clones share a seed, and so their bags."""
+    if not isinstance(forest, BaseForest):
+        raise TypeError(f"forest must be one of gpuforest's forests, not {type(forest)}.")
+    copy: BaseForest = clone(forest)
+    if not isinstance(copy.random_state, Integral):
+        copy.set_params(random_state=resolve_seed(copy.random_state))
+    return copy.set_params(oob_score=copy.oob_score or True)  # type: ignore[no-any-return]

@@ -1,0 +1,149 @@
+"""Drop columns, round by round, by their out-of-bag importance."""
+
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from gpuforest._base import BaseForest
+from gpuforest._fitted import _check_names
+from gpuforest._out_of_bag import training_rows
+from gpuforest._tables import column_names, device_of, remember_columns, to_device, to_host
+from gpuforest._tables.sources import open_table
+from gpuforest.inspection import oob_importance
+from gpuforest.inspection._retraining import mean_and_error, row_losses
+from gpuforest.selection._candidates import scoring_copy
+
+
+class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
+    """Fit a forest, drop its least important columns, and repeat.
+
+    Parameters
+    ----------
+    forest : a forest that leaves rows out of its bags
+    n_features_to_select : int or float, default=None
+        A number of columns, or a fraction of them. None takes the fewest whose out-of-bag error
+        is within one standard error of the least.
+    step : float, default=0.2
+        The fraction of the remaining columns that a round drops; at least one.
+
+    Attributes
+    ----------
+    support_ : a mask of the chosen columns
+    n_features_ : their number
+    ranking_ : 1 for a chosen column, 2 for those dropped last, and so on
+    estimator_ : the forest that was fitted on the chosen columns
+    results_ : dict of each round's "n_features", "error" and "standard_error"
+    """
+
+    def __init__(
+        self, forest: BaseForest, n_features_to_select: float | None = None, *, step: float = 0.2
+    ) -> None:
+        self.forest = forest
+        self.n_features_to_select = n_features_to_select
+        self.step = step
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose the columns. The arguments are those of the forest's `fit`."""
+        template, n_features = scoring_copy(self.forest), open_table(X).shape[1]
+        n_wanted = self._count_wanted(n_features)
+        if not (isinstance(self.step, Real) and 0 < self.step < 1):
+            raise ValueError(f"step must be a fraction between 0 and 1, not {self.step!r}.")
+        forest = clone(template).fit(X, y, sample_weight, groups)
+        schema, table, columns = forest._schema, X, np.arange(n_features)
+        last_rounds, errors = np.zeros(n_features, int), np.empty((0, 2))
+        while True:
+            last_rounds[columns] = len(errors)
+            errors = np.vstack([errors, _measure_error(forest, table, y)])
+            if n_wanted or errors[-1, 0] <= errors[errors[:, 0].argmin()].sum():
+                chosen_round, chosen_forest = len(errors) - 1, forest
+            if len(columns) == (n_wanted or 1):
+                break
+            ranking = oob_importance(forest, table, y, random_state=template.random_state).ranking
+            n_left = len(columns) - max(int(self.step * len(columns)), 1)
+            columns = np.sort(columns[ranking[: max(n_left, n_wanted or 1)]])
+            table = _take_columns(X, columns)
+            forest = _narrowed(template, columns, schema.level_starts)
+            forest.fit(table, y, sample_weight, groups)
+
+        self.ranking_ = np.maximum(chosen_round - last_rounds, 0) + 1
+        self.support_ = self.ranking_ == 1
+        self.n_features_ = int(self.support_.sum())
+        self.estimator_ = chosen_forest
+        self.results_ = {
+            "n_features": np.bincount(last_rounds)[::-1].cumsum()[::-1],
+            "error": errors[:, 0],
+            "standard_error": errors[:, 1],
+        }
+        remember_columns(self, n_features, schema.names)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """The chosen columns. A data frame stays one, with its dtypes."""
+        columns, name = self.get_support(indices=True), type(self).__name__
+        _check_names(column_names(X), getattr(self, "feature_names_in_", None), name)
+        if (n_given := open_table(X).shape[1]) != len(self.support_):
+            raise ValueError(
+                f"X has {n_given} features, but {name} is expecting {len(self.support_)} features "
+                "as input."
+            )
+        return _take_columns(X, columns)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
+        return tags
+
+    def _get_support_mask(self) -> np.ndarray:
+        check_is_fitted(self)
+        return np.asarray(self.support_)
+
+    def _count_wanted(self, n_features: int) -> int | None:
+        wanted = self.n_features_to_select
+        if wanted is None:
+            return None
+        if isinstance(wanted, Real) and not isinstance(wanted, bool):
+            if 0 < wanted <= (n_features if isinstance(wanted, Integral) else 1):
+                return max(int(wanted if isinstance(wanted, Integral) else wanted * n_features), 1)
+        raise ValueError(
+            f"n_features_to_select must be None, an integer from 1 to the {n_features} columns of "
+            f"X, or a fraction above 0 and at most 1, not {wanted!r}."
+        )
+
+
+def _measure_error(forest: BaseForest, X: Any, y: Any) -> np.ndarray:
+    """The out-of-bag error rate, or mean squared error, and its standard error."""
+    rows = training_rows(forest, X, y)
+    losses = row_losses(forest, np.asarray(rows.targets), rows.keep)
+    return mean_and_error(losses[None], rows.weights, ~np.isnan(losses))[:, 0]
+
+
+def _narrowed(
+    template: BaseForest, columns: np.ndarray, level_starts: np.ndarray | None
+) -> BaseForest:
+    """An unfitted forest for only these columns."""
+    forest: BaseForest = clone(template)
+    if not isinstance(forest.categorical_features, str | None):
+        mask = None if level_starts is None else np.diff(level_starts)[columns] > 0
+        forest.set_params(categorical_features=mask)
+    return forest
+
+
+def _take_columns(X: Any, columns: np.ndarray) -> Any:
+    if hasattr(X, "iloc"):
+        return X.iloc[:, columns]
+    if open_table(X).is_frame:  # Arrow's or polars'
+        return X.select(columns.tolist()) if hasattr(X, "column_names") else X[:, columns.tolist()]
+    if sparse.issparse(X):
+        return (X if X.format == "csc" else X.tocsr())[:, columns]
+    if isinstance(X, list | tuple):
+        X = np.array(X, object if open_table(X).block is None else None)
+    if getattr(getattr(X, "dtype", None), "names", None):  # a structured array
+        return X[[X.dtype.names[column] for column in columns]]
+    values = X if isinstance(X, np.ndarray) else to_host(X)  # a masked array keeps its mask
+    return to_device(values[:, columns], device_of(X))

@@ -1,0 +1,160 @@
+"""A grid search that scores each forest on its own out-of-bag rows."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import ParameterGrid
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from gpuforest._base import BaseForest
+from gpuforest._tables import to_host
+from gpuforest._trees.nodes import Array
+from gpuforest._trees.sharing import SharedTable
+from gpuforest.selection._candidates import scoring_copy
+
+Grid = Mapping[str, Sequence[Any]]
+Scorer = Callable[..., float]
+
+
+class OOBSearch(MetaEstimatorMixin, BaseEstimator):
+    """Fit one forest for each point of a grid, and keep the best by out-of-bag score.
+
+    Parameters
+    ----------
+    forest : a forest that leaves rows out of its bags
+    param_grid : dict of lists, or list of such dicts
+        As for `GridSearchCV`.
+    scoring : str or scorer, default=None
+        As for `GridSearchCV`. None takes the forest's `oob_score_`.
+
+    Attributes
+    ----------
+    best_params_, best_score_, best_index_ : of the first best point. The score is optimistic.
+    best_estimator_ : its forest, fitted on all rows
+    results_ : dict of "params", "score", "rank", "fit_time" and each "param_<name>"
+    """
+
+    def __init__(
+        self,
+        forest: BaseForest,
+        param_grid: Grid | Sequence[Grid],
+        scoring: str | Scorer | None = None,
+    ) -> None:
+        self.forest = forest
+        self.param_grid = param_grid
+        self.scoring = scoring
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Try every point. The arguments are those of the forest's `fit`."""
+        template, scorer = scoring_copy(self.forest), self._scorer()
+        grid = list(ParameterGrid(self.param_grid))
+        if not grid:
+            raise ValueError("param_grid is an empty list. Give it at least one dict.")
+        if any("oob_score" in point for point in grid):
+            raise ValueError("param_grid cannot set oob_score. Choose the score with scoring.")
+        untried = [clone(template).set_params(**clone(point, safe=False)) for point in grid]
+        table, scores, seconds = SharedTable(X), np.full(len(grid), np.nan), np.zeros(len(grid))
+        best = None
+        for index in range(len(grid)):
+            forest, start = untried.pop(0), time.perf_counter()  # only the best stays in memory
+            forest.fit(table, y, sample_weight, groups)
+            seconds[index] = time.perf_counter() - start
+            scores[index] = _score(forest, scorer, y, sample_weight)
+            if not np.isnan(scores[index]) and (best is None or scores[index] > scores[best[0]]):
+                best = index, forest
+        if best is None:
+            raise ValueError("Every forest's out-of-bag score is NaN, so none is the best.")
+
+        self.best_index_, self.best_estimator_ = best
+        self.best_params_, self.best_score_ = grid[best[0]], float(scores[best[0]])
+        self.results_ = {
+            **{
+                f"param_{name}": np.fromiter((point.get(name) for point in grid), object)
+                for name in sorted({name for point in grid for name in point})
+            },
+            "params": grid,
+            "score": scores,
+            "rank": rankdata(np.where(np.isnan(scores), np.inf, -scores), "min").astype(int),
+            "fit_time": seconds,
+        }
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The best forest's predictions."""
+        return self._best().predict(X)
+
+    @available_if(lambda self: hasattr(self.forest, "predict_proba"))
+    def predict_proba(self, X: Any) -> Array:
+        """The best forest's class shares."""
+        return self._best().predict_proba(X)
+
+    def score(self, X: Any, y: Any) -> float:
+        """The best forest's score on other rows: by `scoring`, or else its accuracy or R²."""
+        scorer = self._scorer()
+        return float(scorer(self._best(), X, y) if scorer else self._best().score(X, y))
+
+    @property
+    def classes_(self) -> Any:
+        return self._best().classes_
+
+    @property
+    def n_features_in_(self) -> Any:
+        return self._best().n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Any:
+        return self._best().feature_names_in_
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.forest)
+
+    def _best(self) -> Any:
+        check_is_fitted(self, "best_estimator_")
+        return self.best_estimator_
+
+    def _scorer(self) -> Scorer | None:
+        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
+            raise ValueError(f"scoring must be None, one name or one scorer, not {self.scoring!r}.")
+        return check_scoring(self.forest, self.scoring) if self.scoring is not None else None
+
+
+class _OutOfBag(BaseEstimator):
+    """Stands for a forest before a scorer. Its X holds the numbers of training rows."""
+
+    def __init__(self, forest: Any) -> None:
+        self.forest = forest
+
+    @property
+    def classes_(self) -> Any:
+        return self.forest.classes_
+
+    def predict(self, rows: np.ndarray) -> Any:
+        if hasattr(self, "classes_"):
+            return self.classes_[self.predict_proba(rows).argmax(axis=1)]
+        return self.forest.oob_prediction_[rows]
+
+    @available_if(lambda self: hasattr(self, "classes_"))
+    def predict_proba(self, rows: np.ndarray) -> Any:
+        return self.forest.oob_decision_function_[rows]
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.forest)
+
+
+def _score(forest: Any, scorer: Scorer | None, y: Any, sample_weight: Any) -> float:
+    if scorer is None:
+        return float(forest.oob_score_)
+    is_classifier = hasattr(forest, "classes_")
+    values = forest.oob_decision_function_[:, 0] if is_classifier else forest.oob_prediction_
+    rows = np.flatnonzero(~np.isnan(values))
+    weights = {}
+    if sample_weight is not None:
+        weights["sample_weight"] = np.broadcast_to(to_host(sample_weight), values.shape)[rows]
+    return float(scorer(_OutOfBag(forest), rows, to_host(y).ravel()[rows], **weights))
