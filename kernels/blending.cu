@@ -13,8 +13,8 @@ __device__ inline Integer blend(Integer from, Integer to, u32 step) {
 template <class Float>
 __device__ inline bool copies_an_end(Float from, Float to) { return from != from || to != to; }
 
-template <class Float>
-__device__ inline Float nearer_end(Float from, Float to, u32 step) {
+template <class T>
+__device__ inline T nearer_end(T from, T to, u32 step) {
     return step >> 31 ? to : from;
 }
 
@@ -33,13 +33,16 @@ __device__ inline float blend(float from, float to, u32 step) {
 // Threads  One per cell of the result.
 // Reads    X                       (n_rows, n_features)
 //          firsts, seconds, steps  (n_new,)
+//          is_categorical          (n_features,) or null; these columns copy the nearer end
 // Writes   blended                 (n_new, n_features)
 // Holds    Every cell lies between its two ends, and equals them if they are equal.
 extern "C" __global__ void blend_rows(
     const Value* __restrict__ X, const i64* firsts, const i64* seconds, const u32* steps,
-    Value* __restrict__ blended, i64 n_new, int n_features) {
+    const u8* is_categorical, Value* __restrict__ blended, i64 n_new, int n_features) {
     const i64 cell = thread_in_grid(), row = cell / n_features, column = cell % n_features;
     if (row >= n_new) return;
-    blended[cell] = blend(
-        X[firsts[row] * n_features + column], X[seconds[row] * n_features + column], steps[row]);
+    const Value from = X[firsts[row] * n_features + column];
+    const Value to = X[seconds[row] * n_features + column];
+    const bool is_level = is_categorical && is_categorical[column];
+    blended[cell] = is_level ? nearer_end(from, to, steps[row]) : blend(from, to, steps[row]);
 }

@@ -36,12 +36,17 @@ def refuse_large_values(ends: np.ndarray, purpose: str) -> None:
         )
 
 
+def fixed_point_steps(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """For each column, a power of two of which its range holds fewer than 2**LEVEL_BITS."""
+    return np.ldexp(1.0, np.maximum(np.frexp(highs - lows)[1], MIN_EXPONENT) - LEVEL_BITS)
+
+
 def column_moments(
     backend: Backend, chunks: Iterable[Array], ranges: ColumnRanges
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and standard deviation, leaving out NaN; zeros if that is all there is."""
     lows, highs = np.nan_to_num([ranges.lows, ranges.highs]) + 0.0  # -0.0 + 0.0 is 0.0
-    steps = np.ldexp(1.0, np.maximum(np.frexp(highs - lows)[1], MIN_EXPONENT) - LEVEL_BITS)
+    steps = fixed_point_steps(lows, highs)
     totals = np.zeros((4, len(lows)), np.uint64)
     for chunk in chunks:
         totals += backend.sum_columns(chunk, lows, steps)

@@ -7,6 +7,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from gpuforest._backends.importance import Trial
 from gpuforest._trees.nodes import Array, Trees
 from gpuforest._trees.settings import GrowthSettings
 
@@ -188,6 +189,9 @@ class Predictor(Protocol):
     def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
         """Walk the out-of-bag pairs. `blocks` bring each row to each tree once, in tree order."""
 
+    def sum_rises(self, trial: Trial) -> np.ndarray:
+        """Report the trees' sums, and return the rows': host int64 (n_rows or 0, columns + 1)."""
+
 
 class Backend(Protocol):
     """One device. Call its methods inside `activate()`.
@@ -313,8 +317,15 @@ class Backend(Protocol):
         Ties go to the lower row. Without queries, each row asks for the nearest other rows.
         """
 
-    def blend_rows(self, X: Array, blends: Blends, out: np.ndarray | None = None) -> Array:
+    def blend_rows(
+        self,
+        X: Array,
+        blends: Blends,
+        out: np.ndarray | None = None,
+        is_categorical: np.ndarray | None = None,
+    ) -> Array:
         """New rows of X's dtype, on this device, or in the C-ordered host array `out`.
 
-        Integers go to the nearest. Where either end is NaN, the nearer end is copied.
+        Integers go to the nearest. Where either end is NaN, and in the columns that the host mask
+        `is_categorical` marks, the nearer end is copied.
         """

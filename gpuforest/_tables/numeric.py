@@ -1,4 +1,4 @@
-"""A table of numbers in its own units, for the samplers."""
+"""A table of numbers in its own units, for the neighbour search."""
 
 from typing import Any
 
@@ -6,15 +6,14 @@ import numpy as np
 
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables.columns import Column, ColumnError, Kind, is_wide
-from gpuforest._tables.sources import open_table
+from gpuforest._tables.sources import Source, open_table
 from gpuforest._trees.nodes import Array
 
 
 def as_table(X: Any) -> Array:
     """A 2-D, non-empty array that holds each value exactly, on the host or on the GPU of `X`."""
     source = open_table(X)
-    if isinstance(source.block, SparseTable):
-        raise TypeError("X is sparse, and sparse input is not supported. Pass X.toarray().")
+    refuse_sparse(source)
     if source.block is not None:
         return source.block
     positions = range(source.shape[1])
@@ -23,6 +22,11 @@ def as_table(X: Any) -> Array:
     if common == np.float64:
         columns = source.map_columns(lambda j: _exact_floats(columns[j]), positions)
     return source.stack(columns, common)
+
+
+def refuse_sparse(source: Source) -> None:
+    if isinstance(source.block, SparseTable):
+        raise TypeError("X is sparse, and sparse input is not supported. Pass X.toarray().")
 
 
 def _read_numbers(column: Column) -> np.ndarray:

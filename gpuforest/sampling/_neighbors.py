@@ -70,6 +70,8 @@ def nearest_neighbors(
         return to_device(distances, home), to_device(indices, home)
 
 
-def check_neighbor_count(name: str, k: Any) -> None:
-    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= MAX_NEIGHBORS:
-        raise ValueError(f"{name} must be an integer from 1 to {MAX_NEIGHBORS}, not {k!r}.")
+def check_neighbor_count(name: str, k: Any, n_spare: int = 0) -> None:
+    """`n_spare` more neighbours will be asked for than `k`."""
+    limit = MAX_NEIGHBORS - n_spare
+    if isinstance(k, bool) or not isinstance(k, Integral) or not 1 <= int(k) <= limit:
+        raise ValueError(f"{name} must be an integer from 1 to {limit}, not {k!r}.")

@@ -1,27 +1,48 @@
 """SMOTE: new rows on the segments between a class's rows and their neighbours."""
 
 import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from gpuforest._backends.cpu.random import hash64
-from gpuforest._backends.protocol import Backend, Blends
+from gpuforest._backends.protocol import Blends
 from gpuforest._seeds import RandomState
-from gpuforest._trees.nodes import Array
-from gpuforest.sampling._base import BaseOverSampler, Demand
-from gpuforest.sampling._metric import choose_metric, shift_wide_integers
+from gpuforest.sampling._base import BaseSampler
+from gpuforest.sampling._input import Input, read_for_blends
 from gpuforest.sampling._neighbors import check_neighbor_count
+from gpuforest.sampling._plan import Brood, Plan, Problem, stream
+from gpuforest.sampling._space import Space, make_space
 from gpuforest.sampling._strategy import Strategy
 
 DRAW_BLOCK = 2**14  # hashes that stay in the cache
 
 
-class SMOTE(BaseOverSampler):
+@dataclass(frozen=True, eq=False)
+class Demand:
+    """A class that gets new rows."""
+
+    problem: Problem
+    number: int
+    members: np.ndarray  # its rows in the table
+    n_new: int
+    space: Space  # of the members
+    table_space: Callable[[], Space]  # of all rows; made when a class first asks
+
+    @property
+    def label(self) -> Any:
+        return self.problem.labels[self.number]
+
+
+class SMOTE(BaseSampler):
     """Enlarge rare classes with rows that lie between a real row and one of its neighbours.
 
-    Unlike imbalanced-learn's, it takes NaN and GPU arrays, rounds integers instead of truncating
-    them, and lowers `k_neighbors` for a class that is too small. Resample training rows only: a
-    score on resampled rows, out-of-bag ones included, is far too high.
+    Unlike imbalanced-learn's, it takes categories, dates, NaN and GPU arrays, rounds integers
+    instead of truncating them, and lowers `k_neighbors` for a class that is too small. Resample
+    training rows only: a score on resampled rows, out-of-bag ones included, is far too high.
 
     Parameters
     ----------
@@ -33,6 +54,8 @@ class SMOTE(BaseOverSampler):
         Instead, enlarge the smallest class until it has at least this share of all rows.
     k_neighbors : int, default=5
         A row is blended with one of this many nearest rows of its class. At most 1,024.
+    categorical_features : "from_dtype", None, or names, positions or a mask, default="from_dtype"
+        As in the forests. A new row takes its levels from the nearer of its two parents.
     scale : bool, default=False
         Whether to standardise the columns, within the class, for the distances.
     random_state : int, RandomState, Generator or None, default=None
@@ -55,6 +78,7 @@ class SMOTE(BaseOverSampler):
         sampling_strategy: Strategy = "auto",
         target_share: float | None = None,
         k_neighbors: int = 5,
+        categorical_features: Any = "from_dtype",
         scale: bool = False,
         random_state: RandomState = None,
         device: str = "auto",
@@ -62,21 +86,49 @@ class SMOTE(BaseOverSampler):
         self.sampling_strategy = sampling_strategy
         self.target_share = target_share
         self.k_neighbors = k_neighbors
+        self.categorical_features = categorical_features
         self.scale = scale
         self.random_state = random_state
         self.device = device
 
     def _check_parameters(self) -> None:
+        super()._check_parameters()
         check_neighbor_count("k_neighbors", self.k_neighbors)
         if not isinstance(self.scale, bool | np.bool_):
             raise ValueError(f"scale must be True or False, not {self.scale!r}.")
 
-    def _plan(self, backend: Backend, rows: Array, demand: Demand, key: np.uint64) -> Blends:
+    def _read(self, X: Any) -> Input:
+        return read_for_blends(X, self.categorical_features, self.device)
+
+    def _plan(self, problem: Problem, totals: Mapping[Any, int], seed: int) -> Plan:
+        space_of = partial(
+            make_space,
+            problem.backend,
+            is_categorical=problem.is_categorical,
+            scale=self.scale or problem.scale,
+        )
+        table_space = cache(lambda: space_of(problem.table))
+        broods = []
+        for number, members, n_new in problem.changes(totals):
+            rows = problem.take(members)
+            demand = Demand(problem, number, members, n_new, space_of(rows), table_space)
+            # Each class has its own stream, so its rows do not depend on what the others get.
+            broods.append(Brood(number, members, self._pair(demand, stream(seed, number)), rows))
+        return Plan(broods=broods)
+
+    def _choose_starts(self, demand: Demand, key: np.uint64) -> np.ndarray | None:
+        """Each new row's first parent, as a place among the members; None to draw them evenly."""
+        return None
+
+    def _pair(self, demand: Demand, key: np.uint64) -> Blends:
+        backend, (points, metric) = demand.problem.backend, demand.space
         k = self._usable_neighbors(demand)
-        rows, _ = shift_wide_integers(backend, rows)
-        metric = choose_metric(backend, rows, scale=self.scale)
-        _, neighbors = backend.find_neighbors(rows, None, k, metric)
-        pairs, steps = _draw(key, len(rows) * k, demand.n_new)  # while a GPU is still searching
+        starts = self._choose_starts(demand, stream(key, 0))
+        _, neighbors = backend.find_neighbors(points, None, k, metric)
+        # The draws are made while a GPU is still searching.
+        pairs, steps = _draw(key, len(points) * k if starts is None else k, demand.n_new)
+        if starts is not None:
+            pairs += starts * k
         return Blends(
             firsts=backend.asarray(pairs // k),
             seconds=backend.take(neighbors.reshape(-1), backend.asarray(pairs)),
@@ -94,7 +146,7 @@ class SMOTE(BaseOverSampler):
             warnings.warn(
                 f"Class {demand.label!r} has only {n_others + 1} rows, "
                 f"so its k_neighbors is now {n_others}.",
-                stacklevel=6,
+                stacklevel=5,
             )
         return min(int(self.k_neighbors), n_others)
 

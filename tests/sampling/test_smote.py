@@ -193,8 +193,10 @@ def test_a_frame_is_refused_by_the_name_of_its_bad_column():
     frame = pytest.importorskip("pandas").DataFrame(B, columns=list("abcde"))
     with pytest.raises(ValueError, match="infinity in column 'd'"):
         resample(frame.assign(d=np.inf), ROWS < 50, "cpu")
+    with pytest.raises(ValueError, match="infinity in column 'd'"):
+        resample(frame.assign(d=np.where(ROWS == 999, np.inf, 0), e="text"), ROWS < 50, "cpu")
     with pytest.raises(ValueError, match="Column 'e'"):
-        resample(frame.assign(e="text"), ROWS < 50, "cpu")
+        resample(frame.assign(e=1j), ROWS < 50, "cpu")
 
 
 def test_infinity_in_any_class_is_refused(backend, device, monkeypatch):

@@ -7,7 +7,12 @@ from gpuforest._backends.protocol import Blends
 CHUNK_CELLS = 2**15  # the intermediates of a chunk stay in cache
 
 
-def blend_rows(X: np.ndarray, blends: Blends, out: np.ndarray | None = None) -> np.ndarray:
+def blend_rows(
+    X: np.ndarray,
+    blends: Blends,
+    out: np.ndarray | None = None,
+    is_categorical: np.ndarray | None = None,
+) -> np.ndarray:
     n_new, n_features = len(blends.steps), X.shape[1]
     if out is None:
         out = np.empty((n_new, n_features), X.dtype)
@@ -18,6 +23,9 @@ def blend_rows(X: np.ndarray, blends: Blends, out: np.ndarray | None = None) -> 
         chunk = slice(start, start + chunk_rows)
         firsts, seconds = X.take(blends.firsts[chunk], 0), X.take(blends.seconds[chunk], 0)
         out[chunk] = blend(firsts, seconds, blends.steps[chunk, None])
+        if is_categorical is not None:
+            nearer = np.where(blends.steps[chunk, None] >> 31, seconds, firsts)
+            np.copyto(out[chunk], nearer, where=is_categorical)
     return out
 
 

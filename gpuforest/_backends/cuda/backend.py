@@ -132,5 +132,11 @@ class CudaBackend:
     ) -> tuple[Array, Array]:
         return neighbors.find_neighbors(self.runtime, X, queries, k, metric)
 
-    def blend_rows(self, X: Array, blends: Blends, out: np.ndarray | None = None) -> Array:
-        return blending.blend_rows(self.runtime, X, blends, out)
+    def blend_rows(
+        self,
+        X: Array,
+        blends: Blends,
+        out: np.ndarray | None = None,
+        is_categorical: np.ndarray | None = None,
+    ) -> Array:
+        return blending.blend_rows(self.runtime, X, blends, out, is_categorical)

@@ -12,21 +12,30 @@ BLOCK = 256
 CHUNK_CELLS = 2**26  # rows bound for the host pass through the device in chunks of this size
 
 
-def blend_rows(runtime: Runtime, X: Array, blends: Blends, out: np.ndarray | None = None) -> Array:
+def blend_rows(
+    runtime: Runtime,
+    X: Array,
+    blends: Blends,
+    out: np.ndarray | None = None,
+    is_categorical: np.ndarray | None = None,
+) -> Array:
+    mask = None if is_categorical is None else runtime.upload(is_categorical.view(np.uint8))
     if out is None:
-        return _blend_chunk(runtime, X, blends, slice(None))
+        return _blend_chunk(runtime, X, blends, mask, slice(None))
     chunk_rows = ceil_div(CHUNK_CELLS, X.shape[1])
     for start in range(0, len(out), chunk_rows):
         chunk = slice(start, start + chunk_rows)
-        runtime.download(_blend_chunk(runtime, X, blends, chunk), out=out[chunk])
+        runtime.download(_blend_chunk(runtime, X, blends, mask, chunk), out=out[chunk])
     return out
 
 
-def _blend_chunk(runtime: Runtime, X: Array, blends: Blends, chunk: slice) -> Array:
+def _blend_chunk(
+    runtime: Runtime, X: Array, blends: Blends, mask: Array | None, chunk: slice
+) -> Array:
     values, steps = readable(runtime, X), blends.steps[chunk]
     blended = runtime.empty((len(steps), X.shape[1]), values.dtype)
     runtime.module("blending", Value=C_TYPES[values.dtype]).launch(
         "blend_rows", ceil_div(blended.size, BLOCK), BLOCK,
-        values, blends.firsts[chunk], blends.seconds[chunk], steps, blended, *blended.shape,
+        values, blends.firsts[chunk], blends.seconds[chunk], steps, mask, blended, *blended.shape,
     )  # fmt: skip
     return runtime.astype(blended, X.dtype)

@@ -1,0 +1,130 @@
+"""New rows of a table whose columns differ, made column by column in each one's own type.
+
+A new cell is a copy of the nearer parent's, unless both parents hold numbers or times there.
+"""
+
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gpuforest._backends.protocol import Blends
+from gpuforest._tables.columns import TICKS, Kind
+from gpuforest._tables.frames import Frame
+from gpuforest._tables.scales import in_units
+from gpuforest.sampling._input import Input
+
+_UNIT_NAMES = {tick: name for name, tick in TICKS.items()}
+_BLENDED_KINDS = "iufmM"  # of NumPy's and pandas' dtypes
+
+
+class Cells(NamedTuple):
+    """The cells of a column that are no copies."""
+
+    rows: np.ndarray  # in the output
+    values: np.ndarray  # numbers, or NumPy's times in UTC
+
+
+def blend_array(X: np.ndarray, given: Input, parents: Blends) -> np.ndarray:
+    """An array of objects, of times or with fields, followed by its new rows."""
+    blender = Blender(given, parents)
+    out = X[blender.sources]
+    for position in range(given.source.shape[1]):
+        column = out[X.dtype.names[position]] if X.dtype.names else out[:, position]
+        if cells := blender.blend(position, _kind(column.dtype)):
+            column[cells.rows] = cells.values
+    return out
+
+
+def blend_frame(frame: Frame, given: Input, parents: Blends) -> Any:
+    """A native frame followed by its new rows."""
+    blender = Blender(given, parents)
+    if frame.implementation.is_pandas():
+        return _blend_pandas(frame, blender)
+    columns = []
+    for position, series in enumerate(frame.iter_columns()):
+        dtype, part = series.dtype, series.to_frame()
+        is_time = dtype in (nw.Datetime, nw.Date, nw.Duration)
+        kind = "M" if is_time else "i" if dtype.is_integer() else "f" if dtype.is_float() else ""
+        if cells := blender.blend(position, kind):
+            added = nw.from_dict({series.name: cells.values}, backend=frame.implementation)
+            if frame.implementation.is_pyarrow():  # Narwhals' types are coarser than Arrow's
+                added = nw.from_native(added.to_native().cast(part.to_native().schema))
+            else:
+                added = added.select(added[series.name].cast(dtype))
+            part = nw.concat([part, added])
+        columns.append(part[blender.places(cells)])
+    native = nw.concat(columns, how="horizontal").to_native()
+    return native.cast(frame.to_native().schema) if frame.implementation.is_pyarrow() else native
+
+
+class Blender:
+    def __init__(self, given: Input, parents: Blends) -> None:
+        self._given, self._parents, self._n_rows = given, parents, given.source.shape[0]
+        self._nearer = np.where(parents.steps >> 31, parents.seconds, parents.firsts)
+        self.sources = np.concatenate([np.arange(self._n_rows), self._nearer])  # if all are copies
+        # Only the rows that are parents go to the device.
+        is_parent = np.zeros(self._n_rows, bool)
+        is_parent[parents.firsts] = is_parent[parents.seconds] = True
+        self._used, places = np.flatnonzero(is_parent), np.cumsum(is_parent) - 1
+        parts = (places[parents.firsts], places[parents.seconds], parents.steps)
+        self._blends = Blends(*map(given.backend.asarray, parts))
+
+    def blend(self, position: int, kind: str) -> Cells | None:
+        """`kind` is NumPy's letter for the column's dtype, or "" if it can only be copied."""
+        given, parents = self._given, self._parents
+        is_categorical = given.is_categorical is not None and given.is_categorical[position]
+        if not kind or is_categorical or not len(self._used):
+            return None
+        column = given.source.column(position)
+        values, time_type = column.values, None
+        if column.kind != Kind.NUMBERS:
+            if kind not in "mM":
+                return None
+            unit = given.scales[position].unit  # whole days stay whole days
+            values = in_units(values, column.tick, unit)[0]
+            time_type = f"{'m' if column.kind == Kind.DURATIONS else 'M'}8[{_UNIT_NAMES[unit]}]"
+        if values.dtype.kind == "O":
+            return None
+        if column.index is None:
+            is_missing = np.isnan(values)
+        else:
+            values = values[column.index]
+            is_missing = (column.index < 0) | np.isnan(values)
+
+        ends = values[self._used, None].astype(np.float64 if values.itemsize > 8 else values.dtype)
+        blended = np.empty((len(parents.steps), 1), ends.dtype)
+        given.backend.blend_rows(given.backend.asarray(ends), self._blends, blended)
+        if kind in "iu" and blended.dtype.kind == "f":  # integers with gaps are read as floats
+            blended = np.rint(blended)
+        is_new = blended[:, 0] != values[self._nearer]
+        if is_missing.any():
+            is_new &= ~(is_missing[parents.firsts] | is_missing[parents.seconds])
+        rows = np.flatnonzero(is_new)
+        found = blended[rows, 0]
+        return Cells(self._n_rows + rows, found.view(time_type) if time_type else found)
+
+    def places(self, cells: Cells | None) -> np.ndarray:
+        """Where each output cell lies in a column that is followed by `cells.values`."""
+        if cells is None:
+            return self.sources
+        places = self.sources.copy()
+        places[cells.rows] = self._n_rows + np.arange(len(cells.rows))
+        return places
+
+
+def _blend_pandas(frame: Frame, blender: Blender) -> Any:
+    pandas, native, columns = nw.get_native_namespace(frame), frame.to_native(), []
+    for position, (_, series) in enumerate(native.items()):
+        if cells := blender.blend(position, _kind(series.dtype)):
+            added = pandas.Series(cells.values)
+            if getattr(getattr(series.dtype, "pyarrow_dtype", series.dtype), "tz", None):
+                added = added.dt.tz_localize("UTC")
+            series = pandas.concat([series, added.astype(series.dtype)], ignore_index=True)
+        columns.append(series.take(blender.places(cells)).reset_index(drop=True))
+    return pandas.concat(columns, axis=1).set_axis(native.columns, axis=1)
+
+
+def _kind(dtype: Any) -> str:
+    """Of pandas' dtypes of kind "O", only that of plain objects can hold a new number."""
+    return str(dtype.kind) if dtype.kind in _BLENDED_KINDS or dtype == np.object_ else ""

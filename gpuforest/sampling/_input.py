@@ -1,0 +1,49 @@
+"""A sampler's X: as it came, and as the table of numbers in which neighbours are found."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpuforest._backends import get_backend
+from gpuforest._backends.device import follow_data
+from gpuforest._backends.protocol import Backend
+from gpuforest._tables import device_of, move_to, read_training_table
+from gpuforest._tables.choice import chosen_columns
+from gpuforest._tables.levels import Levels
+from gpuforest._tables.numeric import refuse_sparse
+from gpuforest._tables.scales import Scale
+from gpuforest._tables.sources import Source, open_table
+from gpuforest._trees.nodes import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    X: Any
+    source: Source
+    backend: Backend
+    table: Array | None = None  # as in Problem; None if rows are only copied
+    is_categorical: np.ndarray | None = None
+    scales: dict[int, Scale] = field(default_factory=dict)  # every column of times has one
+
+
+def read_for_copies(X: Any) -> Input:
+    return Input(X, open_table(X), get_backend("cpu"))
+
+
+def read_for_blends(X: Any, categorical_features: Any, device: str) -> Input:
+    """A block of numbers is its own table, in which any number can name a level."""
+    source = open_table(X)
+    refuse_sparse(source)
+    table, n_features = source.block, source.shape[1]
+    backend = get_backend(follow_data(device, device_of(table)))
+    scales = {}
+    if table is None:
+        table, schema = read_training_table(X, categorical_features)
+        chosen = {j for j, found in schema.encodings.items() if isinstance(found, Levels)}
+        scales = {j: found for j, found in schema.encodings.items() if isinstance(found, Scale)}
+    else:
+        chosen = chosen_columns(categorical_features, source.names, n_features) or set()
+        table = move_to(backend, table) if device_of(table) else table
+    is_categorical = np.isin(np.arange(n_features), list(chosen)) if chosen else None
+    return Input(X, source, backend, table, is_categorical, scales)

@@ -1,0 +1,104 @@
+"""Carry out a plan, in the containers that the input came in."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from gpuforest._backends import get_backend
+from gpuforest._backends.moments import finite_ranges
+from gpuforest._backends.sparse import SparseTable
+from gpuforest._tables import as_labels, device_of, to_device
+from gpuforest._tables.frames import as_frame
+from gpuforest._trees.nodes import Array
+from gpuforest.sampling._arrays import check_room, copy_finite_rows
+from gpuforest.sampling._columns import blend_array, blend_frame
+from gpuforest.sampling._input import Input
+from gpuforest.sampling._plan import Plan, Problem, new_rows
+
+PLAN_BYTES = 40  # per new row: its draws, its two parents and its label
+CELL_BYTES = 8  # of a table whose columns differ
+
+
+def check_output(given: Input, n_rows: int) -> None:
+    """Is there room for this many rows? All but a host block's new rows are held twice."""
+    block, (n_given, n_features) = given.source.block, given.source.shape
+    n_new = max(n_rows - n_given, 0)
+    if isinstance(block, SparseTable):
+        n_bytes = n_rows * 2 * CELL_BYTES * block.matrix.nnz // n_given
+    else:
+        n_held = n_rows if isinstance(block, np.ndarray) else n_rows + n_new
+        n_bytes = n_held * n_features * (CELL_BYTES if block is None else block.dtype.itemsize)
+    backend = get_backend(device_of(block if given.table is None else given.table) or "cpu")
+    with backend.activate():
+        check_room(backend, n_bytes + n_new * PLAN_BYTES, f"{n_rows:,} resampled rows")
+
+
+def carry_out(given: Input, problem: Problem, plan: Plan) -> Any:
+    X, block, frame = given.X, given.source.block, as_frame(given.X)
+    if given.table is None:
+        kept = np.arange(len(problem.codes)) if plan.kept is None else plan.kept
+        rows = np.concatenate([kept, plan.parents(problem.backend).firsts])
+        if frame is not None:
+            return _frame_like(X, nw.maybe_reset_index(frame[rows]).to_native())
+        if isinstance(block, SparseTable):
+            return X.tocsr()[rows].asformat(X.format)
+        return _take(_as_array(X) if block is None or np.ma.isMaskedArray(X) else block, rows)
+    if block is not None and frame is None:
+        return to_device(_extend_block(problem, plan), device_of(block))
+    if block is not None and frame is not None and frame.implementation.is_pandas():
+        native, rows = frame.to_native(), _extend_block(problem, plan)
+        return _frame_like(X, type(native)(rows, columns=native.columns, copy=False))
+    finite_ranges(get_backend("cpu"), [given.table])
+    parents = plan.parents(problem.backend)
+    if frame is None:
+        return blend_array(_as_array(X), given, parents)
+    return _frame_like(X, blend_frame(frame, given, parents))
+
+
+def take_labels(y: Any, plan: Plan) -> Any:
+    """The labels of a plan's rows, in the container of `y`."""
+    examples = np.array([brood.members[0] for brood in plan.broods], np.int64)
+    copied = examples.repeat([len(brood) for brood in plan.broods])
+    labels = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(labels, nw.Series | nw.DataFrame):
+        kept = np.arange(len(labels)) if plan.kept is None else plan.kept
+        return nw.maybe_reset_index(labels[np.concatenate([kept, copied])]).to_native()
+    labels = as_labels(y).reshape(-1)
+    backend = get_backend(device_of(labels) or "cpu")
+    with backend.activate():
+        kept = labels if plan.kept is None else _take(labels, plan.kept)
+        return backend.concatenate([kept, _take(labels, copied)])
+
+
+def _extend_block(problem: Problem, plan: Plan) -> Array:
+    """A table of numbers and its new rows, where the table lies."""
+    table, backend = problem.table, problem.backend
+    if not isinstance(table, np.ndarray):
+        finite_ranges(backend, [table])
+        return backend.concatenate([table, *(new_rows(problem, brood) for brood in plan.broods)])
+    start = len(table)
+    out = np.empty((start + plan.n_new, table.shape[1]), table.dtype)
+    copy_finite_rows(table, out[:start])
+    for brood in plan.broods:
+        new_rows(problem, brood, out[start : start + len(brood)])
+        start += len(brood)
+    return out
+
+
+def _take(array: Array, rows: np.ndarray) -> Array:
+    backend = get_backend(device_of(array) or "cpu")
+    with backend.activate():
+        return backend.take(array, backend.asarray(rows))
+
+
+def _as_array(X: Any) -> np.ndarray:
+    """A host table that is no frame. The cells of lists stay the objects that they are."""
+    return np.asanyarray(X, object if isinstance(X, list | tuple) else None)
+
+
+def _frame_like(X: Any, native: Any) -> Any:
+    """Undo `as_frame`, which reads a record batch as a table and other libraries' as pandas."""
+    if type(X).__name__ == "RecordBatch":
+        return X.from_arrays([part.combine_chunks() for part in native.columns], schema=X.schema)
+    return native if isinstance(native, type(X)) else type(X)(native)

@@ -1,0 +1,121 @@
+"""What a sampler is asked, what it decides, and the rows of a table of numbers that follow."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuforest._backends.cpu.random import hash64, mix64
+from gpuforest._backends.protocol import Backend, Blends
+from gpuforest._trees.nodes import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Rows and their classes. Use it inside `backend.activate()`."""
+
+    backend: Backend
+    table: Array  # dense numbers, on the host or the back end's device; None if rows are not read
+    codes: np.ndarray  # host (n_rows,) each row's place in `labels`
+    labels: list[Any]  # the sorted classes, as `label_list` gives them
+    is_categorical: np.ndarray | None = None  # host bool (n_features,); such columns hold levels
+    scale: bool = False  # standardise the columns for distances, whatever the sampler says
+
+    @cached_property
+    def class_counts(self) -> dict[Any, int]:
+        counts = np.bincount(self.codes, minlength=len(self.labels))
+        return dict(zip(self.labels, counts.tolist(), strict=True))
+
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """Each class's rows, in order."""
+        ends = np.cumsum(list(self.class_counts.values()))
+        return np.split(np.argsort(self.codes, kind="stable"), ends[:-1])
+
+    def changes(self, totals: Mapping[Any, int]) -> Iterator[tuple[int, np.ndarray, int]]:
+        """The number, the rows and the gain in rows of each class that `totals` changes."""
+        for number, (label, count) in enumerate(self.class_counts.items()):
+            if change := totals.get(label, count) - count:
+                yield number, self.members[number], change
+
+    def take(self, rows: np.ndarray) -> Array:
+        """Some rows of the table, on the device. Of a host table, only they are uploaded."""
+        if isinstance(self.table, np.ndarray):
+            return self.backend.asarray(self.table[rows])
+        return self.backend.take(self.table, self.backend.asarray(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Brood:
+    """The new rows of one class."""
+
+    number: int  # the class's place in `Problem.labels`
+    members: np.ndarray  # host int64: its rows in the table
+    blends: Blends  # on the device; the parents are places in `members`, and equal for a copy
+    rows: Array | None = None  # `Problem.take(members)`, if planning needed it
+
+    def __len__(self) -> int:
+        return len(self.blends.steps)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The kept rows in their order, and then the new ones class by class."""
+
+    kept: np.ndarray | None = None  # host int64, ascending; None for all
+    broods: list[Brood] = field(default_factory=list)
+
+    @property
+    def n_new(self) -> int:
+        return sum(map(len, self.broods))
+
+    def new_codes(self) -> np.ndarray:
+        """Each new row's class number."""
+        numbers = np.array([brood.number for brood in self.broods], np.uint16)
+        return numbers.repeat([len(brood) for brood in self.broods])
+
+    def parents(self, backend: Backend) -> Blends:
+        """Every new row's parents, as rows of the table, and its step; all on the host."""
+        parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.uint32))]
+        for brood in self.broods:
+            blends = brood.blends
+            firsts, seconds, steps = map(
+                backend.to_host, (blends.firsts, blends.seconds, blends.steps)
+            )
+            parts.append((brood.members[firsts], brood.members[seconds], steps))
+        return Blends(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def new_rows(problem: Problem, brood: Brood, out: np.ndarray | None = None) -> Array:
+    """A brood's rows in the table's dtype: on the device, or in the C-ordered host array `out`."""
+    rows = problem.take(brood.members) if brood.rows is None else brood.rows
+    return problem.backend.blend_rows(rows, brood.blends, out, problem.is_categorical)
+
+
+def label_list(classes: np.ndarray) -> list[Any]:
+    """Sorted classes as the keys that a user writes in a dict."""
+    return list(classes) if classes.dtype.kind in "mM" else classes.tolist()
+
+
+def stream(key: int | np.uint64, number: int) -> np.uint64:
+    """The key of one of the independent streams of draws that a seed or a key has."""
+    (child,) = hash64(mix64(np.array([key], np.uint64)), np.array([number], np.uint64))
+    return np.uint64(child)
+
+
+def draws(key: np.uint64, count: int) -> np.ndarray:
+    """The first draws of a stream, as uint64."""
+    return hash64(key, np.arange(count, dtype=np.uint64))
+
+
+def draw_distinct(key: np.uint64, n_items: int, count: int) -> np.ndarray:
+    """`count` different numbers below `n_items`, at least one, in ascending order."""
+    hashes = draws(key, n_items)  # no two are equal
+    return np.flatnonzero(hashes <= np.partition(hashes, count - 1)[count - 1])
+
+
+def draw_from(key: np.uint64, items: np.ndarray, count: int) -> np.ndarray:
+    """`count` uniform draws from `items`, with replacement."""
+    return items[draws(key, count) % len(items)]

@@ -1,0 +1,78 @@
+"""Samplers that copy or drop rows at random, and so take any table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gpuforest._backends.protocol import Blends
+from gpuforest._seeds import RandomState
+from gpuforest.sampling._base import BaseSampler
+from gpuforest.sampling._input import Input, read_for_copies
+from gpuforest.sampling._plan import Brood, Plan, Problem, draw_distinct, draw_from, stream
+from gpuforest.sampling._strategy import Strategy
+
+
+class RandomSampler(BaseSampler):
+    def __init__(
+        self,
+        *,
+        sampling_strategy: Strategy = "auto",
+        target_share: float | None = None,
+        random_state: RandomState = None,
+    ) -> None:
+        self.sampling_strategy = sampling_strategy
+        self.target_share = target_share
+        self.random_state = random_state
+
+    def _read(self, X: Any) -> Input:
+        return read_for_copies(X)
+
+
+class RandomOverSampler(RandomSampler):
+    """Enlarge rare classes with copies of their rows, drawn with replacement.
+
+    It takes any table, sparse ones too. `sampling_strategy`, `target_share`, `random_state` and
+    the attributes are those of `SMOTE`.
+    """
+
+    def _plan(self, problem: Problem, totals: Mapping[Any, int], seed: int) -> Plan:
+        broods = []
+        for number, members, n_new in problem.changes(totals):
+            places = draw_from(stream(seed, number), np.arange(len(members)), n_new)
+            copied, steps = map(problem.backend.asarray, (places, np.zeros(n_new, np.uint32)))
+            broods.append(Brood(number, members, Blends(copied, copied, steps)))
+        return Plan(broods=broods)
+
+
+class RandomUnderSampler(RandomSampler):
+    """Thin common classes by dropping rows at random. The rest keep their order.
+
+    It takes any table, sparse ones too.
+
+    Parameters
+    ----------
+    sampling_strategy : str, float, dict or callable, default="auto"
+        "majority", "not majority", "not minority" (or "auto") and "all" name the classes to bring
+        down to the smallest. With two classes, a float is the wanted ratio of minority to majority.
+        A dict, or a function of `y` that returns one, gives classes their numbers of rows.
+    target_share : float, default=None
+        Instead, thin the largest classes until the smallest has at least this share of all rows.
+    random_state : int, RandomState, Generator or None, default=None
+
+    Attributes
+    ----------
+    sampling_strategy_ : dict
+        The number of rows kept of each class that the strategy aims at.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if `X` has column names that are strings.
+    """
+
+    _removes_rows = True
+
+    def _plan(self, problem: Problem, totals: Mapping[Any, int], seed: int) -> Plan:
+        is_kept = np.ones(len(problem.codes), bool)
+        for number, members, change in problem.changes(totals):
+            is_kept[members[draw_distinct(stream(seed, number), len(members), -change)]] = False
+        return Plan(kept=np.flatnonzero(is_kept))
