@@ -1,21 +1,27 @@
 """A forest's training rows, with the bags that its trees drew from them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuforest._backends.protocol import Backend, BagRule, Predictor
-from gpuforest._tables import as_targets, device_of, move_to, number_labels
+from gpuforest._backends import get_backend
+from gpuforest._backends.protocol import Backend, BaggedRows, BagRule, Predictor, Scoring, Tallies
+from gpuforest._tables import as_targets, dense_chunks, device_of, move_to, number_labels, to_device
 from gpuforest._tables.sources import open_table
 from gpuforest._trees.bagging import Bagging
 from gpuforest._trees.checksum import Checksum
+from gpuforest._trees.model import Model
 from gpuforest._trees.nodes import Array
 from gpuforest._trees.origins import Origins
 
 if TYPE_CHECKING:
     from gpuforest._fitted import FittedForest
+
+BAG_BYTES = 2**28  # of the bags that are drawn at a time
+MOST_BAGS = 2**15  # within a launch's limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +29,16 @@ class TrainingRows:
     """The rows of positive weight. Use it inside `backend.activate()`."""
 
     backend: Backend
-    predictor: Predictor
+    model: Model
     table: Array  # on the host, dense or sparse, or on the back end's device
     targets: np.ndarray | None  # uint16 class numbers, or float64
     origins: Origins
+    n_jobs: int | None
     _rules: dict[Bagging, BagRule] = field(default_factory=dict)  # on the device
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.model.predictor(self.backend.name, self.n_jobs, None)[1]
 
     @property
     def keep(self) -> np.ndarray | None:
@@ -47,6 +58,23 @@ class TrainingRows:
             parts.append(self._draw(bagging, self.origins.keys[start:stop]))
             start = stop
         return parts[0] if len(parts) == 1 else self.backend.concatenate(parts)
+
+    def tally(self, scoring: Scoring) -> Tallies:
+        with self.backend.activate():
+            return self.predictor.tally(self._blocks(), scoring)
+
+    def on_cpu(self) -> "TrainingRows":
+        table = to_device(self.table, None)
+        return replace(self, backend=get_backend("cpu", self.n_jobs), table=table, _rules={})
+
+    def _blocks(self) -> Iterator[BaggedRows]:
+        room = min(BAG_BYTES, self.backend.free_bytes() // 4)
+        size = min(max(room // self.table.shape[0], 1), MOST_BAGS)
+        for first_tree in range(0, len(self.origins.keys), size):
+            bags, first_row = self.bags(first_tree, size), 0
+            for chunk in dense_chunks(self.table):
+                yield BaggedRows(chunk, first_row, bags, first_tree)
+                first_row += len(chunk)
 
     def _draw(self, bagging: Bagging, keys: np.ndarray) -> Array:
         backend, rule = self.backend, bagging.rule
@@ -82,9 +110,9 @@ def training_rows(forest: "FittedForest", X: Any, y: Any = None) -> TrainingRows
         targets = targets.astype(np.uint16) if targets.min() >= 0 else None
     if y is not None and (targets is None or given != fitted):
         raise _other_data("y is not what the forest was fitted on")
-    backend, predictor = model.predictor(forest.device, forest.n_jobs, device_of(table))
+    backend, _ = model.predictor(forest.device, forest.n_jobs, device_of(table))
     table = move_to(backend, table) if device_of(table) else table
-    return TrainingRows(backend, predictor, table, targets, origins)
+    return TrainingRows(backend, model, table, targets, origins, forest.n_jobs)
 
 
 def check_out_of_bag(origins: Origins) -> None:

@@ -9,7 +9,6 @@
 #include "prediction_nodes.cuh"
 #include "walk.cuh"
 
-constexpr int NO_VOTE = MAX_CLASSES;  // for a class that cannot exist, so it adds zeros
 constexpr int VOTES_AT_ONCE = 8;
 
 struct alignas(16) TwoValues {
@@ -111,6 +110,29 @@ extern "C" __global__ void find_leaves(const Value* __restrict__ X, PackedTrees 
     auto cell_at = [&](u32 column) { return cell_of(trees, values[column], column); };
     walk(trees, index % trees.n_trees, cell_at, end);
     ends[index] = as_votes ? end[0].vote() : end[0].leaf();
+}
+
+// Find the vote of each of some trees for each row that its bag does not hold.
+//
+// Threads  A thread per (row, tree), so that a warp's few rows stay in the cache.
+// Reads    X      (n_rows, n_features), the table's rows from first_row on
+//          bags   (n_trees, n_table_rows), of the trees from first_tree on
+// Writes   votes  (n_rows, n_trees), NO_VOTE where the bag holds the row
+extern "C" __global__ void find_votes(const Value* __restrict__ X, PackedTrees trees,
+                                      const u8* __restrict__ bags, int* __restrict__ votes,
+                                      i64 first_row, int n_rows, i64 n_table_rows, int n_features,
+                                      int first_tree, int n_trees) {
+    const u32 index = thread_in_grid(), row = index / n_trees, tree = index % n_trees;
+    if (row >= n_rows) return;
+    int vote = NO_VOTE;
+    if (!bags[tree * n_table_rows + first_row + row]) {
+        const Value* values = X + (i64)row * n_features;
+        PackedNode end[1];
+        auto cell_at = [&](u32 column) { return cell_of(trees, values[column], column); };
+        walk(trees, first_tree + tree, cell_at, end);
+        vote = end[0].vote();
+    }
+    votes[index] = vote;
 }
 
 // Average the values that each row's votes stand for, adding them in tree order.

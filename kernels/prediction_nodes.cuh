@@ -1,25 +1,7 @@
 // Pack trees for walking, with thresholds rounded down to the rows' type.
 
+#include "leaf_values.cuh"
 #include "walk.cuh"
-
-// What the leaves' votes refer to: class shares, or means as a single column.
-struct LeafValues {
-    const double* values;  // (n_value_rows, width)
-    const i64* starts;  // (n_trees + 1,) each tree's first row
-    int width;
-};
-
-// The values of a negative vote.
-__device__ inline const double* values_of(const LeafValues& leaves, int tree, int vote) {
-    return leaves.values + (leaves.starts[tree] + ~vote) * leaves.width;
-}
-
-__device__ inline int first_maximum(const double* shares, int width) {
-    int best = 0;
-    for (int column = 1; column < width; column++)
-        if (shares[column] > shares[best]) best = column;
-    return best;
-}
 
 // A threshold as an exact sum, and the greatest double that is not above it.
 struct ExactThreshold {

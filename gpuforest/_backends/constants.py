@@ -11,6 +11,7 @@ COUNT_BITS = 8  # a bag draws a row fewer than 2**COUNT_BITS times
 DROP_STEPS = 256  # resolution of the chance that thinning discards a draw
 MAX_STANDARD_VALUE = 2**20  # standardised values are held within this many deviations
 LEAF_SUM_BITS = 62  # a leaf's fixed-point sums stay below 2**LEAF_SUM_BITS
+LOSS_REST_BITS = 32  # of a row's squared error, are summed apart, below its whole part
 MIN_EXPONENT = -900  # narrower target ranges count as 2**MIN_EXPONENT, so scales stay finite
 
 MAX_ROWS = 2**30  # positions in a batch's row lists, and links to them, fit in int32
