@@ -53,7 +53,7 @@ class Model:
         with self._lock:
             if self._prepared is None or request != self._request:
                 backend = self._open(device, n_jobs)
-                if self._prepared is None or not _same_gpu(backend, self._prepared[0]):
+                if self._prepared is None or not _is_same(backend, self._prepared[0]):
                     self._prepared = None  # frees the old one first
                     self._prepared = backend, self._prepare(backend)
                 self._request = request
@@ -74,11 +74,11 @@ class Model:
             return get_backend("cpu", n_jobs)
 
     def _prepare(self, backend: Backend) -> Predictor:
-        in_place = self._backend is not None and _same_gpu(backend, self._backend)
+        in_place = self._backend is not None and _is_same(backend, self._backend)
         trees = self._trees if in_place else self.host_trees()
         with backend.activate():
             return backend.predictor(trees)
 
 
-def _same_gpu(first: Backend, second: Backend) -> bool:
-    return first.name == second.name != "cpu"
+def _is_same(first: Backend, second: Backend) -> bool:
+    return (first.name, first.n_threads) == (second.name, second.n_threads)

@@ -34,8 +34,8 @@ class LeafValues:
         self._windows: np.ndarray = np.ndarray(len(flat) - width + 1, item, flat, strides=(8,))
 
     @staticmethod
-    def index(trees: Trees, tree: int, leaves: np.ndarray) -> np.ndarray:
-        """Where the windows of one tree's leaves begin. `leaves` count through the whole forest."""
+    def index(trees: Trees, tree: int | np.ndarray, leaves: np.ndarray) -> np.ndarray:
+        """Where the windows of `leaves`, which count through the whole forest, begin."""
         width = trees.n_classes
         if not width:
             return leaves

@@ -1,29 +1,33 @@
-"""Prediction in NumPy: many walkers, each a row in a tree, take every step together."""
+"""Prediction in NumPy, a block of rows at a time."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 from joblib import Parallel, delayed
 
+from gpuforest._backends.cpu.importance import sum_rises
 from gpuforest._backends.cpu.prediction_nodes import PackedTrees
-from gpuforest._backends.cpu.prediction_rows import Reader, make_reader
+from gpuforest._backends.cpu.prediction_rows import make_reader
 from gpuforest._backends.cpu.standardize import standardize
+from gpuforest._backends.cpu.tally import Tally
+from gpuforest._backends.cpu.walk import walk
+from gpuforest._backends.importance import Trial
 from gpuforest._backends.prediction import (
     check_voting,
     comparison_dtype,
     kind_of_splits,
     result_layout,
 )
-from gpuforest._backends.protocol import InfiniteValueError, Output
+from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, Output, Scoring, Tallies
 from gpuforest._trees.nodes import Trees
 from gpuforest._trees.votes import with_hard_votes
 
 WALKERS = 2**15  # enough to hide the cost of a NumPy call, and few enough to stay in the cache
 BLOCK_CELLS = 2**17  # of a block's rows, or of its sums
+TALLY_CELLS = 2**18  # of the leaf values of out-of-bag pairs that are tallied at once
 WALKS_PER_THREAD = 2**17  # fewer are not worth starting a thread for
-STEPS_PER_CHECK = 3
-MOVING_SHARE = 0.7  # finished walkers are dropped once at most this share still moves
 FEW_SUMS = 128  # a block with fewer sums adds up its trees in one call
 
 
@@ -36,26 +40,51 @@ class Predictor:
         self._lock = threading.Lock()
 
     def predict(self, X: np.ndarray, output: Output, hard_votes: bool = False) -> np.ndarray:
+        packed = self._packed_for(X, hard_votes)
+        row_shape, result_dtype = result_layout(self._trees, output)
+        result = np.empty((len(X), *row_shape), result_dtype)
+
+        def predict_block(block: slice, rows: np.ndarray, has_nan: bool) -> None:
+            self._predict_block(packed, rows, has_nan, output, result[block])
+
+        self._map_blocks(packed, X, predict_block)
+        return result
+
+    def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
+        tally = Tally(scoring, len(self._trees), self._trees.n_classes)
+        for given in blocks:
+            packed = self._packed_for(given.X, scoring.hard_votes)
+            self._map_blocks(packed, given.X, partial(_tally_block, tally, packed, given))
+        return tally.finish()
+
+    def sum_rises(self, trial: Trial) -> np.ndarray:
+        n_classes = self._trees.n_classes
+        packed = self._packed_for(trial.table, hard_votes=n_classes > 0)
+        return sum_rises(packed, n_classes, trial, self._n_threads)
+
+    def _packed_for(self, X: np.ndarray, hard_votes: bool) -> PackedTrees:
         check_voting(self._trees, hard_votes)
         dtype = comparison_dtype(self._splits, X.dtype)
         with self._lock:
             if (dtype, hard_votes) not in self._packed:
                 trees = with_hard_votes(self._trees) if hard_votes else self._trees
                 self._packed[dtype, hard_votes] = PackedTrees(trees, dtype)
-        packed = self._packed[dtype, hard_votes]
-        row_shape, result_dtype = result_layout(self._trees, output)
-        result = np.empty((len(X), *row_shape), result_dtype)
+        return self._packed[dtype, hard_votes]
+
+    def _map_blocks(
+        self, packed: PackedTrees, X: np.ndarray, job: Callable[[slice, np.ndarray, bool], None]
+    ) -> None:
+        """Give `job` each block of `X`, its rows as the walk reads them, and whether any is NaN."""
         centres, factors = self._trees.columns.centres, self._trees.columns.factors
 
-        def predict_block(block: slice) -> None:
+        def run(block: slice) -> None:
             rows = X[block]
             has_nan = not np.isfinite(rows).all()
             if has_nan and np.isinf(rows).any():
                 raise InfiniteValueError(_first_infinite_column(X))
             if centres is not None and factors is not None:
                 rows = standardize(rows, centres, factors)
-            rows = np.require(rows, dtype, ["C_CONTIGUOUS", "ALIGNED"])
-            self._predict_block(packed, rows, has_nan, output, result[block])
+            job(block, np.require(rows, packed.limit.dtype, ["C_CONTIGUOUS", "ALIGNED"]), has_nan)
 
         n_threads = max(1, min(self._n_threads, len(X) * len(self._trees) // WALKS_PER_THREAD))
         most_rows = max(1, min(WALKERS, BLOCK_CELLS // max(X.shape[1], packed.values.width)))
@@ -64,10 +93,9 @@ class Predictor:
         blocks = [slice(start, start + size) for start in range(0, len(X), size)]
         if n_threads == 1:  # joblib's own set-up takes as long as predicting a row
             for block in blocks:
-                predict_block(block)
+                run(block)
         else:
-            Parallel(n_threads, require="sharedmem")(map(delayed(predict_block), blocks))
-        return result
+            Parallel(n_threads, require="sharedmem")(map(delayed(run), blocks))
 
     def _predict_block(
         self, packed: PackedTrees, X: np.ndarray, has_nan: bool, output: Output, out: np.ndarray
@@ -92,6 +120,22 @@ class Predictor:
         out[:] = sums.reshape(out.shape) if output == "values" else sums.argmax(axis=1)
 
 
+def _tally_block(
+    tally: Tally, packed: PackedTrees, given: BaggedRows, block: slice, X: np.ndarray, has_nan: bool
+) -> None:
+    """Walk only the pairs that are out of bag, a group of trees at a time."""
+    read, row_size = make_reader(packed, X, has_nan)
+    first_row = given.first_row + block.start
+    is_out = given.bags[:, first_row : first_row + len(X)] == 0
+    n_walkers = min(WALKERS, TALLY_CELLS // packed.values.width)
+    size = max(1, n_walkers * len(is_out) // max(int(np.count_nonzero(is_out)), 1))
+    for start in range(0, len(is_out), size):
+        trees, rows = np.divmod(np.flatnonzero(is_out[start : start + size]), len(X))
+        trees += given.first_tree + start
+        ends = walk(packed, read, packed.roots.take(trees), rows * row_size)
+        tally.add(trees, first_row + rows, packed.values[packed.vote.take(ends)])
+
+
 def find_leaves(
     packed: PackedTrees, X: np.ndarray, has_nan: bool
 ) -> Iterator[tuple[slice, np.ndarray]]:
@@ -104,31 +148,6 @@ def find_leaves(
         slots = packed.roots[trees].repeat(len(X))
         ends = walk(packed, read, slots, row_starts[: len(slots)])
         yield trees, ends.reshape(-1, len(X))
-
-
-def walk(
-    packed: PackedTrees, read: Reader, slots: np.ndarray, row_starts: np.ndarray
-) -> np.ndarray:
-    """The slot of the leaf that each walker reaches."""
-    drops = []
-    while True:
-        for _ in range(STEPS_PER_CHECK):
-            right = read(slots, row_starts) > packed.limit.take(slots, mode="wrap")
-            previous, slots = slots, packed.child.take(slots, mode="wrap")
-            slots += right
-        moved = slots != previous
-        n_moved = np.count_nonzero(moved)
-        if n_moved == 0:
-            break
-        if n_moved <= MOVING_SHARE * len(slots):
-            (kept,) = moved.nonzero()
-            drops.append((slots, kept))
-            slots, row_starts = slots.take(kept, mode="wrap"), row_starts.take(kept, mode="wrap")
-
-    for before, kept in reversed(drops):
-        before[kept] = slots
-        slots = before
-    return slots
 
 
 def _first_infinite_column(X: np.ndarray) -> int:

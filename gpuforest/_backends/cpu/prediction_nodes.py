@@ -1,12 +1,15 @@
 """Trees laid out for walking. The twin of `kernels/prediction_nodes.cuh`."""
 
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from gpuforest._backends.prediction import kind_of_splits
 from gpuforest._trees.nodes import Trees
 from gpuforest._trees.votes import LeafValues
+
+RUN_SLOTS = 2**13  # small trees are packed together, in runs that keep the scratch arrays small
 
 
 class PackedTrees:
@@ -33,22 +36,27 @@ class PackedTrees:
             self.rank_start = (np.arange(len(trees)) * ranks.shape[1]).repeat(
                 np.diff(self.roots, prepend=-1)
             )
-        for tree in range(len(trees)):  # one at a time, which keeps the scratch arrays small
-            self._pack_tree(trees, tree)
+        self.link[self.roots] = trees.root
+        firsts = np.flatnonzero(np.diff(self.roots // RUN_SLOTS, prepend=-1))
+        for first_tree, stop_tree in pairwise([*firsts, len(trees)]):
+            self._pack_run(trees, first_tree, stop_tree)
 
     @cached_property
     def paired_feature(self) -> np.ndarray:
         """For rows that hold each value twice: with NaN as it is, and with NaN as +inf."""
         return 2 * self.feature + self.missing_right
 
-    def _pack_tree(self, trees: Trees, tree: int) -> None:
-        start, stop = trees.split_starts[tree : tree + 2]
-        first = 2 * start + tree
-        links = np.append(trees.children[start:stop], trees.root[tree])
-        self.link[first : first + len(links)] = links
+    def _pack_run(self, trees: Trees, first_tree: int, stop_tree: int) -> None:
+        starts = trees.split_starts[first_tree : stop_tree + 1]
+        owners = np.arange(first_tree, stop_tree).repeat(2 * np.diff(starts) + 1)  # of each slot
+        first = 2 * starts[0] + first_tree
+        links, is_child = self.link[first : first + len(owners)], np.ones(len(owners), bool)
+        is_child[self.roots[first_tree:stop_tree] - first] = False
+        links[is_child] = trees.children[starts[0] : starts[-1]].ravel()
 
         places = np.flatnonzero(links >= 0)
-        slots, splits = first + places, start + links[places]
+        tree = owners[places]
+        slots, splits = first + places, trees.split_starts[tree] + links[places]
         self.feature[slots] = trees.feature[splits]
         self.term_features[:, slots] = trees.term_features[splits].T
         self.term_weights[:, slots] = trees.term_weights[splits].T
@@ -59,7 +67,9 @@ class PackedTrees:
         self.child[slots] = 2 * splits + tree + all_right
 
         places = np.flatnonzero(links < 0)
-        self.vote[first + places] = LeafValues.index(trees, tree, start + tree + ~links[places])
+        tree = owners[places]
+        leaves = trees.split_starts[tree] + tree + ~links[places]
+        self.vote[first + places] = LeafValues.index(trees, tree, leaves)
 
 
 def round_down(

@@ -2,14 +2,18 @@
 
 import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from gpuforest._backends.cuda.importance import sum_rises
 from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
 from gpuforest._backends.cuda.source import C_TYPES
+from gpuforest._backends.cuda.tally import Tally
 from gpuforest._backends.cuda.values import as_bytes, format_of
+from gpuforest._backends.importance import Trial
 from gpuforest._backends.prediction import (
     Splits,
     check_voting,
@@ -17,7 +21,7 @@ from gpuforest._backends.prediction import (
     kind_of_splits,
     result_layout,
 )
-from gpuforest._backends.protocol import InfiniteValueError, Output
+from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, Output, Scoring, Tallies
 from gpuforest._trees.nodes import Array, Trees
 
 PACK_THREADS = 512
@@ -62,16 +66,7 @@ class Predictor:
             self._scaling = runtime.upload(np.array([trees.columns.centres, trees.columns.factors]))
 
     def predict(self, X: Array, output: Output, hard_votes: bool = False) -> Array:
-        check_voting(self._trees, hard_votes)
-        n_rows, n_features = X.shape
-        n_sources = {Splits.NUMERIC: n_features, Splits.RANKED: 2 * n_features, Splits.OBLIQUE: 1}
-        source_bits = (n_sources[self._splits] - 1).bit_length()
-        kind = (comparison_dtype(self._splits, X.dtype), source_bits, hard_votes)
-        with self._lock:
-            if kind not in self._packed:
-                self._packed[kind] = self._pack_nodes(*kind)
-        packed = self._packed[kind]
-
+        packed, (n_rows, n_features) = self._packed_for(X, hard_votes), X.shape
         row_shape, dtype = result_layout(self._trees, output)
         part_rows = max(1, DOWNLOAD_BYTES // (math.prod(row_shape) * dtype.itemsize))
         if n_rows <= part_rows or not isinstance(X, np.ndarray):
@@ -85,6 +80,46 @@ class Predictor:
         if column < n_features:
             raise InfiniteValueError(column)
         return result
+
+    def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
+        runtime = self._runtime
+        tally = Tally(runtime, scoring, len(self._trees), self._trees.n_classes)
+        infinite = runtime.zeros(1, np.int32)  # unread, since a fit has refused such values
+        for block in blocks:
+            packed, first_row = self._packed_for(block.X, scoring.hard_votes), block.first_row
+            n_trees, n_table_rows = block.bags.shape
+            for chunk in self._chunks(packed, block.X, "leaves", tiled=False):
+                rows = self._convert(chunk, packed.dtype, infinite)
+                votes = runtime.empty((len(rows), n_trees), np.int32)
+                packed.module.launch_threads(
+                    "find_votes", votes.size, rows, packed.trees, block.bags, votes, first_row,
+                    len(rows), n_table_rows, rows.shape[1], block.first_tree, n_trees,
+                )  # fmt: skip
+                tally.add(votes, packed.leaves, first_row, block.first_tree)
+                first_row += len(rows)
+        return tally.finish()
+
+    def sum_rises(self, trial: Trial) -> np.ndarray:
+        runtime, n_classes = self._runtime, self._trees.n_classes
+        packed = self._packed_for(trial.table, hard_votes=n_classes > 0)
+        types = {"Value": C_TYPES[packed.dtype], "Word": f"u{8 * packed.key_bytes}"}
+        module = runtime.module("importance", SPLITS=int(self._splits), **types)
+        convert = partial(self._convert, dtype=packed.dtype, infinite=runtime.zeros(1, np.int32))
+        noise_dtype = np.dtype(np.float64) if self._splits == Splits.OBLIQUE else packed.dtype
+        return sum_rises(
+            runtime, module, packed.trees, packed.leaves, n_classes, trial, convert, noise_dtype
+        )
+
+    def _packed_for(self, X: Array, hard_votes: bool) -> _Packed:
+        check_voting(self._trees, hard_votes)
+        n_features = X.shape[1]
+        n_sources = {Splits.NUMERIC: n_features, Splits.RANKED: 2 * n_features, Splits.OBLIQUE: 1}
+        source_bits = (n_sources[self._splits] - 1).bit_length()
+        kind = (comparison_dtype(self._splits, X.dtype), source_bits, hard_votes)
+        with self._lock:
+            if kind not in self._packed:
+                self._packed[kind] = self._pack_nodes(*kind)
+        return self._packed[kind]
 
     def _on_device(self, array: Array) -> Array:
         return self._runtime.upload(array) if isinstance(array, np.ndarray) else array

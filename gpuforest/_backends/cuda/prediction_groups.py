@@ -1,15 +1,16 @@
 """Predict with a forest of any size: all at once if the GPU has room, else in groups of trees."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from gpuforest._backends.cuda.prediction import Predictor
 from gpuforest._backends.cuda.runtime import Runtime
+from gpuforest._backends.importance import Trial
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.prediction import check_voting, result_layout
-from gpuforest._backends.protocol import Output
+from gpuforest._backends.protocol import BaggedRows, Output, Scoring, Tallies
 from gpuforest._trees.nodes import Array, Trees
 from gpuforest._trees.slicing import take_trees
 from gpuforest._trees.votes import add_leaves
@@ -36,6 +37,18 @@ class GroupingPredictor:
         with explain_shortage(self._runtime, "predict with one tree at a time"):
             result = self._predict_in_groups(X, output, hard_votes)
             return result if isinstance(X, np.ndarray) else self._runtime.upload(result)
+
+    def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
+        return self._all_trees().tally(blocks, scoring)
+
+    def sum_rises(self, trial: Trial) -> np.ndarray:
+        return self._all_trees().sum_rises(trial)
+
+    def _all_trees(self) -> Predictor:
+        """MemoryError unless the GPU has room for them."""
+        if whole := self._whole_if_it_may_fit():
+            return whole
+        raise MemoryError(f"The trees take {self._trees.nbytes:,} bytes.")
 
     def _whole_if_it_may_fit(self) -> Predictor | None:
         """Uploading and packing trees takes about as many bytes as they have."""
