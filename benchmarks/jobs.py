@@ -180,11 +180,15 @@ class Neighbors:
 
 @dataclass(frozen=True)
 class Smote:
-    """Over-sampling to equal classes, from host arrays to host arrays."""
+    """Resampling to equal classes, from the host to the host."""
 
     data: Data
+    sampler: str = "SMOTE"
+    form: str = "float32"
 
-    peers: ClassVar = ("imblearn",)
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return () if self.sampler == "ClusterSMOTE" else ("imblearn",)
 
     @property
     def inputs(self) -> tuple[Data]:
@@ -192,10 +196,17 @@ class Smote:
 
     def prepare(self, library: str, setup: Setup) -> Trial:
         X, y = setup.load(self.data)
+        X = in_form(X, self.form, setup.device)
         if library == OURS:
-            sampler = import_module("gpuforest.sampling").SMOTE(random_state=0, device=setup.device)
+            sampler = getattr(import_module("gpuforest.sampling"), self.sampler)(random_state=0)
+            if "device" in sampler.get_params():
+                sampler.set_params(device=setup.device)
+        elif self.form == "categories":
+            sampler = import_module("imblearn.over_sampling").SMOTENC("auto", random_state=0)
         else:
-            sampler = import_module("imblearn.over_sampling").SMOTE(random_state=0)
+            side = "under" if self.sampler == "RandomUnderSampler" else "over"
+            kind = getattr(import_module(f"imblearn.{side}_sampling"), self.sampler)
+            sampler = kind(random_state=0)
         return Trial(lambda: sampler.fit_resample(X, y))
 
 

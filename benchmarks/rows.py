@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from benchmarks.data import Data
+from benchmarks.importance import Choice, Importance
 from benchmarks.jobs import Fit, Job, Neighbors, Predict, Smote
 
 
@@ -52,6 +53,11 @@ CPU_TARGETS = [
     Row("cpu-predict-100k", Predict(_CPU_MODEL, 100_000), target_speedup=0.8),
     Row("cpu-predict-1", Predict(_CPU_MODEL, 1), target_speedup=5),
     Row("cpu-smote-200k", Smote(Data("imbalanced", 200_000, 32)), target_speedup=1),
+    *(  # a twentieth of the rows are rare
+        Row(f"cpu-smote-{size}x{width}", Smote(Data("imbalanced", n_rows, width)), target_speedup=1)
+        for size, n_rows in (("20k", 20_000), ("1m", 1_000_000))
+        for width in (6, 32)
+    ),
 ]
 
 # What each feature changes in a plain fit, and its target ratio.
@@ -88,7 +94,36 @@ def _feature_rows(fit_name: str, fit: Fit, predict_name: str, predict: Predict) 
     ]
 
 
+def _sampler_rows(name: str, data: Data) -> list[Row]:
+    jobs = {
+        "categories": Smote(data, form="categories"),
+        "clusters": Smote(data, "ClusterSMOTE"),
+        "borderline": Smote(data, "BorderlineSMOTE"),
+        "adasyn": Smote(data, "ADASYN"),
+        "random-over": Smote(data, "RandomOverSampler"),
+        "random-under": Smote(data, "RandomUnderSampler"),
+    }
+    return [Row(f"{name}-{kind}", job, baseline=name) for kind, job in jobs.items()]
+
+
+def _choosing_rows(prefix: str, size: str, fit: Fit) -> list[Row]:
+    plain, speedup = f"{prefix}fit-{size}", 5 if prefix else None
+    grid = {"min_samples_leaf": [1, 3], "max_features": [3, 5]}
+    return [
+        Row(
+            f"{prefix}importance-{size}",
+            Importance(fit),
+            target_speedup=speedup,
+            baseline=plain,
+            target_ratio=3,
+        ),
+        Row(f"{prefix}search-{size}", Choice(fit, grid), baseline=plain),
+        Row(f"{prefix}select-{size}", Choice(fit), baseline=plain),
+    ]
+
+
 GPU_VARIANTS = [
+    *_sampler_rows("smote-2m", Data("imbalanced", 2_000_000, 32)),
     *(
         Row(f"fit-1m-{form}", replace(_HEADLINE, form=form), baseline="fit-1m")
         for form in ("float64", "fortran", "cupy", "nan")
@@ -99,11 +134,14 @@ GPU_VARIANTS = [
         "fit-100k-sparse-wide",
         Fit(Data("binary", 100_000), form="sparse-wide", options={"max_features": "sqrt"}),
     ),
+    *_choosing_rows("", "1m", _HEADLINE),
     Row("predict-1", Predict(_HEADLINE, 1)),
 ]
 CPU_VARIANTS = _feature_rows(
     "cpu-fit-20k", _CPU_MODEL, "cpu-predict-100k", Predict(_CPU_MODEL, 100_000)
 )
+CPU_VARIANTS += _sampler_rows("cpu-smote-20kx32", Data("imbalanced", 20_000, 32))
+CPU_VARIANTS += _choosing_rows("cpu-", "20k", _CPU_MODEL)
 ROWS = GPU_TARGETS + GPU_VARIANTS + CPU_TARGETS + CPU_VARIANTS  # a baseline comes first
 
 

@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuforest._backends.protocol import Blends
-from gpuforest._tables.columns import TICKS, Kind
+from gpuforest._tables.columns import TICKS, Column, Kind
 from gpuforest._tables.frames import Frame
 from gpuforest._tables.scales import in_units
 from gpuforest.sampling._input import Input
@@ -41,13 +41,14 @@ def blend_frame(frame: Frame, given: Input, parents: Blends) -> Any:
     blender = Blender(given, parents)
     if frame.implementation.is_pandas():
         return _blend_pandas(frame, blender)
-    columns = []
+    columns: list[Any] = []
     for position, series in enumerate(frame.iter_columns()):
-        dtype, part = series.dtype, series.to_frame()
+        part: Any = series.to_frame()
+        dtype = series.dtype
         is_time = dtype in (nw.Datetime, nw.Date, nw.Duration)
         kind = "M" if is_time else "i" if dtype.is_integer() else "f" if dtype.is_float() else ""
         if cells := blender.blend(position, kind):
-            added = nw.from_dict({series.name: cells.values}, backend=frame.implementation)
+            added: Any = nw.from_dict({series.name: cells.values}, backend=frame.implementation)
             if frame.implementation.is_pyarrow():  # Narwhals' types are coarser than Arrow's
                 added = nw.from_native(added.to_native().cast(part.to_native().schema))
             else:
@@ -77,13 +78,12 @@ class Blender:
         if not kind or is_categorical or not len(self._used):
             return None
         column = given.source.column(position)
-        values, time_type = column.values, None
+        values, unit = column.values, None
         if column.kind != Kind.NUMBERS:
             if kind not in "mM":
                 return None
             unit = given.scales[position].unit  # whole days stay whole days
             values = in_units(values, column.tick, unit)[0]
-            time_type = f"{'m' if column.kind == Kind.DURATIONS else 'M'}8[{_UNIT_NAMES[unit]}]"
         if values.dtype.kind == "O":
             return None
         if column.index is None:
@@ -102,7 +102,7 @@ class Blender:
             is_new &= ~(is_missing[parents.firsts] | is_missing[parents.seconds])
         rows = np.flatnonzero(is_new)
         found = blended[rows, 0]
-        return Cells(self._n_rows + rows, found.view(time_type) if time_type else found)
+        return Cells(self._n_rows + rows, _as_times(found, unit, column) if unit else found)
 
     def places(self, cells: Cells | None) -> np.ndarray:
         """Where each output cell lies in a column that is followed by `cells.values`."""
@@ -123,6 +123,17 @@ def _blend_pandas(frame: Frame, blender: Blender) -> Any:
             series = pandas.concat([series, added.astype(series.dtype)], ignore_index=True)
         columns.append(series.take(blender.places(cells)).reset_index(drop=True))
     return pandas.concat(columns, axis=1).set_axis(native.columns, axis=1)
+
+
+def _as_times(counts: np.ndarray, unit: int, column: Column) -> np.ndarray:
+    """Counts of a unit as NumPy's times, in the resolution that the column's library gave."""
+    letter = "m" if column.kind == Kind.DURATIONS else "M"
+    times = counts.view(f"{letter}8[{_UNIT_NAMES[unit]}]")
+    return (
+        times.astype(f"{letter}8[{_UNIT_NAMES[min(unit, column.tick)]}]")
+        if column.tick in _UNIT_NAMES
+        else times
+    )
 
 
 def _kind(dtype: Any) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.moments import column_moments, finite_ranges
+from gpuforest._backends.moments import column_moments, finite_ranges, refuse_large_values
 from gpuforest._backends.protocol import Backend, Metric
 from gpuforest._trees.nodes import Array
 from gpuforest.sampling._metric import choose_metric, shift_wide_integers
@@ -34,7 +34,9 @@ def _spread_levels(rows: np.ndarray, is_categorical: np.ndarray, scale: bool) ->
     host = get_backend("cpu")
     # Zeros keep the columns' positions, which errors name.
     numbers, _ = shift_wide_integers(host, np.where(is_categorical, rows.dtype.type(0), rows))
-    means, deviations = column_moments(host, [numbers], finite_ranges(host, [numbers]))
+    ranges = finite_ranges(host, [numbers])
+    refuse_large_values(np.array([ranges.lows, ranges.highs]), "distances")
+    means, deviations = column_moments(host, [numbers], ranges)
     gap = 1.0
     if scale:
         numbers = (numbers - means) / np.where(deviations > 0, deviations, 1.0)

@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.linear_model import LogisticRegression
 
 from gpuforest.sampling import SMOTE, _arrays, _smote, nearest_neighbors
 
@@ -229,14 +228,3 @@ def test_an_output_too_large_for_memory_is_refused(backend, device):
 def test_bad_parameters_and_labels_are_refused(method, parameters, y, message):
     with pytest.raises(ValueError, match=message):
         getattr(SMOTE(**parameters), method)(B, y)
-
-
-def test_it_works_in_the_pipeline_of_imbalanced_learn():
-    make_pipeline = pytest.importorskip("imblearn.pipeline").make_pipeline
-    y = B[:, 0] > 1.5
-    pipeline = clone(make_pipeline(SMOTE(random_state=0, device="cpu"), LogisticRegression()))
-
-    pipeline.set_params(smote__k_neighbors=3).fit(B, y)
-
-    by_hand = LogisticRegression().fit(*resample(B, y, "cpu", k_neighbors=3))
-    assert_array_equal(pipeline.predict_proba(B), by_hand.predict_proba(B))

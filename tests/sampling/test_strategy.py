@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from gpuforest.sampling import SMOTE
+from gpuforest.sampling import SMOTE, RandomUnderSampler
 
 TWO = {0: 100, 1: 10}
 THREE = {"a": 30, "b": 8, "c": 12}
@@ -66,3 +66,45 @@ def test_counts_are_exact(counts, parameters, expected):
 def test_impossible_requests_are_refused_by_cause(counts, parameters, message):
     with pytest.raises(ValueError, match=message):
         resampled_counts(counts, SMOTE(**parameters, device="cpu"))
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    ["auto", "majority", "not minority", "not majority", "all", {"c": 0}, lambda y: {"a": 9}, 0.3],
+)
+def test_under_sampling_strategies_mean_what_they_do_in_imbalanced_learn(strategy):
+    kinds = RandomUnderSampler, pytest.importorskip("imblearn.under_sampling").RandomUnderSampler
+    ours, theirs = (kind(sampling_strategy=strategy) for kind in kinds)
+    counts = TWO if strategy == 0.3 else THREE
+    assert resampled_counts(counts, ours) == resampled_counts(counts, theirs)
+    assert ours.sampling_strategy_ == theirs.sampling_strategy_
+
+
+@pytest.mark.parametrize(
+    ("counts", "share", "expected"),
+    [
+        (TWO, 0.2, {0: 40, 1: 10}),
+        (TWO, 0.3, {0: 23, 1: 10}),
+        (TWO, 0.01, TWO),
+        (TWO, 1e-20, TWO),
+        (THREE, 0.2, {"a": 20, "b": 8, "c": 12}),
+        (THREE, 0.35, {"a": 7, "b": 8, "c": 7}),
+    ],
+)
+def test_a_share_thins_the_largest_classes_first(counts, share, expected):
+    sampler = RandomUnderSampler(target_share=share)
+    assert resampled_counts(counts, sampler) == sampler._target_counts(counts) == expected
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"sampling_strategy": "minority"}, "must be one of"),
+        ({"sampling_strategy": 0.05}, "200 rows of class 0, which has only 100"),
+        ({"sampling_strategy": {0: -1}}, "whole number"),
+        ({"target_share": 0.95}, "cannot be reached: class 1 has 10 rows"),
+    ],
+)
+def test_impossible_thinning_is_refused_by_cause(parameters, message):
+    with pytest.raises(ValueError, match=message):
+        resampled_counts(TWO, RandomUnderSampler(**parameters))
