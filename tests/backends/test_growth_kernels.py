@@ -202,6 +202,26 @@ def test_nodes_that_draw_again_equal_the_twins(cuda_backend, task):
     assert_twins_agree(cuda_backend, X, y, settings_for(task, n_draws=3))
 
 
+@every_task
+def test_ties_between_copies_of_a_column_equal_the_twins(cuda_backend, task):
+    X, y = problem(700, 1, task[1])
+    settings = settings_for(task, n_draws=3, max_depth=6)
+    trees = assert_twins_agree(cuda_backend, np.tile(X, 4), y, settings)
+    assert len(set(trees.feature)) == 4
+
+
+@pytest.mark.parametrize("n_rows", [40, 200, 700])
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_side_of_exactly_the_least_weight_is_valid(backend, n_rows, side):
+    x = np.arange(n_rows)
+    y = backend.asarray((x < 3).astype(np.uint16))
+    data = TrainingSet(backend.code_table(side * x[:, None]), y)
+    plans = TreePlans(np.uint64([1]), min_leaf_weights=np.array([9.0]))
+    settings = settings_for(TASKS["two-class gini"], n_draws=1)
+    trees = backend.grow_trees(data, settings, plans).moved(backend.to_host)
+    assert trees.leaf_weight.tolist() == [9, n_rows - 9][::side]
+
+
 @pytest.mark.parametrize(("offset", "scale"), [(1e9, 1), (0, 1e-300), (-5, 1e130)])
 def test_extreme_targets_equal_the_twins(cuda_backend, offset, scale):
     X, y = problem(500, 3, 0)
