@@ -1,6 +1,7 @@
 """The operations that are timed, each set up alike for gpuforest and for its peers."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -56,17 +57,21 @@ class Fit:
     entropy: bool = False
     form: str = "float32"
     weighted: bool = False
+    grouped: bool = False  # in groups of ten rows
+    warm: bool = False  # in two fits, of half the trees each
     family: str = "RandomForest"
     options: dict[str, Any] = field(default_factory=dict)  # further parameters of the forest
 
     @property
     def peers(self) -> tuple[str, ...]:
         """Those that can grow the same kind of forest. scikit-learn reads levels as numbers."""
-        if self.options.keys() & {"feature_combinations", "max_features_per_tree"}:
+        if self.grouped or self.options.keys() & {"voting", "bootstrap"}:
             return ()
-        on_arrays = self.form not in ("polars", "categories", "sparse", "sparse-wide")
+        if self.options.keys() & {"feature_combinations", "max_features_per_tree", "sampler"}:
+            return ()
+        on_arrays = self.form not in ("polars", "arrow", "categories", "sparse", "sparse-wide")
         plain = on_arrays and self.family == "RandomForest" and not (self.options or self.weighted)
-        return ("sklearn", "xgboost", "cuml") if plain else ("sklearn",)
+        return ("sklearn", "xgboost", "cuml") if plain and not self.warm else ("sklearn",)
 
     @property
     def inputs(self) -> tuple[Data, Data]:
@@ -79,10 +84,21 @@ class Fit:
             y = in_form(y, self.form, setup.device)
         weights = np.random.default_rng(0).lognormal(0, 0.5, len(y)) if self.weighted else None
         arguments = {} if weights is None else {"sample_weight": weights}
+        if self.grouped:
+            arguments["groups"] = np.arange(len(y)) // 10
         metric = r2_score if self.data.kind == "regression" else accuracy_score
         self.forest(library, setup)  # its imports belong to neither the time nor the memory
+
+        def run() -> Any:
+            forest = self.forest(library, setup)
+            if self.warm:
+                n_trees = forest.n_estimators
+                forest.set_params(n_estimators=n_trees // 2, warm_start=True).fit(X, y, **arguments)
+                forest.set_params(n_estimators=n_trees)
+            return forest.fit(X, y, **arguments)
+
         return Trial(
-            run=lambda: self.forest(library, setup).fit(X, y, **arguments),
+            run=run,
             score=lambda forest: metric(y_test, to_host(forest.predict(X_test))),
         )
 
@@ -117,6 +133,26 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class Boost(Fit):
+    """AdaBoost, on trees that try every column."""
+
+    max_depth: int | None = 1
+    family: str = "AdaBoost"
+
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return () if self.options else ("sklearn",)
+
+    def forest(self, library: str, setup: Setup) -> Any:
+        options = {"n_estimators": 3 if setup.small else 20, "random_state": 0, **self.options}
+        if library == OURS:
+            options |= {"max_depth": self.max_depth, "device": setup.device, "n_jobs": setup.n_jobs}
+            return import_module(library).AdaBoostClassifier(**options)
+        tree = import_module("sklearn.tree").DecisionTreeClassifier(max_depth=self.max_depth)
+        return import_module("sklearn.ensemble").AdaBoostClassifier(tree, **options)
+
+
+@dataclass(frozen=True)
 class Predict:
     """`predict_proba`, scored by accuracy."""
 
@@ -145,6 +181,37 @@ class Predict:
         if library != "cuml":
             forest.set_params(n_jobs=1)  # starting threads would be most of a peer's time
         return Trial(lambda: forest.predict_proba(rows))
+
+
+@dataclass(frozen=True)
+class Stages(Predict):
+    """Every stage of `staged_predict`, scored by the accuracy of the last."""
+
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return ()
+
+    def prepare(self, library: str, setup: Setup) -> Trial:
+        training, (X, y) = map(setup.load, self.inputs)
+        forest, rows = self.fit.forest(library, setup).fit(*training), X[: self.n_rows]
+        return Trial(
+            run=lambda: deque(forest.staged_predict(rows), maxlen=1).pop(),
+            score=lambda labels: accuracy_score(y[: len(rows)], labels),
+        )
+
+
+@dataclass(frozen=True)
+class Paths(Predict):
+    """`decision_path`, of which only the trees' offsets are kept."""
+
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return ("sklearn",)
+
+    def prepare(self, library: str, setup: Setup) -> Trial:
+        training, (X, _) = map(setup.load, self.inputs)
+        forest = self.fit.forest(library, setup).fit(*training)
+        return Trial(lambda: forest.decision_path(X[: self.n_rows])[1:])
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from benchmarks.data import Data
 from benchmarks.importance import Choice, Importance
-from benchmarks.jobs import Fit, Job, Neighbors, Predict, Smote
+from benchmarks.jobs import Boost, Fit, Job, Neighbors, Paths, Predict, Smote, Stages
+from gpuforest.sampling import SMOTE, RandomUnderSampler
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ CPU_TARGETS = [
 _FEATURES: dict[str, tuple[dict[str, Any], float | None]] = {
     "pandas": ({"form": "pandas"}, 1.1),
     "polars": ({"form": "polars"}, 1.1),
+    "arrow": ({"form": "arrow"}, None),
     "sparse": ({"form": "sparse"}, None),
     "weights": ({"weighted": True}, 1.5),
     "balanced": ({"options": {"class_weight": "balanced"}}, 1.5),
@@ -72,7 +74,11 @@ _FEATURES: dict[str, tuple[dict[str, Any], float | None]] = {
     "extra": ({"family": "ExtraTrees"}, None),
     "subspace": ({"options": {"max_features_per_tree": 0.5}}, None),
     "half-bags": ({"options": {"max_samples": 0.5}}, None),
+    "no-replacement": ({"options": {"bootstrap": False, "max_samples": 0.632}}, None),
+    "groups": ({"grouped": True}, None),
+    "warm-start": ({"warm": True}, None),
     "pruned": ({"options": {"max_leaf_nodes": 1000}}, None),
+    "ccp-alpha": ({"options": {"ccp_alpha": 1e-5}}, None),
 }
 
 
@@ -81,6 +87,8 @@ def _feature_rows(fit_name: str, fit: Fit, predict_name: str, predict: Predict) 
     predictions = {
         "categories": replace(predict, fit=fits["categories"], form="categories"),
         "oblique": replace(predict, fit=fits["oblique"]),
+        "hard": replace(predict, fit=replace(fit, options={"voting": "hard"})),
+        "staged": Stages(fit, predict.n_rows),
     }
     return [
         *(
@@ -122,7 +130,34 @@ def _choosing_rows(prefix: str, size: str, fit: Fit) -> list[Row]:
     ]
 
 
+def _oob_row(name: str, fit: Fit, target_ratio: float) -> Row:
+    job = replace(fit, options={"oob_score": True})
+    return Row(f"{name}-oob", job, baseline=name, target_ratio=target_ratio)
+
+
+def _bag_sampler_rows(name: str, fit: Fit) -> list[Row]:
+    samplers = {"smote": SMOTE(), "under": RandomUnderSampler()}
+    return [
+        Row(name, fit),
+        *(
+            Row(f"{name}-{kind}", replace(fit, options={"sampler": sampler}), baseline=name)
+            for kind, sampler in samplers.items()
+        ),
+    ]
+
+
+def _boosting_rows(name: str, n_rows: int, speedup: float | None = None) -> list[Row]:
+    job = Boost(Data("binary", n_rows))
+    return [
+        Row(name, job, target_speedup=speedup),
+        Row(f"{name}-resample", replace(job, options={"resample": True}), baseline=name),
+    ]
+
+
 GPU_VARIANTS = [
+    *_boosting_rows("boost-1m", 1_000_000),
+    *_bag_sampler_rows("fit-1m-imbalanced", Fit(Data("imbalanced", 1_000_000, 32))),
+    _oob_row("fit-1m", _HEADLINE, 1.2),
     *_sampler_rows("smote-2m", Data("imbalanced", 2_000_000, 32)),
     *(
         Row(f"fit-1m-{form}", replace(_HEADLINE, form=form), baseline="fit-1m")
@@ -136,12 +171,17 @@ GPU_VARIANTS = [
     ),
     *_choosing_rows("", "1m", _HEADLINE),
     Row("predict-1", Predict(_HEADLINE, 1)),
+    Row("paths-10k", Paths(_HEADLINE, 10_000)),
 ]
 CPU_VARIANTS = _feature_rows(
     "cpu-fit-20k", _CPU_MODEL, "cpu-predict-100k", Predict(_CPU_MODEL, 100_000)
 )
 CPU_VARIANTS += _sampler_rows("cpu-smote-20kx32", Data("imbalanced", 20_000, 32))
 CPU_VARIANTS += _choosing_rows("cpu-", "20k", _CPU_MODEL)
+CPU_VARIANTS += [_oob_row("cpu-fit-20k", _CPU_MODEL, 1.4)]
+CPU_VARIANTS += _boosting_rows("cpu-boost-100k", 100_000, speedup=2)
+CPU_VARIANTS += _bag_sampler_rows("cpu-fit-20k-imbalanced", Fit(Data("imbalanced", 20_000, 32)))
+CPU_VARIANTS += [Row("cpu-paths-10k", Paths(_CPU_MODEL, 10_000))]
 ROWS = GPU_TARGETS + GPU_VARIANTS + CPU_TARGETS + CPU_VARIANTS  # a baseline comes first
 
 

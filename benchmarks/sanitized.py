@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 
 from benchmarks import workloads
 from gpuforest import (
@@ -16,7 +17,8 @@ from gpuforest import (
     RandomForestRegressor,
 )
 from gpuforest._tables import to_device, to_host
-from gpuforest.sampling import SMOTE
+from gpuforest.inspection import oob_importance
+from gpuforest.sampling import ADASYN, SMOTE, BorderlineSMOTE, ClusterSMOTE, RandomUnderSampler
 
 
 def featured_forests(n_rows: int) -> Iterator[tuple[Any, Any, np.ndarray, dict[str, np.ndarray]]]:
@@ -60,6 +62,32 @@ def check_forest(forest: Any, X: Any, y: np.ndarray, **arguments: np.ndarray) ->
     print(f"{name} agrees with the CPU", flush=True)
 
 
+def check_importance(n_rows: int) -> None:
+    X, y = workloads.binary(n_rows)
+    X[:, 0] = np.round(8 * X[:, 0])
+    kinds: list[dict[str, Any]] = [{}, {"categorical_features": [0]}, {"feature_combinations": 2}]
+    for method, kind in zip(("permute", "uniform", "gaussian"), kinds, strict=True):
+        forest = RandomForestClassifier(2, random_state=0, device="cpu", **kind).fit(X, y)
+        on_gpu, on_cpu = (
+            oob_importance(forest.set_params(device=d), X, y, method, local=True, random_state=0)
+            for d in ("cuda:0", "cpu")
+        )
+        assert_array_equal(on_gpu.by_class, on_cpu.by_class)
+        assert_array_equal(on_gpu.local, on_cpu.local)
+    print("Importance agrees with the CPU", flush=True)
+
+
+def check_out_of_bag(forest: Any, X: Any, y: np.ndarray, **arguments: np.ndarray) -> None:
+    forest.set_params(n_estimators=5, max_depth=4, max_samples=0.03, oob_score=True, random_state=0)
+    on_gpu, on_cpu = (clone(forest).set_params(device=d) for d in ("cuda:0", "cpu"))
+    on_gpu.fit(X, y, **arguments)
+    on_cpu.fit(X, y, **arguments)
+    for name in dir(on_cpu):
+        if name.startswith("oob_"):
+            assert_array_equal(getattr(on_gpu, name), getattr(on_cpu, name))
+    print("Out-of-bag results agree with the CPU", flush=True)
+
+
 def run(n_rows: int) -> None:
     X, y = workloads.binary(n_rows)
     X[::7, :4] = np.nan
@@ -75,12 +103,27 @@ def run(n_rows: int) -> None:
     for forest, X, y, arguments in featured_forests(n_rows * 2 // 3):
         check_forest(forest, X, y, **arguments)
 
+    X, y = workloads.imbalanced(n_rows // 2, minority_share=0.2)
+    for sampler in (SMOTE(), RandomUnderSampler()):
+        check_forest(RandomForestClassifier(sampler=sampler, max_depth=6), X, y)
+    X, y = workloads.regression(n_rows)
+    check_out_of_bag(RandomForestRegressor(), X, y, sample_weight=np.exp(X[:, 5]))
+    check_out_of_bag(RandomForestClassifier(), X, np.digitize(y, [-1, 0]))
+    check_importance(n_rows)
     X, y = workloads.imbalanced(n_rows, minority_share=0.2)
-    on_gpu, on_cpu = (
-        SMOTE(scale=True, random_state=0, device=d).fit_resample(X, y) for d in ("cuda", "cpu")
-    )
-    assert_array_equal(on_gpu[0], on_cpu[0])
-    print("SMOTE agrees with the CPU", flush=True)
+    X[:, 0] = np.round(X[:, 0])
+    for sampler in (
+        SMOTE(scale=True),
+        SMOTE(categorical_features=[0]),
+        ClusterSMOTE(),
+        BorderlineSMOTE(),
+        ADASYN(),
+    ):
+        on_gpu, on_cpu = (
+            sampler.set_params(random_state=0, device=d).fit_resample(X, y) for d in ("cuda", "cpu")
+        )
+        assert_array_equal(on_gpu[0], on_cpu[0])
+        print(f"{sampler} agrees with the CPU", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,10 +14,11 @@ from gpuforest._backends.device import follow_data
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend
 from gpuforest._declarations import declares_parameters
-from gpuforest._fitted import FittedForest
+from gpuforest._out_of_bag import TrainingRows, check_out_of_bag, training_rows
+from gpuforest._resampling import Resampler
+from gpuforest._scored import ScoredForest
 from gpuforest._seeds import RandomState, resolve_seed
 from gpuforest._tables import (
-    Schema,
     check_sample_counts,
     device_of,
     move_to,
@@ -29,17 +30,20 @@ from gpuforest._trees.bagging import make_bagging
 from gpuforest._trees.batches import grow_forest
 from gpuforest._trees.checksum import Checksum
 from gpuforest._trees.model import Model
-from gpuforest._trees.nodes import Columns, Trees, join_trees
+from gpuforest._trees.nodes import Array, Columns, Trees, join_trees
 from gpuforest._trees.origins import Origins
 from gpuforest._trees.parameters import check_parameters, count_tree_columns, resolve_settings
 from gpuforest._trees.plans import Recipe
 from gpuforest._trees.pruning import prune
 from gpuforest._trees.settings import Criterion, GrowthSettings
+from gpuforest._trees.sharing import SharedTable
 from gpuforest._trees.weights import Weights, read_weights
+
+TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
 
 
 @declares_parameters
-class BaseForest(FittedForest, ABC):
+class BaseForest(ScoredForest, ABC):
     """A forest of any kind."""
 
     _criteria: ClassVar[Mapping[str, Criterion]]
@@ -62,7 +66,7 @@ class BaseForest(FittedForest, ABC):
     bootstrap: bool = True
     max_samples: float | None = None
     warm_start: bool = False
-    oob_score: bool = False
+    oob_score: bool | Callable[..., float] = False
     monotonic_cst: None = None
     n_jobs: int | None = None
     random_state: RandomState = None
@@ -94,7 +98,13 @@ class BaseForest(FittedForest, ABC):
         n_rows, weights = len(targets), Weights()
         if n_rows:  # else X has the clearer error
             weights = read_weights(sample_weight, parameters.get("class_weight"), targets, classes)
-        table, schema = read_training_table(X, self.categorical_features, weights.keep)
+        codings, is_warm = None, self.warm_start and self.__sklearn_is_fitted__()
+        if is_warm:
+            table, schema = self._schema.read_more(X, self.categorical_features, weights.keep)
+        elif isinstance(X, SharedTable):
+            table, schema, codings = X.read(self.categorical_features, weights.keep)
+        else:
+            table, schema = read_training_table(X, self.categorical_features, weights.keep)
         if weights.keep is not None:
             targets = targets[weights.keep]
         check_sample_counts(table.shape[0], len(targets))
@@ -105,15 +115,19 @@ class BaseForest(FittedForest, ABC):
         settings = resolve_settings(
             parameters, criterion, table.shape, n_classes, self._random_cuts
         )
-        bagging = make_bagging(n_rows, self.bootstrap, self.max_samples, groups, weights)
+        sampler = parameters.get("sampler")
+        thinning = weights if sampler is None else Weights(weights.keep)  # the sampler's job
+        bagging = make_bagging(n_rows, self.bootstrap, self.max_samples, groups, thinning)
         backend = get_backend(follow_data(self.device, device_of(table)), self.n_jobs)
 
         earlier = None
-        if self.warm_start and self.__sklearn_is_fitted__():
-            self._check_warm_start(classes, schema, settings)
+        if is_warm:
+            self._check_warm_start(classes, settings)
             if self.n_estimators == len(self):
                 message = "A warm start without increasing n_estimators fits no new trees."
                 warnings.warn(message, UserWarning, stacklevel=2)
+                if self.oob_score:
+                    self._out_of_bag = self._score_out_of_bag(training_rows(self, X, y), classes)
                 return self
             earlier = self.trees_
         recipe = Recipe(
@@ -123,21 +137,35 @@ class BaseForest(FittedForest, ABC):
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
             n_tree_features=count_tree_columns(parameters, schema.n_features),
             columns=Columns(schema.level_starts) if earlier is None else earlier.columns,
+            codings=codings,
         )
+        (seed, first, n_trees), resampler = self._number_trees(earlier), None
+        if sampler is not None and classes is not None:
+            resampler = Resampler(sampler, classes, targets, schema, seed)
+            recipe = resampler.adapt(recipe, isinstance(parameters["class_weight"], str))
         checksum = Checksum.of(table, targets, weights.keep)
-        origins = Origins.draw(*self._number_trees(earlier), bagging, checksum, weights.rows)
+        added = Origins.draw(seed, first, n_trees, recipe.bagging, checksum, weights.rows)
+        origins, out_of_bag = added if earlier is None else self._origins.followed_by(added), None
+        if self.oob_score:
+            check_out_of_bag(origins)
         with (
             backend.activate(),
             name_infinite_column(schema.names),
             explain_shortage(backend, f"code a table of shape {table.shape} and grow one tree"),
-            show_progress(len(origins.keys), self.verbose) as advance,
+            show_progress(len(added.keys), self.verbose) as advance,
         ):
-            if device_of(table):  # a back end streams host rows itself
+            # A back end streams host rows itself, but the out-of-bag pass would read them again.
+            if device_of(table) or (self.oob_score and _is_small(table, backend)):
                 table = move_to(backend, table)
-            trees = grow_forest(backend, table, targets, recipe, origins.keys, advance)
+            pooled = resampler.add_pool(backend, table, recipe) if resampler else None
+            trees = grow_forest(backend, *(pooled or (table, targets, recipe)), added.keys, advance)
+            del pooled
             model = self._finish(trees, backend, earlier)
+        if self.oob_score:
+            rows = TrainingRows(backend, model, table, targets, origins, self.n_jobs)
+            out_of_bag = self._score_out_of_bag(rows, classes)
 
-        self._origins = origins if earlier is None else self._origins.followed_by(origins)
+        self._origins, self._out_of_bag, self._n_draws = origins, out_of_bag, settings.n_draws
         self._model, self._schema = model, schema
         self.device_ = backend.name
         self.n_outputs_ = 1
@@ -146,9 +174,7 @@ class BaseForest(FittedForest, ABC):
         remember_columns(self, schema.n_features, schema.names)
         return self
 
-    def _check_warm_start(
-        self, classes: np.ndarray | None, schema: Schema, settings: GrowthSettings
-    ) -> None:
+    def _check_warm_start(self, classes: np.ndarray | None, settings: GrowthSettings) -> None:
         if self.n_estimators < len(self):
             raise ValueError(
                 f"With warm_start=True, n_estimators={self.n_estimators} must be at least the "
@@ -156,8 +182,6 @@ class BaseForest(FittedForest, ABC):
             )
         if classes is not None and not np.array_equal(classes, self.classes_):
             needed = f"classes as the fitted trees, {self.classes_}, but y holds {classes}"
-        elif schema != self._schema:
-            needed = "columns as the fitted trees: their number, names, types and levels"
         elif settings.n_terms != (n_terms := max(self.trees_.term_features.shape[1], 1)):
             needed = f"feature_combinations as the fitted trees, which combine {n_terms}"
         else:
@@ -182,6 +206,10 @@ class BaseForest(FittedForest, ABC):
         return Model(
             trees if earlier is None else join_trees([earlier, trees], np.concatenate), None
         )
+
+
+def _is_small(table: Array, backend: Backend) -> bool:
+    return isinstance(table, np.ndarray) and table.nbytes < TABLE_SHARE * backend.free_bytes()
 
 
 @contextmanager

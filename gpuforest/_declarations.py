@@ -41,10 +41,15 @@ _PARAMETERS = {
     "class_weight": """dict, "balanced", "balanced_subsample" or None
         A weight for each label. "balanced" gives the classes equal weight in the table, and
         "balanced_subsample" in each bag. With `bootstrap`, lighter classes are also thinned.""",
+    "sampler": """sampler or None
+        One from `gpuforest.sampling`, applied inside each bag, so out-of-bag results stay honest.
+        It uses the forest's device and categorical columns, and standardised distances.""",
     "voting": """{"soft", "hard"}
         Whether a tree contributes its leaf's class shares, or one vote for the largest.""",
     "warm_start": "bool\nWhether `fit` keeps the fitted trees and adds more, up to `n_estimators`.",
-    "oob_score": "False\nOut-of-bag scores are not supported yet.",
+    "oob_score": """bool or callable
+        Whether `fit` scores each row with the trees that did not draw it. A callable
+        `metric(y_true, y_pred)` replaces accuracy or R² in `oob_score_`.""",
     "monotonic_cst": "None\nMonotonic constraints are not supported yet.",
     "n_jobs": """int or None
         Threads on the CPU, counted as in scikit-learn. It never changes a result.""",
@@ -69,6 +74,9 @@ estimators_ : sequence of forests
     Each tree as a forest of its own.
 estimators_samples_ : list of ndarray
     The rows in each tree's bag.
+oob_score_, oob_error_curve_, oob_tree_errors_
+    With `oob_score`. A classifier also has `oob_decision_function_`, `oob_class_error_curve_` and
+    `oob_confusion_`, and a regressor `oob_prediction_`.
 device_ : str
     Where the forest was fitted, such as "cpu" or "cuda:0".
 trees_ : Trees

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.protocol import Backend, BaggedRows, BagRule, Predictor, Scoring, Tallies
+from gpuforest._backends.protocol import Backend, BaggedRows, Predictor, Scoring, Tallies
 from gpuforest._tables import as_targets, dense_chunks, device_of, move_to, number_labels, to_device
 from gpuforest._tables.sources import open_table
-from gpuforest._trees.bagging import Bagging
+from gpuforest._trees.bagging import Bagging, Bags
 from gpuforest._trees.checksum import Checksum
 from gpuforest._trees.model import Model
 from gpuforest._trees.nodes import Array
@@ -34,7 +34,7 @@ class TrainingRows:
     targets: np.ndarray | None  # uint16 class numbers, or float64
     origins: Origins
     n_jobs: int | None
-    _rules: dict[Bagging, BagRule] = field(default_factory=dict)  # on the device
+    _bags: dict[Bagging, Bags] = field(default_factory=dict)
 
     @property
     def predictor(self) -> Predictor:
@@ -65,7 +65,7 @@ class TrainingRows:
 
     def on_cpu(self) -> "TrainingRows":
         table = to_device(self.table, None)
-        return replace(self, backend=get_backend("cpu", self.n_jobs), table=table, _rules={})
+        return replace(self, backend=get_backend("cpu", self.n_jobs), table=table, _bags={})
 
     def _blocks(self) -> Iterator[BaggedRows]:
         room = min(BAG_BYTES, self.backend.free_bytes() // 4)
@@ -77,13 +77,11 @@ class TrainingRows:
                 first_row += len(chunk)
 
     def _draw(self, bagging: Bagging, keys: np.ndarray) -> Array:
-        backend, rule = self.backend, bagging.rule
-        if rule is None:
-            return backend.asarray(np.ones((len(keys), self.table.shape[0]), np.uint8))
-        if bagging not in self._rules:
-            arrays = {k: backend.asarray(v) for k, v in vars(rule).items() if type(v) is np.ndarray}
-            self._rules[bagging] = replace(rule, **arrays)
-        return backend.draw_bags(keys, self._rules[bagging])
+        if bagging not in self._bags:
+            self._bags[bagging] = Bags(self.backend, bagging)
+        if (counts := self._bags[bagging].draw_seen(keys)) is not None:
+            return counts
+        return self.backend.asarray(np.ones((len(keys), self.table.shape[0]), np.uint8))
 
 
 def training_rows(forest: "FittedForest", X: Any, y: Any = None) -> TrainingRows:
@@ -119,7 +117,7 @@ def check_out_of_bag(origins: Origins) -> None:
     """ValueError unless the trees share their data, and some leave rows out."""
     if all(bagging.rule is None for bagging in origins.baggings):
         raise ValueError(
-            "This forest has no out-of-bag rows, since each tree learns from all of them. "
+            "This forest has no out-of-bag rows, since each bag starts from all rows. "
             "Fit with bootstrap=True, or with max_samples below 1."
         )
     if len(set(origins.checksums)) > 1:

@@ -90,7 +90,23 @@ class ForestClassifier(TreeClassifier, BaseForest):
 
     _: KW_ONLY
     class_weight: Mapping[Any, float] | str | None = None
+    sampler: Any = None
     voting: str = "soft"
+
+    @property
+    def oob_decision_function_(self) -> np.ndarray:
+        """Each training row's class shares from the trees that did not draw it; NaN if all did."""
+        return self._results().predictions
+
+    @property
+    def oob_class_error_curve_(self) -> np.ndarray:
+        """`oob_error_curve_` for the rows of each class, of shape (n_estimators, n_classes)."""
+        return self._class_errors().curve
+
+    @property
+    def oob_confusion_(self) -> np.ndarray:
+        """How many training rows of each class (down) get each prediction (across) out of bag."""
+        return self._class_errors().confusion
 
     def _hard_votes(self) -> bool:
         check_parameters({"voting": self.voting})  # it may have been set since the fit
@@ -109,6 +125,11 @@ class ForestRegressor(RegressorMixin, BaseForest):
     _: KW_ONLY
     criterion: str = "squared_error"
     max_features: float | str | None = 1.0
+
+    @property
+    def oob_prediction_(self) -> np.ndarray:
+        """Each training row's prediction by the trees that did not draw it; NaN if all did."""
+        return self._results().predictions
 
     def predict(self, X: Any) -> Array:
         """The mean target of each row's leaves, averaged over the trees."""

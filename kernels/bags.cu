@@ -31,3 +31,46 @@ extern "C" __global__ void spread_groups(
     for (i64 row = thread_in_grid(); row < n_rows; row += (i64)gridDim.x * blockDim.x)
         counts[tree * n_rows + row] = group_counts[tree * n_groups + groups[row]];
 }
+
+// `draws * rate / 2^32`, rounded up or down at random so that the mean is exact.
+__device__ inline u8 scale_draws(u32 draws, u64 rate, u64 key, i64 row) {
+    return (draws * rate + (hash64(key, row) >> 32)) >> 32;
+}
+
+// Threads  Grid (any, n_trees). A tree's threads stride over the rows.
+// Reads    counts   (n_trees, n_rows), or null for one of each
+//          labels   (n_rows,)
+//          rates    (n_trees, n_classes) at most 2^32
+// Writes   thinned  (n_trees, n_rows)
+extern "C" __global__ void thin_bags(
+    const u64* __restrict__ keys, const u8* __restrict__ counts, const u16* __restrict__ labels,
+    const u64* __restrict__ rates, u8* __restrict__ thinned, int n_rows, int n_classes) {
+    const i64 tree = blockIdx.y;
+    for (i64 row = thread_in_grid(); row < n_rows; row += (i64)gridDim.x * blockDim.x) {
+        const u32 draws = counts ? counts[tree * n_rows + row] : 1;
+        thinned[tree * n_rows + row] = scale_draws(draws, rates[tree * n_classes + labels[row]], keys[tree], row);
+    }
+}
+
+// Follow each bag's real rows with the pool's. One is drawn only if both its parents are.
+//
+// Threads  Grid (any, n_trees). A tree's threads stride over all rows.
+// Reads    counts    (n_trees, n_rows)
+//          labels    (n_rows + n_pool,)
+//          parents   (2, n_pool) real rows
+//          rates     (n_trees, n_classes) below 2^37
+// Writes   extended  (n_trees, n_rows + n_pool)
+extern "C" __global__ void extend_bags(
+    const u64* __restrict__ keys, const u8* __restrict__ counts, const u16* __restrict__ labels,
+    const int* __restrict__ parents, const u64* __restrict__ rates, u8* __restrict__ extended,
+    int n_rows, int n_pool, int n_classes) {
+    const i64 tree = blockIdx.y, n_all = (i64)n_rows + n_pool;
+    const u8* bag = counts + tree * n_rows;
+    for (i64 row = thread_in_grid(); row < n_all; row += (i64)gridDim.x * blockDim.x) {
+        u8 draws = 0;
+        if (row < n_rows) draws = bag[row];
+        else if (bag[parents[row - n_rows]] && bag[parents[row - n_rows + n_pool]])
+            draws = scale_draws(1, rates[tree * n_classes + labels[row]], keys[tree], row);
+        extended[tree * n_all + row] = draws;
+    }
+}

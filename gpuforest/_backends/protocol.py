@@ -230,7 +230,7 @@ class Backend(Protocol):
         """Rank each column's values."""
 
     def standardize(self, X: Array, centres: np.ndarray, factors: np.ndarray) -> Array:
-        """A host or device table for oblique splits: float32 on this device, laid out as codes.
+        """Any table, also a sparse one, for oblique splits: float32 here, laid out as codes.
 
         It is `(value - centre) * factor`, held within MAX_STANDARD_VALUE, with denormals as zero.
         """
@@ -238,11 +238,29 @@ class Backend(Protocol):
     def draw_bags(self, keys: np.ndarray, rule: BagRule) -> Array:
         """`TreePlans.counts`, for uint64 keys on the host."""
 
+    def thin_bags(
+        self, keys: np.ndarray, counts: Array | None, labels: Array, rates: np.ndarray
+    ) -> Array:
+        """Multiply each row's draws by its class's rate, and round at random.
+
+        `rates` are host uint64 (n_trees, n_classes), with 32 bits of fraction.
+        """
+
+    def extend_bags(
+        self, keys: np.ndarray, counts: Array, labels: Array, parents: Array, rates: np.ndarray
+    ) -> Array:
+        """Append draws of new rows: their class's rate, or 0 unless both parents are in the bag."""
+
     def sample_bags(self, counts: Array, strip_rows: int) -> np.ndarray:
         """Each bag's first row in each strip of rows, or -1: host int32 (n_trees, n_strips)."""
 
     def sum_classes(
-        self, data: TrainingSet, n_classes: int, counts: Array | None, weight_scale: float
+        self,
+        y: Array,
+        weights: Array | None,
+        n_classes: int,
+        counts: Array | None,
+        weight_scale: float,
     ) -> np.ndarray:
         """Each bag's draws times `ceil(weight * weight_scale)`: host int64 (n_trees, n_classes).
 

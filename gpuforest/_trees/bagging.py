@@ -1,16 +1,18 @@
 """How a forest draws its bags. See docs/plans.md."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from gpuforest._backends import get_backend
 from gpuforest._backends.constants import DROP_STEPS
-from gpuforest._backends.cpu.bags import draw_bags
-from gpuforest._backends.protocol import BagRule
+from gpuforest._backends.protocol import Backend, BagRule
 from gpuforest._tables import to_host
+from gpuforest._trees.balance import Balance
+from gpuforest._trees.nodes import Array
 from gpuforest._trees.weights import Weights
 
 MAX_DRAWS_PER_ROW = 4  # on average; the histograms' 32-bit cells rely on it
@@ -25,13 +27,35 @@ class Bagging:
     keep: np.ndarray | None = None  # bool (n_rows,), the rows that the trees learn from
     rule: BagRule | None = None  # for the kept rows; None if each bag holds each of them once
     survival: np.ndarray | None = None  # float64 (n_classes,) the share that thinning leaves
+    balance: Balance | None = None  # what an under-sampler thins each bag to
 
     def rows_of(self, key: np.uint64) -> np.ndarray:
         """The user's rows in a tree's bag, in rising order, each as often as it was drawn."""
         rows = np.arange(self.n_rows) if self.keep is None else np.flatnonzero(self.keep)
-        if self.rule is None:
-            return rows
-        return rows.repeat(draw_bags(np.array([key], np.uint64), self.rule)[0])
+        counts = Bags(get_backend("cpu"), self).draw(np.array([key], np.uint64))
+        return rows if counts is None else rows.repeat(counts[0])
+
+
+class Bags:
+    """Draws the bags of a `Bagging` on one back end, as `TreePlans.counts` of the real rows."""
+
+    def __init__(self, backend: Backend, bagging: Bagging) -> None:
+        self._backend, self._rule, self._balance = backend, bagging.rule, bagging.balance
+        if self._rule is not None:
+            arrays = {k: v for k, v in vars(self._rule).items() if isinstance(v, np.ndarray)}
+            self._rule = replace(self._rule, **{k: backend.asarray(v) for k, v in arrays.items()})
+        if self._balance is not None:
+            self._balance = replace(self._balance, labels=backend.asarray(self._balance.labels))
+
+    def draw(self, keys: np.ndarray) -> Array | None:
+        counts = None if self._rule is None else self._backend.draw_bags(keys, self._rule)
+        return counts if self._balance is None else self._balance.thin(self._backend, keys, counts)
+
+    def draw_seen(self, keys: np.ndarray) -> Array | None:
+        """Zero where a row is out of bag. A group that was drawn is not, however it was thinned."""
+        if self._rule is None or self._rule.groups is None:
+            return self.draw(keys)
+        return self._backend.draw_bags(keys, self._rule)
 
 
 def make_bagging(
@@ -51,6 +75,11 @@ def make_bagging(
         n_units, units = int(numbers.max()) + 1, "groups"
     n_draws = _count_draws(max_samples, bootstrap, n_units, units)
     if not bootstrap and n_draws == n_units:
+        if groups is not None and n_units > 1:
+            raise ValueError(
+                f"groups has no effect with bootstrap=False and max_samples={max_samples!r}, since "
+                "every tree gets every group. Set bootstrap=True, or max_samples below 1.0."
+            )
         return Bagging(n_rows, keep)
     drops = survival = None
     if bootstrap and weights.classes is not None and weights.labels is not None:
@@ -109,6 +138,8 @@ def _number_groups(groups: Any, n_rows: int, keep: np.ndarray | None) -> np.ndar
         )
     if keep is not None:
         labels = labels[keep]
+    if np.ma.is_masked(groups) and np.ma.is_masked(groups if keep is None else groups[keep]):
+        raise ValueError("groups contains masked values. Label every row.")
     if labels.dtype.kind in "iu" and (span := int(labels.max()) - int(labels.min())) < 4 * n_rows:
         offsets = labels.astype(np.int64) - labels.min().astype(np.int64)
         rows = np.arange(len(labels), dtype=np.int32)

@@ -13,6 +13,7 @@ class Stream(IntEnum):
     SUBSPACE = 0
     CLASS = 1
     LEVELS = 2
+    BALANCE = 3
 
 
 def stream_keys(keys: np.ndarray, stream: Stream) -> np.ndarray:

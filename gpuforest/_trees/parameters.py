@@ -83,10 +83,7 @@ _RULES: dict[str, _Rule] = {
         "True, False or an integer of at least 0",
         lambda v: _is_flag(v) or _is_count(v, 0),
     ),
-    "oob_score": (
-        "False, since out-of-bag scores are not supported yet",
-        lambda v: _is_flag(v) and not v,
-    ),
+    "oob_score": ("True, False or a metric to call", lambda v: _is_flag(v) or callable(v)),
     "monotonic_cst": (
         "None, since monotonic constraints are not supported yet",
         lambda v: v is None,
@@ -116,8 +113,8 @@ def resolve_settings(
     if criterion == Criterion.GINI and n_classes <= 2:
         criterion = Criterion.TWO_CLASS_GINI
     # Any larger limit also forbids every split, and might not fit in int32.
-    min_leaf_rows = min(_count_rows(parameters["min_samples_leaf"], n_rows), n_rows // 2 + 1)
-    min_split_rows = min(_count_rows(parameters["min_samples_split"], n_rows), n_rows + 1)
+    min_leaf_rows = min(_count_rows(parameters["min_samples_leaf"], n_rows), MAX_ROWS // 2 + 1)
+    min_split_rows = min(_count_rows(parameters["min_samples_split"], n_rows), MAX_ROWS + 1)
     n_columns = count_tree_columns(parameters, n_features)
     n_terms = min(int(parameters["feature_combinations"]), n_columns)
     n_draws = _count_columns(parameters["max_features"], n_columns)

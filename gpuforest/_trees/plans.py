@@ -6,12 +6,13 @@ import numpy as np
 
 from gpuforest._backends.cpu.random import draw_features
 from gpuforest._backends.protocol import Backend, TrainingSet, TreePlans
-from gpuforest._trees.bagging import Bagging
+from gpuforest._trees.bagging import Bagging, Bags
+from gpuforest._trees.balance import Balance
 from gpuforest._trees.categories import WEIGHT_SUM_BITS, LevelRanker
 from gpuforest._trees.keys import Stream, stream_keys
 from gpuforest._trees.nodes import Array, Columns
-from gpuforest._trees.oblique import standardize_table
 from gpuforest._trees.settings import GrowthSettings
+from gpuforest._trees.sharing import Codings, code_once
 from gpuforest._trees.weights import MAX_FACTOR, Weights, fixed_point
 
 TOTAL_BITS = 54  # the rows' weights together; times a byte of draws, they fit in int64
@@ -30,6 +31,8 @@ class Recipe:
     n_tree_features: int | None = None  # the size of each tree's subspace; None for all columns
     # The table's `level_starts`. A warm start adds the earlier trees' `centres` and `factors`.
     columns: Columns = field(default_factory=Columns)
+    pool: Balance | None = None  # an over-sampler's rows, which follow the real ones in the table
+    codings: Codings | None = None  # what other fits have made of this table, on their devices
 
 
 class Planner:
@@ -38,23 +41,22 @@ class Planner:
     def __init__(self, backend: Backend, table: Array, y: np.ndarray, recipe: Recipe) -> None:
         self._backend, self._recipe = backend, recipe
         self._n_features = table.shape[1]
-        self.columns = recipe.columns
-        if recipe.settings.n_terms > 1:
-            coded, self.columns = standardize_table(backend, table, recipe.columns)
-        else:
-            coded = backend.code_table(table)
+        is_oblique = recipe.settings.n_terms > 1
+        coded, self.columns = code_once(backend, table, recipe.columns, is_oblique, recipe.codings)
 
         row_weights, self._factors = recipe.weights.combined(recipe.bagging.survival)
         level_starts = recipe.columns.level_starts
         self.data = TrainingSet(coded, backend.asarray(y), self._upload(row_weights), level_starts)
 
-        rule = recipe.bagging.rule
-        if rule is not None:
-            rule = replace(rule, drops=self._upload(rule.drops), groups=self._upload(rule.groups))
-        self._rule = rule
+        self._bags, self._pool = Bags(backend, recipe.bagging), recipe.pool
+        if self._pool is not None:
+            parents = self._upload(self._pool.parents)
+            self._pool = replace(self._pool, labels=self.data.y, parents=parents)
+            y = y[: self._pool.sizes.sum()]
         self._ranker = None
         if level_starts is not None:
-            self._ranker = LevelRanker(backend, self.data, y, recipe.settings.n_classes)
+            self._real = _first_rows(self.data, len(y))  # a pool is no new evidence
+            self._ranker = LevelRanker(backend, self._real, y, recipe.settings.n_classes)
             self._level_scale = fixed_point(row_weights, WEIGHT_SUM_BITS)
         self._weight_scale, self._rounds_rows = 1.0, False
         if row_weights is not None and (
@@ -65,7 +67,12 @@ class Planner:
 
     def plan(self, keys: np.ndarray) -> TreePlans:
         recipe = self._recipe
-        counts = None if self._rule is None else self._backend.draw_bags(keys, self._rule)
+        counts = self._bags.draw(keys)
+        ranks = None
+        if self._ranker is not None:
+            ranks = self._ranker.rank(keys, counts, self._real.weights, self._level_scale)
+        if self._pool is not None and counts is not None:
+            counts = self._pool.extend(self._backend, keys, counts)
         factors = None if self._factors is None else np.tile(self._factors, (len(keys), 1))
         min_leaf_weights = None
         balances = recipe.weights.balance_bags and counts is not None
@@ -75,9 +82,6 @@ class Planner:
                 factors = _balancing_factors(totals)
             if recipe.min_weight_fraction_leaf > 0:
                 min_leaf_weights = self._min_leaf_weights(totals, factors)
-        ranks = None
-        if self._ranker is not None:
-            ranks = self._ranker.rank(keys, counts, self.data.weights, self._level_scale)
         subspaces = draw_subspaces(keys, recipe.n_tree_features, self._n_features)
         return TreePlans(keys, counts, factors, min_leaf_weights, subspaces, ranks)
 
@@ -86,8 +90,10 @@ class Planner:
 
     def _class_totals(self, counts: Array | None, n_trees: int) -> np.ndarray:
         """Each bag's draws times row weights, (n_trees, n_classes); regression has one class."""
-        n_classes = self._recipe.settings.n_classes
-        sums = self._backend.sum_classes(self.data, n_classes, counts, self._weight_scale)
+        data, n_classes = self.data, self._recipe.settings.n_classes
+        sums = self._backend.sum_classes(
+            data.y, data.weights, n_classes, counts, self._weight_scale
+        )
         return np.broadcast_to(sums / self._weight_scale, (n_trees, sums.shape[1]))
 
     def _min_leaf_weights(self, totals: np.ndarray, factors: np.ndarray | None) -> np.ndarray:
@@ -101,7 +107,8 @@ class Planner:
 
     def _is_rounded(self, weights: np.ndarray) -> np.ndarray:
         """Whether the search may change any weight along the last axis."""
-        repeats = self._rule is not None and self._rule.replace
+        rule = self._recipe.bagging.rule
+        repeats = rule is not None and (rule.replace or self._pool is not None)
         exponents = np.frexp(weights.max(axis=-1, keepdims=True))[1]
         steps = np.ldexp(weights, SEARCH_BITS - DRAW_BITS * repeats - exponents)
         return np.asarray((steps != np.rint(steps)).any(axis=-1))
@@ -114,6 +121,12 @@ def draw_subspaces(keys: np.ndarray, size: int | None, n_features: int) -> np.nd
     column_keys = stream_keys(keys, Stream.SUBSPACE).astype(np.uint32)
     columns = draw_features(column_keys, np.arange(size, dtype=np.uint32)[:, None], n_features)
     return np.sort(columns.T.astype(np.int32, order="C"), axis=1)
+
+
+def _first_rows(data: TrainingSet, n_rows: int) -> TrainingSet:
+    table = replace(data.table, codes=data.table.codes[:n_rows])
+    weights = None if data.weights is None else data.weights[:n_rows]
+    return replace(data, table=table, y=data.y[:n_rows], weights=weights)
 
 
 def _balancing_factors(totals: np.ndarray) -> np.ndarray:

@@ -63,6 +63,8 @@ def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> Ba
     )
     if rows.keep is not None and isinstance(named := vars(forest).get("class_weight"), Mapping):
         copy.set_params(class_weight={label: named.get(label, 1) for label in np.unique(y)})
+    if "sampler__categorical_features" in copy.get_params():
+        copy.set_params(sampler__categorical_features="from_dtype")  # as the forest's
     return copy
 
 

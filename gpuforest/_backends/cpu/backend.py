@@ -28,6 +28,8 @@ class CpuBackend:
     code_table = staticmethod(coding.code_table)
     standardize = staticmethod(standardize.standardize)
     draw_bags = staticmethod(bags.draw_bags)
+    thin_bags = staticmethod(bags.thin_bags)
+    extend_bags = staticmethod(bags.extend_bags)
     sample_bags = staticmethod(bag_sums.sample_bags)
     sum_classes = staticmethod(bag_sums.sum_classes)
     gather_levels = staticmethod(bag_sums.gather_levels)

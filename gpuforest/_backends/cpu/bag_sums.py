@@ -3,17 +3,21 @@
 import numpy as np
 
 from gpuforest._backends.constants import MISSING_CODE, TARGET_BITS
-from gpuforest._backends.protocol import LevelTargets, TrainingSet
+from gpuforest._backends.protocol import LevelTargets
 
 _TOP = 2**TARGET_BITS - 1
 
 
 def sum_classes(
-    data: TrainingSet, n_classes: int, counts: np.ndarray | None, weight_scale: float
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    n_classes: int,
+    counts: np.ndarray | None,
+    weight_scale: float,
 ) -> np.ndarray:
-    n_rows = len(data.y)
-    labels = data.y.astype(np.intp) if n_classes else np.zeros(n_rows, np.intp)
-    weights = _whole_weights(data.weights, weight_scale, n_rows)
+    n_rows = len(y)
+    labels = y.astype(np.intp) if n_classes else np.zeros(n_rows, np.intp)
+    weights = _whole_weights(weights, weight_scale, n_rows)
     bags = np.ones((1, n_rows), np.uint8) if counts is None else counts
     sums = np.zeros((len(bags), max(n_classes, 1)), np.int64)
     for totals, draws in zip(sums, bags, strict=True):

@@ -25,3 +25,29 @@ def _draw_units(key: np.ndarray, rule: BagRule) -> np.ndarray:
     survives = draws & (DROP_STEPS - 1) >= rule.drops[units]
     survives[0] = True  # no bag is empty
     return units.compress(survives)
+
+
+def thin_bags(
+    keys: np.ndarray, counts: np.ndarray | None, labels: np.ndarray, rates: np.ndarray
+) -> np.ndarray:
+    thinned = np.zeros((len(keys), len(labels)), np.uint8)
+    for tree, bag in enumerate(np.ones_like(thinned) if counts is None else counts):
+        rows = np.flatnonzero(bag > 0)
+        means = bag.take(rows) * rates[tree].take(labels.take(rows))
+        thinned[tree, rows] = _round_at_random(means, keys[tree], rows)
+    return thinned
+
+
+def extend_bags(
+    keys: np.ndarray, counts: np.ndarray, labels: np.ndarray, parents: np.ndarray, rates: np.ndarray
+) -> np.ndarray:
+    extended = np.pad(counts, ((0, 0), (0, parents.shape[1])))
+    for tree, bag in enumerate(counts):
+        rows = counts.shape[1] + np.flatnonzero(np.logical_and(*bag.take(parents)))
+        extended[tree, rows] = _round_at_random(rates[tree].take(labels[rows]), keys[tree], rows)
+    return extended
+
+
+def _round_at_random(means: np.ndarray, key: np.uint64, rows: np.ndarray) -> np.ndarray:
+    """From fixed point with 32 bits of fraction."""
+    return np.asarray((means + (hash64(key, rows.view(np.uint64)) >> 32)) >> 32)

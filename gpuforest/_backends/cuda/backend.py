@@ -68,13 +68,28 @@ class CudaBackend:
     def draw_bags(self, keys: np.ndarray, rule: BagRule) -> Array:
         return bags.draw_bags(self.runtime, keys, rule)
 
+    def thin_bags(
+        self, keys: np.ndarray, counts: Array | None, labels: Array, rates: np.ndarray
+    ) -> Array:
+        return bags.thin_bags(self.runtime, keys, counts, labels, rates)
+
+    def extend_bags(
+        self, keys: np.ndarray, counts: Array, labels: Array, parents: Array, rates: np.ndarray
+    ) -> Array:
+        return bags.extend_bags(self.runtime, keys, counts, labels, parents, rates)
+
     def sample_bags(self, counts: Array, strip_rows: int) -> np.ndarray:
         return bag_sums.sample_bags(self.runtime, counts, strip_rows)
 
     def sum_classes(
-        self, data: TrainingSet, n_classes: int, counts: Array | None, weight_scale: float
+        self,
+        y: Array,
+        weights: Array | None,
+        n_classes: int,
+        counts: Array | None,
+        weight_scale: float,
     ) -> np.ndarray:
-        return bag_sums.sum_classes(self.runtime, data, n_classes, counts, weight_scale)
+        return bag_sums.sum_classes(self.runtime, y, weights, n_classes, counts, weight_scale)
 
     def gather_levels(self, table: Array, columns: np.ndarray) -> Array:
         return bag_sums.gather_levels(self.runtime, table, columns)

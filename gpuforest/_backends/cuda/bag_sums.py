@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuforest._backends.cuda.runtime import Runtime, ceil_div
-from gpuforest._backends.protocol import LevelTargets, TrainingSet
+from gpuforest._backends.protocol import LevelTargets
 from gpuforest._trees.nodes import Array
 
 BLOCK = 512
@@ -12,14 +12,19 @@ SHARED_CELLS = 6144  # 48 KB
 
 
 def sum_classes(
-    runtime: Runtime, data: TrainingSet, n_classes: int, counts: Array | None, weight_scale: float
+    runtime: Runtime,
+    y: Array,
+    weights: Array | None,
+    n_classes: int,
+    counts: Array | None,
+    weight_scale: float,
 ) -> np.ndarray:
-    n_trees, n_rows, n_cells = 1 if counts is None else len(counts), len(data.y), max(n_classes, 1)
+    n_trees, n_rows, n_cells = 1 if counts is None else len(counts), len(y), max(n_classes, 1)
     sums = runtime.zeros((n_trees, n_cells), np.uint64)
     n_shared = n_cells if n_cells <= SHARED_CELLS else 0
     runtime.module("bag_sums").launch(
         "sum_classes", (ceil_div(n_rows, CHUNK_ROWS), n_trees), BLOCK,
-        counts, data.weights, weight_scale, data.y if n_classes else None, sums,
+        counts, weights, weight_scale, y if n_classes else None, sums,
         n_rows, CHUNK_ROWS, n_cells, n_shared, shared_bytes=8 * n_shared,
     )  # fmt: skip
     return runtime.download(sums).view(np.int64)

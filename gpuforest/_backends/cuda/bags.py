@@ -28,3 +28,32 @@ def draw_bags(runtime: Runtime, keys: np.ndarray, rule: BagRule) -> Array:
         counts, rule.groups, row_counts, rule.n_units, n_rows,
     )  # fmt: skip
     return row_counts
+
+
+def thin_bags(
+    runtime: Runtime, keys: np.ndarray, counts: Array | None, labels: Array, rates: np.ndarray
+) -> Array:
+    thinned = runtime.empty((len(keys), len(labels)), np.uint8)
+    runtime.module("bags").launch(
+        "thin_bags", (ceil_div(len(labels), BLOCK * THREAD_DRAWS), len(keys)), BLOCK,
+        runtime.upload(keys), counts, labels, runtime.upload(rates), thinned,
+        len(labels), rates.shape[1],
+    )  # fmt: skip
+    return thinned
+
+
+def extend_bags(
+    runtime: Runtime,
+    keys: np.ndarray,
+    counts: Array,
+    labels: Array,
+    parents: Array,
+    rates: np.ndarray,
+) -> Array:
+    extended = runtime.empty((len(keys), len(labels)), np.uint8)
+    runtime.module("bags").launch(
+        "extend_bags", (ceil_div(len(labels), BLOCK * THREAD_DRAWS), len(keys)), BLOCK,
+        runtime.upload(keys), counts, labels, parents, runtime.upload(rates), extended,
+        counts.shape[1], parents.shape[1], rates.shape[1],
+    )  # fmt: skip
+    return extended
