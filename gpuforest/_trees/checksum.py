@@ -10,7 +10,7 @@ from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables import device_of
 from gpuforest._trees.nodes import Array
 
-SAMPLED_CELLS = 2**15
+SAMPLED_CELLS = 2**14
 FEWEST_SAMPLED_ROWS = 8
 
 
@@ -28,7 +28,7 @@ class Checksum:
         if keep is not None:
             digest.update(np.packbits(keep).data)
         n_sampled = max(SAMPLED_CELLS // table.shape[1], FEWEST_SAMPLED_ROWS)
-        digest.update(_canonical(_take_rows(table, _spaced(table.shape[0], n_sampled))))
+        digest.update(_canonical(sample_rows(table, n_sampled)))
         of_table = digest.digest()
         if targets is not None:
             digest.update(_canonical(targets[_spaced(len(targets), SAMPLED_CELLS // 2)]))
@@ -41,7 +41,9 @@ def _spaced(n_rows: int, most: int) -> np.ndarray:
     return np.arange(count) * (n_rows - 1) // max(count - 1, 1)
 
 
-def _take_rows(table: Array, rows: np.ndarray) -> np.ndarray:
+def sample_rows(table: Array, most: int) -> np.ndarray:
+    """Evenly spaced rows of any table, dense and on the host."""
+    rows = _spaced(table.shape[0], most)
     if isinstance(table, SparseTable):
         return np.asarray(table.matrix[rows].toarray())
     backend = get_backend(device_of(table) or "cpu")
