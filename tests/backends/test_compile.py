@@ -11,6 +11,7 @@ from gpuforest import AdaBoostClassifier, RandomForestClassifier, RandomForestRe
 from gpuforest._backends import device
 from gpuforest._backends.cuda import prediction
 from gpuforest._backends.cuda.source import C_TYPES, COMPILER_OPTIONS, KERNEL_FOLDER, Source
+from gpuforest.inspection import oob_importance
 from gpuforest.sampling import SMOTE
 from tests.emulator import EmulatedRuntime
 
@@ -40,6 +41,7 @@ def use_every_feature():
     for forest, X, y, arguments in featured_forests(len(rows)):
         forest.set_params(n_estimators=1, device="cuda", random_state=0)
         forest.fit(X, y, **arguments).predict(X)
+    RandomForestRegressor(20, oob_score=True, device="cuda", random_state=0).fit(table, rows)
     for X in (table.astype(np.float32), table):
         for forest, y in forests:
             forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(X, y).predict(X)
@@ -50,6 +52,8 @@ def use_every_feature():
                 grown = RandomForestRegressor(1, device="cpu", **kind).fit(X.round(), rows)
                 with mock.patch.object(prediction, "NARROW_ROUTE_BITS", bits):
                     grown.set_params(device="cuda").predict(X.round())
+                    oob_importance(grown, X.round(), rows)
+        oob_importance(RandomForestRegressor(1, device="cuda").fit(X, rows), X, rows)
 
 
 @pytest.fixture(scope="module")

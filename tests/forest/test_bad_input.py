@@ -92,6 +92,7 @@ def test_a_bad_target_is_refused(fitted, message):
         "n_jobs": [0, 1.5],
         "random_state": [-1, 2**64, 0.5, "seed"],
         "verbose": [-1, "yes"],
+        "oob_score": ["accuracy", 1, None],
         "device": ["gpu", "cuda:", "cuda:-1", None, 0],
     }.items(),
 )
@@ -101,12 +102,9 @@ def test_a_bad_parameter_is_named(fitted, name, values):
             fitted.set_params(**{name: value}).fit(X[:, :2], Y)
 
 
-@pytest.mark.parametrize(
-    ("name", "value"), [("oob_score", True), ("oob_score", max), ("monotonic_cst", np.ones(5))]
-)
-def test_what_is_not_supported_is_never_ignored(fitted, name, value):
-    with pytest.raises(ValueError, match=f"^{name} .* not supported yet"):
-        fitted.set_params(**{name: value}).fit(X, Y)
+def test_what_is_not_supported_is_never_ignored(fitted):
+    with pytest.raises(ValueError, match=r"^monotonic_cst .* not supported yet"):
+        fitted.set_params(monotonic_cst=np.ones(5)).fit(X, Y)
 
 
 @pytest.mark.parametrize(
