@@ -5,16 +5,19 @@
 
 constexpr bool OBLIQUE = N_TERMS > 1;
 
-__device__ inline int tree_column(const Batch& batch, int tree, u32 key, int place) {
-    const int column = draw_feature(key, place, batch.n_columns);
+__device__ inline int tree_column(const Batch& batch, int tree, int column) {
     return batch.subspaces ? batch.subspaces[(i64)tree * batch.n_columns + column] : column;
 }
+
+// The bits of an oblique candidate's name that hold its first column, among the tree's two or more.
+__device__ inline u32 column_bits(const Batch& batch) { return ~0u >> __clz(batch.n_columns - 1); }
 
 // A 31-bit number that the candidate follows from: its column, or an oblique one's key.
 __device__ inline u32 candidate_name(const Batch& batch, const Node& node, int draw) {
     draw += node.first_draw;
-    if (OBLIQUE) return mix32(node.key + (draw + 1) * 0x85EBCA6Bu) >> 1;
-    return tree_column(batch, node.tree, node.key, draw);
+    const int column = draw_feature(node.key, OBLIQUE ? (u32)draw % batch.n_columns : draw, batch.n_columns);
+    if (!OBLIQUE) return tree_column(batch, node.tree, column);
+    return (mix32(node.key + (draw + 1) * 0x85EBCA6Bu) >> 1 & ~column_bits(batch)) | column;
 }
 
 struct alignas(16) Term {
@@ -27,7 +30,9 @@ struct alignas(16) Term {
 __device__ inline Term term_of(const Batch& batch, int tree, u32 name, int index) {
     Term term = {name};
     if (OBLIQUE) {
-        term.feature = tree_column(batch, tree, mix32(name), index);
+        const int first = name & column_bits(batch);
+        const int other = draw_feature(mix32(name), max(index - 1, 0), batch.n_columns - 1);
+        term.feature = tree_column(batch, tree, index ? other + (other >= first) : first);
         term.weight = ((mix32(name + (index + 1) * 0x9E3779B9u) >> 16) - 32767.5f) * (1.0f / 32768);
     }
     if (CATEGORIES) {
@@ -73,7 +78,7 @@ struct Cells {
             float value = __uint_as_float(bits[j]);
             if (CATEGORIES && terms[j].n_levels && !isnan(value))
                 value = level_value(rank(terms[j], (u32)value), terms[j].n_levels);
-            sum = sum + terms[j].weight * value;
+            sum = add_term(sum, j, terms[j].weight, value);
         }
         return combination_code(sum);
     }

@@ -6,6 +6,11 @@ __device__ inline float level_value(u32 rank, int n_levels) {
     return (rank + 0.5f) * (3.5f / n_levels) - 1.75f;
 }
 
+// A combination is NaN where its first column is. A later column adds nothing where it is NaN.
+__device__ inline float add_term(float sum, int index, float weight, float value) {
+    return index && isnan(value) ? sum : sum + weight * value;
+}
+
 // A combination's code is a sign and a 15-bit float, offset so that it is linear near zero.
 constexpr float CODE_OFFSET = 0.0625f;
 constexpr int ZERO_CODE = 32767, DROPPED_BITS = 12;

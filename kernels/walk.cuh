@@ -87,7 +87,7 @@ __device__ inline Word key_at(const PackedTrees& trees, int tree, u32 pair, u32 
             float value = __uint_as_float(cell);  // MISSING_KEY is a NaN
             if (term.source & 1 && cell != MISSING_KEY)
                 value = level_value(ranks[cell], count_levels(trees, term.source >> 1));
-            sum += term.weight * value;
+            sum = add_term(sum, j, term.weight, value);
         }
         const u32 code = combination_code(sum);
         return code == MISSING_CODE ? MISSING_KEY : key_of(combination_value(code));

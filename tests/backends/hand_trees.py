@@ -150,7 +150,7 @@ def compared_value(trees, tree, split, row):
         return read_column(trees, tree, row, trees.feature[split])[0]
     f32, columns = np.float32, trees.columns
     v = f32(0)
-    for column, weight in zip(trees.term_features[split], trees.term_weights[split], strict=True):
+    for j, column in enumerate(trees.term_features[split]):
         x, n_levels = read_column(trees, tree, row, column)
         if n_levels:
             z = f32(x + 0.5) * (f32(3.5) / f32(n_levels)) - f32(1.75)
@@ -158,7 +158,8 @@ def compared_value(trees, tree, split, row):
             z = f32(
                 np.clip((x - columns.centres[column]) * columns.factors[column], -(2**20), 2**20)
             )
-        v = v + weight * z
+        if j == 0 or not np.isnan(z):
+            v = v + trees.term_weights[split, j] * z
     if np.isnan(v):
         return math.nan
     # The size plus 1/16 is cut to 12 significant bits, and stays below 4096.

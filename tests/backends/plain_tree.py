@@ -105,23 +105,24 @@ class PlainTree:
         self.add_split(node, cut, right)
         self.grow(right, keys[1], depth + 1)
 
-    def column_at(self, key, place):
-        column = random.draw_features(np.uint32([key]), np.uint32([place]), len(self.columns))
-        return self.columns[column[0]]
+    def column_at(self, key, place, columns):
+        return columns[random.draw_features(np.uint32([key]), np.uint32([place]), len(columns))[0]]
 
     def ranks_of(self, feature):
         return self.ranks[self.level_starts[feature] : self.level_starts[feature + 1]]
 
     def candidate(self, rows, key, d):
+        feature = self.column_at(key, d % len(self.columns), self.columns)
         if self.settings.n_terms == 1:
-            feature = self.column_at(key, d)
             column, ranks = self.X[:, feature], self.ranks_of(feature)
             values = np.unique(column[~np.isnan(column)])
             code = dict(zip(values.tolist(), ranks or range(len(values)), strict=True))
             codes = {row: code.get(column[row], NAN_CODE) for row in rows}
             return Candidate([feature], [], codes, values.tolist())
         k, terms = mix32(key + (d + 1) * 0x85EBCA6B) >> 1, range(self.settings.n_terms)
-        features = [self.column_at(mix32(k), j) for j in terms]
+        k += self.columns.index(feature) - k % 2 ** (len(self.columns) - 1).bit_length()
+        others = [column for column in self.columns if column != feature]
+        features = [feature] + [self.column_at(mix32(k), j - 1, others) for j in terms[1:]]
         weights = [((mix32(k + (j + 1) * 0x9E3779B9) >> 16) - 32767.5) / 32768 for j in terms]
         codes = {row: self.code_combination(row, features, weights) for row in rows}
         return Candidate(features, weights, codes, COMBINATION_VALUES)
@@ -132,7 +133,8 @@ class PlainTree:
             z, ranks = f32(self.X[row, feature]), self.ranks_of(feature)
             if ranks and not np.isnan(z):
                 z = f32(ranks[int(z)] + 0.5) * (f32(3.5) / f32(len(ranks))) - f32(1.75)
-            v = v + f32(weight) * z
+            if feature == features[0] or not np.isnan(z):
+                v = v + f32(weight) * z
         return combination_code(v)
 
     def add_split(self, node, cut, right):

@@ -87,13 +87,12 @@ def test_a_hand_counted_oblique_split(backend):
     # The combination is (x - 10) / 4 - y, and a code near 1 is 2**-11 wide.
     stumps = build([Split(0, 1.0, 0, 1, missing_left=side) for side in (False, True)], 2)
     trees = with_terms(stumps, [[0, 2]] * 2, [[0.5, -0.25]] * 2, [10, 0, 0], [0.5, 1, 4])
-    X = np.array(
-        [[14, NAN, 0], [14, 0, -(2**-12)], [14, 0, -(2**-11)], [1e300, 0, 0], [14, 0, NAN]]
-    )
+    X = np.array([[14, NAN, 0], [14, 0, -(2**-12)], [14, 0, -(2**-11)], [1e300, 0, 0]])
+    X = np.r_[X, [[NAN, 0, 0], [14, 0, NAN], [15, 0, NAN]]]  # only the first term makes it NaN
 
     leaves = predict(backend, trees, X, "leaves")
 
-    assert leaves.tolist() == [[0, 0], [0, 0], [1, 1], [1, 1], [1, 0]]
+    assert leaves.tolist() == [[0, 0], [0, 0], [1, 1], [1, 1], [1, 0], [0, 0], [1, 1]]
 
 
 def test_terms_add_in_order_in_float32(backend):

@@ -93,6 +93,30 @@ def test_oblique_splits_halve_the_error_on_a_diagonal_whatever_the_units(units):
     assert oblique < upright / 2
 
 
+def oblique_score(X, y):
+    forest = classifier("cpu", 15, feature_combinations=3).fit(X[:500], y[:500])
+    return forest.score(X[500:], y[500:])
+
+
+def test_oblique_splits_survive_an_empty_column_and_an_outlier():
+    X = np.c_[NORMAL[:, :2], np.full(1000, np.nan)]
+    X[3, 0] = 1e9
+    assert oblique_score(X, LABELS) > 0.97
+
+
+def test_oblique_splits_learn_from_what_is_missing_and_from_the_rest():
+    X = np.where(NORMAL[::-1] > 0.85, np.nan, NORMAL)[:, :3]
+    assert oblique_score(X, np.isnan(X[:, 0])) > 0.99
+    assert oblique_score(X, LABELS) > 0.84
+
+
+def test_oblique_trees_always_find_the_one_useful_column(device):
+    X = np.zeros((80, 100))
+    X[:, 57] = np.arange(80)
+    forest = classifier(device, 40, feature_combinations=2, max_features=10, bootstrap=False)
+    assert forest.fit(X, X[:, 57] >= 40).predict_proba(X)[:, 1].tolist() == [0] * 40 + [1] * 40
+
+
 def test_one_column_cannot_be_combined():
     plain, combined = (
         classifier(feature_combinations=n).fit(NORMAL[:, :1], LABELS) for n in (1, 3)

@@ -7,6 +7,7 @@ import pytest
 from scipy.sparse import csr_matrix
 from scipy.stats import chisquare
 
+from gpuforest._backends import sparse
 from gpuforest._backends.cuda import standardize as cuda_standardize
 from gpuforest._backends.cuda.source import C_TYPES
 from gpuforest._backends.protocol import InfiniteValueError
@@ -35,15 +36,38 @@ def test_subspaces_hold_distinct_columns_and_favour_none():
     assert draw_subspaces(tree_keys(0, 3), 10, 10) is None
 
 
-def test_columns_get_mean_zero_and_deviation_one_whatever_their_units(backend):
-    base = np.random.default_rng(0).normal(size=(300, 1))
+def test_normal_columns_get_mean_zero_and_deviation_one_whatever_their_units(backend):
+    base = np.random.default_rng(0).normal(size=(5000, 1))
     base[::7] = np.nan
     X = base * [1, 1e-200, 1e200, 1] + [0, 0, 0, 1e9]
 
     values, _ = standardized(backend, X)
 
-    expected = (base - np.nanmean(base)) / np.nanstd(base)
-    np.testing.assert_allclose(values, np.tile(expected, 4), atol=1e-6)
+    assert [np.nanmean(values[:, 0]), np.nanstd(values[:, 0])] == pytest.approx([0, 1], abs=0.06)
+    np.testing.assert_allclose(values, values[:, [0] * 4], atol=1e-6)
+    np.testing.assert_array_equal(values, standardized(CPU, X)[0])
+
+
+@pytest.mark.parametrize("filler", [0, -9999, 1e9])
+@pytest.mark.parametrize("share", [0.001, 0.3, 0.9])
+def test_a_value_that_fills_part_of_a_column_does_not_set_its_scale(filler, share):
+    X = np.random.default_rng(0).normal(size=(2000, 1))
+    n_filled = int(share * len(X))
+    X[:n_filled] = filler
+
+    values = standardized(CPU, X)[0][n_filled:]
+
+    assert values.std() == pytest.approx(1, abs=0.15)
+    assert abs(values.mean()) < 2.5
+
+
+def test_a_value_too_rare_for_the_sample_still_counts(backend):
+    X = np.zeros((5000, 2))
+    X[1], X[3, 1] = 7, -9999
+
+    values, _ = standardized(backend, X)
+
+    np.testing.assert_allclose(values[:2], [[0, 0], [1.15, 1.15]], rtol=1e-6)
 
 
 def test_constant_columns_become_zero_and_levels_pass_through(backend):
@@ -51,8 +75,9 @@ def test_constant_columns_become_zero_and_levels_pass_through(backend):
 
     values, columns = standardized(backend, X, Columns(np.int32([0, 0, 0, 65535, 65535])))
 
-    np.testing.assert_array_equal(values, [[0, np.nan, 65534, -1], [0, np.nan, 0, 1], [np.nan] * 4])
-    assert columns.factors.tolist() == [0, 0, 1, 1]
+    expected = np.float32([[0, np.nan, 65534, 0], [0, np.nan, 0, 1.15], [np.nan] * 4])
+    np.testing.assert_array_equal(values, expected)
+    assert columns.factors.tolist() == [0, 0, 1, 0.575]
 
 
 def test_earlier_centres_and_factors_are_kept_and_values_held_in_range(backend):
@@ -86,7 +111,8 @@ def test_every_dtype_is_standardised_alike_on_every_device(cuda_backend, monkeyp
             np.testing.assert_array_equal(actual, expected, strict=True)
 
 
-def test_a_sparse_table_is_standardised_as_its_dense_copy(backend):
+def test_a_sparse_table_is_standardised_as_its_dense_copy(backend, monkeypatch):
+    monkeypatch.setattr(sparse, "CHUNK_CELLS", 60)
     X = np.random.default_rng(0).poisson(0.3, (50, 4)).astype(np.float32)
     table, _ = read_training_table(csr_matrix(X), "from_dtype", None)
 
@@ -122,4 +148,4 @@ def test_trees_and_their_ranks_do_not_depend_on_the_batches(monkeypatch):
     assert sizes == [2, 2, 1]
     assert_same_trees(parts, whole)
     assert (parts.columns.level_ranks == plan(CPU, y, X, **options).level_ranks).all()
-    assert parts.columns.centres == pytest.approx([0, *X[:, 1:].mean(axis=0)], abs=1e-8)
+    assert parts.columns.centres == pytest.approx([0, *np.sort(X[:, 1:], axis=0)[99]])

@@ -19,10 +19,15 @@ def level_value(rank: np.ndarray, n_levels: np.ndarray | int) -> np.ndarray:
 
 
 def combine(values: Iterable[np.ndarray], weights: Iterable[np.ndarray]) -> np.ndarray:
-    """Add up each term's values times its weights, in order. Arrays hold terms along axis 0."""
+    """Add up each term's values times its weights, in order. Arrays hold terms along axis 0.
+
+    The sum is NaN where the first term is. A later term adds nothing where it is NaN.
+    """
     products = (weight * value for value, weight in zip(values, weights, strict=True))
     total = next(products)
     for product in products:
+        if np.isnan(product.min(initial=0)):
+            product[np.isnan(product)] = 0
         total += product
     return total
 

@@ -94,11 +94,14 @@ def draw_terms(
     keys: np.ndarray, draws: np.ndarray, n_terms: int, n_features: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The columns and float32 weights (n_terms, ...) of nodes' oblique candidates `draws`."""
-    candidate_keys = mix32(keys + (draws + 1) * _CANDIDATE_STEP) >> 1
+    first = draw_features(keys, draws % np.uint32(n_features), n_features)
+    n_bits = (n_features - 1).bit_length()
+    candidate_keys = mix32(keys + (draws + 1) * _CANDIDATE_STEP) >> (n_bits + 1) << n_bits | first
     terms = np.arange(n_terms, dtype=np.uint32).reshape(-1, *[1] * candidate_keys.ndim)
     steps = mix32(candidate_keys + (terms + 1) * _STEP_32) >> 16
     weights = (steps.astype(np.float32) - 32767.5) / 32768
-    return draw_features(mix32(candidate_keys), terms, n_features), weights
+    others = draw_features(mix32(candidate_keys), terms[:-1], n_features - 1)
+    return np.concatenate([first[None], others + (others >= first)]), weights
 
 
 def cut_fractions(keys: np.ndarray, draws: np.ndarray) -> np.ndarray:
