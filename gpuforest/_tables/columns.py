@@ -196,6 +196,10 @@ def _read_object(value: Any) -> tuple[Kind, Any]:
         return Kind.NOTHING, None
     if isinstance(value, Enum):
         return _read_object(value.value)
+    if name == "Interval" and isinstance(value.left, Real):  # (0, 1] is (0.0, 1.0]
+        ends: Any = value.left, value.right
+        ends = [end if abs(end) > EXACT_LIMIT else end + 0.0 for end in ends]
+        value = type(value)(*ends, value.closed)
     if isinstance(value, str | UUID) or name == "Interval":
         return Kind.TEXT, str(value)
     if isinstance(value, bytes):

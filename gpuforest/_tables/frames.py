@@ -62,6 +62,14 @@ def frame_block(frame: Frame) -> Any:
     return None
 
 
+def is_mostly_sparse(frame: Frame) -> bool:
+    """Whether half the columns or more store no zeros. With fewer, a dense table is smaller."""
+    if not frame.implementation.is_pandas():
+        return False
+    dtypes = frame.to_native().dtypes.tolist()
+    return 2 * sum(map(_is_sparse_numbers, dtypes)) >= len(dtypes)
+
+
 def column_reader(frame: Frame) -> Callable[[int], Column]:
     """A function from a position to that column, which threads may call at once."""
     native = frame.to_native()
@@ -83,6 +91,8 @@ def _read_pandas(series: Any) -> Column:
         return replace(_read_categorical(series.array), is_category=True)
     if isinstance(dtype, np.dtype) and (dtype.kind != "O" or not isinstance(series.iloc[0], str)):
         return read_array(series.to_numpy())
+    if _is_sparse_numbers(dtype):
+        return read_array(series.array.to_dense())
     if type(dtype).__name__ == "ArrowDtype":
         return _read_series(nw.from_native(series.array.__arrow_array__(), series_only=True))
     if dtype.kind == "O" and len(series) <= SHORT_ROWS:

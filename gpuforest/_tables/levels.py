@@ -26,8 +26,18 @@ class Levels:
     def encode(self, column: Column) -> np.ndarray:
         """Each row's level number as float32; NaN if it is missing or was not seen."""
         column = with_index(column)
-        found = map(self.numbers.get, _keys(column, column.values), repeat(np.nan))
-        return column.spread(np.fromiter(found, np.float32, len(column.values)))
+        keys = _keys(column, column.values)
+        found = np.fromiter(map(self.numbers.get, keys, repeat(np.nan)), np.float32, len(keys))
+        if column.kind != Kind.TEXT:
+            unseen = [i for i in np.flatnonzero(np.isnan(found)) if _is_fraction(keys[i])]
+            found[unseen] = self._match_rounded([keys[i] for i in unseen]) if unseen else []
+        return column.spread(found)
+
+    def _match_rounded(self, fractions: list[float]) -> list[float]:
+        """Level numbers, where either the level or the fraction is the other one as a float32."""
+        rounded = {_as_float32(key): n for key, n in self.numbers.items() if _is_fraction(key)}
+        exact = {key: n for key, n in self.numbers.items() if _is_fraction(key)}
+        return [rounded.get(key, exact.get(_as_float32(key), np.nan)) for key in fractions]
 
 
 def learn_levels(column: Column) -> Levels:
@@ -68,6 +78,14 @@ def _list_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if (index == values).all():  # the usual codes 0, 1, 2, ... need no sort
             return np.arange(index.max() + 1), index
     return np.unique(values, return_inverse=True)
+
+
+def _is_fraction(key: Any) -> bool:
+    return isinstance(key, float) and key % 1 > 0
+
+
+def _as_float32(fraction: float) -> float:
+    return float(np.float32(fraction))
 
 
 def _keys(column: Column, values: np.ndarray) -> list[Any]:

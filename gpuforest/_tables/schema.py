@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.constants import MAX_ROWS
@@ -20,6 +21,7 @@ from gpuforest._tables.dlpack import device_of, to_device, to_host
 from gpuforest._tables.levels import COMMON_ROWS, Levels, learn_levels, with_index
 from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
 from gpuforest._tables.sources import Source, column_label, open_table
+from gpuforest._tables.targets import check_sample_counts
 from gpuforest._trees.nodes import Array
 
 MAX_FEATURES = 2**24
@@ -35,6 +37,7 @@ class Schema:
     n_features: int
     encodings: dict[int, Encoding] = field(default_factory=dict)  # none for plain numbers
     raw_integers: bool = False  # the trees saw 64-bit integers, which floats may not tell apart
+    chosen: set[int] | None = None  # what `categorical_features` named
 
     @property
     def level_starts(self) -> np.ndarray | None:
@@ -61,12 +64,34 @@ class Schema:
             return source.block
         return _assemble(source, sorted(self.encodings), self._encode)
 
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Schema)
-            and (self.n_features, self.encodings) == (other.n_features, other.encodings)
-            and np.array_equal(np.asarray(self.names), np.asarray(other.names))
-        )
+    def read_more(
+        self, X: Any, categorical_features: Any, keep: np.ndarray | None
+    ) -> tuple[Array, "Schema"]:
+        """As `read_training_table`, for trees that will join those fitted with this schema."""
+        source = _open_training_rows(X, keep)
+        if source.shape[1] != self.n_features or not np.array_equal(
+            np.asarray(source.names), np.asarray(self.names)
+        ):
+            needed = "columns as the fitted trees, in number and in name"
+        elif chosen_columns(categorical_features, self.names, self.n_features) != self.chosen:
+            needed = "categorical_features as the fitted trees"
+        elif source.block is not None and not self.encodings:
+            return source.block, replace(self, raw_integers=self.raw_integers or _is_raw(source))
+        else:
+            return _assemble(source, sorted(self.encodings), self._encode_every_level), self
+        raise ValueError(f"A warm start needs the same {needed}. Set warm_start=False to refit.")
+
+    def _encode_every_level(self, position: int, column: Column) -> np.ndarray:
+        """Growth takes a categorical column's codes for its level numbers, so all must occur."""
+        values, encoding = self._encode(position, column), self.encodings.get(position)
+        if isinstance(encoding, Levels):
+            found = set(np.unique(values).tolist())
+            if absent := [key for key, number in encoding.numbers.items() if number not in found]:
+                raise ColumnError(
+                    f"lacks {len(absent):,} of its fitted levels, such as {absent[0]!r}. A warm "
+                    "start needs a row of each: add some, or set warm_start=False to refit."
+                )
+        return values
 
     def _encode(self, position: int, column: Column) -> np.ndarray:
         encoding = self.encodings.get(position, PLAIN)
@@ -95,24 +120,14 @@ def read_training_table(
 
     ValueError unless the mask has one entry per row. The table has `shape` and `dtype`.
     """
-    source = open_table(X)
-    n_rows, n_features = source.shape
-    _check_limit(n_rows, MAX_ROWS, "rows")
-    _check_limit(n_features, MAX_FEATURES, "columns")
+    source = _open_training_rows(X, keep)
+    n_features = source.shape[1]
     chosen = chosen_columns(categorical_features, source.names, n_features)
-    if keep is not None:
-        if len(keep) != n_rows:
-            raise ValueError(
-                f"X and y have inconsistent numbers of samples: {n_rows} and {len(keep)}."
-            )
-        source = _take_rows(source, np.flatnonzero(keep))
-
     block, special = source.block, chosen or set()
     if block is not None and (chosen or source.is_frame):
         special = special | _wide_columns(block)
     if block is not None and not special:
-        is_raw = not source.is_frame and block.dtype.kind in "iu" and block.dtype.itemsize == 8
-        return block, Schema(source.names, n_features, raw_integers=is_raw)
+        return block, Schema(source.names, n_features, {}, _is_raw(source), chosen)
 
     learned: dict[int, Encoding] = {}
 
@@ -138,12 +153,30 @@ def read_training_table(
     encodings = {j: learned[j] for j in sorted(learned) if learned[j] != PLAIN}
     _check_limit(sum(map(_n_levels, encodings.values())), MAX_TOTAL_LEVELS, "levels in all")
     _warn_of_dropped_levels(source.names, encodings)
-    return table, Schema(source.names, n_features, encodings)
+    if isinstance(X, np.ndarray) and X.dtype.kind in "SUT":
+        _warn_of_numbers_as_text({j: encodings[j] for j in encodings.keys() - (chosen or set())})
+    return table, Schema(source.names, n_features, encodings, chosen=chosen)
 
 
 def dense_chunks(table: Array) -> Iterator[Array]:
     """The rows of a table in dense pieces; a dense table in one."""
     return table.dense_chunks() if isinstance(table, SparseTable) else iter([table])
+
+
+def _open_training_rows(X: Any, keep: np.ndarray | None) -> Source:
+    source = open_table(X)
+    _check_limit(source.shape[0], MAX_ROWS, "rows")
+    _check_limit(source.shape[1], MAX_FEATURES, "columns")
+    if keep is None:
+        return source
+    check_sample_counts(source.shape[0], len(keep))
+    return _take_rows(source, np.flatnonzero(keep))
+
+
+def _is_raw(source: Source) -> bool:
+    """`Schema.raw_integers`, for a block that passes through unread."""
+    block: Any = source.block
+    return bool(not source.is_frame and block.dtype.kind in "iu" and block.dtype.itemsize == 8)
 
 
 def _assemble(
@@ -163,7 +196,13 @@ def _assemble(
         values = encode(position, source.column(position))
         return values, float_dtype(values)
 
+    def pack(position: int) -> Any:
+        values, dtype = read(position)
+        return SparseTable.pack(values.astype(dtype, copy=False))
+
     positions = range(source.shape[1]) if block is None else special
+    if source.is_mostly_sparse:
+        return SparseTable(sparse.hstack(source.map_columns(pack, positions), "csc"))
     columns, dtypes = zip(*source.map_columns(read, positions), strict=True)
     if block is None:
         return source.stack(columns, np.result_type(*set(dtypes)))
@@ -231,3 +270,24 @@ def _warn_of_dropped_levels(names: np.ndarray | None, encodings: dict[int, Encod
                 UserWarning,
                 stacklevel=4,
             )
+
+
+def _warn_of_numbers_as_text(encodings: dict[int, Encoding]) -> None:
+    """NumPy turns numbers into text when it stacks them beside text."""
+    if positions := sorted(j for j in encodings if _spells_numbers(encodings[j])):
+        warnings.warn(
+            f"X is an array of strings, so the numbers in columns {positions} count as categories, "
+            "with no order. Pass a data frame, or list those columns in categorical_features.",
+            UserWarning,
+            stacklevel=4,
+        )
+
+
+def _spells_numbers(encoding: Encoding) -> bool:
+    if not isinstance(encoding, Levels) or not encoding.numbers:
+        return False
+    try:
+        np.array(list(encoding.numbers), np.float64)
+    except ValueError:
+        return False
+    return True

@@ -20,7 +20,14 @@ from gpuforest._tables.columns import (
     read_array,
 )
 from gpuforest._tables.dlpack import as_array
-from gpuforest._tables.frames import LONG_ROWS, Frame, as_frame, column_reader, frame_block
+from gpuforest._tables.frames import (
+    LONG_ROWS,
+    Frame,
+    as_frame,
+    column_reader,
+    frame_block,
+    is_mostly_sparse,
+)
 from gpuforest._trees.nodes import Array
 
 MAX_THREADS = 8  # more do not copy any faster
@@ -37,6 +44,7 @@ class Source:
     block: Array | None = None
     read_column: Callable[[int], Column] | None = None
     is_frame: bool = False
+    is_mostly_sparse: bool = False  # of columns that are read one by one
 
     def column(self, position: int) -> Column:
         """One column of a table on the host."""
@@ -140,7 +148,7 @@ def _open_sparse(X: Any) -> Source:
 def _open_frame(frame: Frame) -> Source:
     shape, names = _checked_shape(frame.shape), _as_names(frame.columns)
     if (block := frame_block(frame)) is None:
-        return Source(shape, names, read_column=column_reader(frame), is_frame=True)
+        return Source(shape, names, None, column_reader(frame), True, is_mostly_sparse(frame))
     opened = open_table(block)
     return Source(shape, names, opened.block, opened.read_column, is_frame=True)
 

@@ -77,7 +77,9 @@ def test_a_warm_start_may_learn_other_rows_with_other_limits():
         ("same classes", {}, FRAME, np.arange(200) % 3),
         ("same columns", {}, FRAME[["x"]], Y),
         ("same columns", {}, FRAME.rename(columns={"x": "z"}), Y),
-        ("same columns.* levels", {}, FRAME.replace("low", "lower"), Y),
+        ("'level' of X lacks 1 .* 'low'", {}, FRAME.replace("low", "lower"), Y),
+        ("'x' of X holds text", {}, FRAME.astype(str), Y),
+        ("same categorical_features", {"categorical_features": ["x"]}, FRAME, Y),
         ("same feature_combinations", {"feature_combinations": 2}, FRAME, Y),
     ],
 )
@@ -86,6 +88,19 @@ def test_a_warm_start_refuses_what_cannot_join_the_forest(message, options, tabl
     with pytest.raises(ValueError, match=message):
         forest.set_params(**{"n_estimators": 4} | options).fit(table, y)
     assert_same_trees(forest, classifier().fit(FRAME, Y))
+
+
+@pytest.mark.parametrize("step", ["1D", "1001ns"])
+def test_a_warm_start_reads_new_rows_as_the_first_fit_would(device, step):
+    first = FRAME.assign(time=pd.date_range("2024", periods=200, freq=step, unit="ns"))
+    later = first.assign(time=first["time"] + pd.Timedelta("25h"), x=np.nan)
+    later.loc[:9, "level"] = "new"
+    forest = classifier(device, 1, warm_start=True, bootstrap=False).fit(first, Y)
+
+    forest.set_params(n_estimators=2).fit(later, ~Y)
+
+    assert_array_equal(forest[0].predict(first), Y)
+    assert_array_equal(forest[1].predict(later), ~Y)
 
 
 def test_oblique_trees_from_other_rows_share_the_first_fits_scales():

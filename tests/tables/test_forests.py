@@ -117,7 +117,8 @@ def test_extra_trees_cut_a_sparse_table_as_its_dense_form(device):
     assert_array_equal(thin.trees_.threshold, dense.trees_.threshold)
 
 
-def test_a_sparse_table_is_never_dense_as_floats(monkeypatch):
+@pytest.mark.parametrize(("n_terms", "cell_bytes"), [(1, 2.1), (2, 4.2)])
+def test_a_sparse_table_takes_the_documented_bytes_per_cell(monkeypatch, n_terms, cell_bytes):
     monkeypatch.setattr(sparse_tables, "CHUNK_CELLS", 2**16)
     monkeypatch.setattr(sparse_tables, "GROUP_CELLS", 2**14)
     X = sparse.random(5000, 2000, 0.002, "csr", None, np.random.default_rng(0))
@@ -126,9 +127,10 @@ def test_a_sparse_table_is_never_dense_as_floats(monkeypatch):
     def peak_of(table):
         tracemalloc.start()
         try:
-            classifier(n_estimators=1, max_depth=3, max_features=5).fit(table, y).predict(table)
+            forest = classifier("cpu", 1, max_depth=3, max_features=5, feature_combinations=n_terms)
+            forest.fit(table, y).predict(table)
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    assert peak_of(X) < 2.1 * 5000 * 2000 + peak_of(X[:, :20].toarray())
+    assert peak_of(X) < cell_bytes * 5000 * 2000 + peak_of(X[:, :20].toarray())

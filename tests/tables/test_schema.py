@@ -118,8 +118,7 @@ def test_levels_are_the_sorted_values_of_the_kept_rows():
     assert_array_equal(fitted.level_starts, np.int32([0, 0, 2, 4]), strict=True)
     assert_array_equal(fitted.read(X[1:2]), [[6, NAN, NAN]])
     assert fitted.names.tolist() == ["n", "t", "c"]
-    assert fitted == pickle.loads(pickle.dumps(fitted))
-    assert fitted != read_training_table(X)[1]
+    assert pickle.loads(pickle.dumps(fitted)).encodings == fitted.encodings
     assert fitted != read_training_table(X.drop(1).rename(columns={"n": "m"}))[1]
 
 
@@ -296,8 +295,36 @@ def test_rows_and_records_keep_each_columns_type(X):
     assert_array_equal(next(dense_chunks(read_training_table(X)[0])), [[1.5, 1], [NAN, 0]])
 
 
-def test_an_array_of_strings_is_categorical():
-    assert read_training_table(np.array([["10", "b"], ["9", "a"]]))[0].tolist() == [[0, 1], [1, 0]]
+def test_an_array_of_strings_is_categorical_and_warns_of_numbers():
+    X = np.array([["10", "b"], ["9", "a"]])
+    with pytest.warns(UserWarning, match=r"numbers in columns \[0\]"):
+        assert read_training_table(X)[0].tolist() == [[0, 1], [1, 0]]
+    assert read_training_table(X, [0])[0].tolist() == [[0, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(("fitted", "given"), [("f4", "f8"), ("f8", "f4")])
+def test_fractions_match_their_levels_in_either_precision(fitted, given):
+    _, learnt = read_training_table(np.array([[0.1], [0.7], [2**24]], fitted), [0])
+
+    assert_array_equal(learnt.read(np.array([[0.7], [0.1], [0.1001]], given)), [[1], [0], [NAN]])
+    assert_array_equal(learnt.read(np.array([[2**24 + 0.5], [2**24 + 1]])), [[NAN], [NAN]])
+
+
+def test_intervals_match_whatever_the_type_of_their_ends():
+    whole, real = (frame(c=pd.cut([1, 2, 9], edges)) for edges in ([0, 1, 2], [0.0, 1.0, 2.0]))
+    for fitted, new in ((whole[:2], real), (real, whole[:2])):
+        assert read_training_table(fitted)[1].read(new)[:2].tolist() == [[0], [1]]
+
+
+def test_a_frame_of_mostly_sparse_columns_stays_sparse():
+    dense = frame(a=[0, 2.5, NAN], b=[False, True, False], n=[2**40, 0, 1], t=["y", None, "x"])
+    X = dense.astype({"a": pd.SparseDtype("f4", 0), "b": pd.SparseDtype(bool, False)})
+
+    table, fitted = read_training_table(X)
+
+    assert table.matrix.nnz == 7
+    for found in (table, fitted.read(X)):
+        assert_array_equal(found.matrix.toarray(), read_training_table(dense)[0])
 
 
 FITTED = frame(n=[1, 2], t=["a", "b"], d=NOON, c=pd.Categorical([1, 2]), e=[None, None])

@@ -124,6 +124,17 @@ def test_bad_groups_are_refused(groups, message):
         make_bagging(3, True, None, groups)
 
 
+def test_masked_groups_are_refused():
+    with pytest.raises(ValueError, match="groups contains masked"):
+        make_bagging(3, True, None, np.ma.masked_equal([1, 2, 3], 2))
+
+
+@pytest.mark.parametrize("max_samples", [None, 1.0, 2])
+def test_groups_that_would_change_no_bag_are_refused(max_samples):
+    with pytest.raises(ValueError, match="groups has no effect"):
+        make_bagging(3, False, max_samples, [1, 1, 2])
+
+
 @pytest.mark.parametrize("groups", [None, np.arange(6000) // 2])
 def test_lighter_classes_are_thinned_and_the_rest_make_up_their_weight(groups):
     y = np.arange(6000) // 2000
