@@ -9,7 +9,7 @@ from gpuforest._trees.levels import NO_SPLIT, levels, tree_of_splits
 from gpuforest._trees.merging import keep_splits
 from gpuforest._trees.nodes import Trees
 
-EPSILON = np.finfo(np.float64).eps  # scikit-learn's allowance on `min_impurity_decrease`
+ALLOWANCE = 2.0**-40  # the share of `min_impurity_decrease` that rounding may cost a split
 
 
 def prune(
@@ -20,7 +20,7 @@ def prune(
         return trees
     leaf_starts = trees.split_starts[:-1] + np.arange(len(trees))
     decrease = trees.gain / np.add.reduceat(trees.leaf_weight, leaf_starts)[tree_of_splits(trees)]
-    allowed = decrease + EPSILON >= min_impurity_decrease
+    allowed = decrease >= float(min_impurity_decrease) * (1 - ALLOWANCE)
     if max_leaf_nodes is not None:
         allowed = _best_first(trees, allowed, min(max_leaf_nodes - 1, len(allowed)))
     if ccp_alpha:

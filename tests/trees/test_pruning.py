@@ -175,3 +175,13 @@ def test_a_tree_may_be_thousands_of_levels_deep(step):
         chain = Split(0, 0, 1.0, chain, gain=gain)
 
     assert len(pruned(build([chain], 0), 2500, 1e-9, 1e-9).leaf_mean) == 2500
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+def test_the_least_decrease_holds_in_any_unit(unit):
+    trees = hand_counted_tree()
+    trees = replace(trees, gain=trees.gain * unit)
+
+    kept = [len(pruned(trees, None, least * unit).gain) for least in (0.1, 0.2, 0.8, 0.81)]
+
+    assert kept == [4, 2, 1, 0]
