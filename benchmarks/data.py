@@ -1,6 +1,7 @@
 """Workloads, generated once and then read from a folder that every process shares."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,8 @@ def in_form(X: np.ndarray, form: str, device: str) -> Any:
             import polars
 
             return polars.DataFrame(np.asfortranarray(X), orient="row")
+        case "arrow":
+            return import_module("pyarrow").table({f"x{j}": values for j, values in enumerate(X.T)})
         case "categories":  # four columns of 3 levels, and four of 100 in a scrambled order
             frame = in_form(X, "pandas", device)
             for name in ("x0", "x2", "x3", "x5"):

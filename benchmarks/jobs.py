@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -83,7 +83,7 @@ class Fit:
         if self.form == "cupy":
             y = in_form(y, self.form, setup.device)
         weights = np.random.default_rng(0).lognormal(0, 0.5, len(y)) if self.weighted else None
-        arguments = {} if weights is None else {"sample_weight": weights}
+        arguments: dict[str, Any] = {} if weights is None else {"sample_weight": weights}
         if self.grouped:
             arguments["groups"] = np.arange(len(y)) // 10
         metric = r2_score if self.data.kind == "regression" else accuracy_score
@@ -277,4 +277,11 @@ class Smote:
         return Trial(lambda: sampler.fit_resample(X, y))
 
 
-Job = Fit | Predict | Neighbors | Smote
+class Job(Protocol):
+    @property
+    def peers(self) -> tuple[str, ...]: ...
+
+    @property
+    def inputs(self) -> tuple[Data, ...]: ...
+
+    def prepare(self, library: str, setup: Setup) -> Trial: ...

@@ -23,11 +23,6 @@ COPY_THREADS = 8
 AHEAD_BYTES = 64 << 20  # of chunks on their way while an earlier one is in use
 
 
-def count_devices() -> int:
-    """Loads the driver. Raises RuntimeError if there is none, or no GPU."""
-    return int(cupy.cuda.runtime.getDeviceCount())
-
-
 def versions() -> dict[str, str]:
     """Of CuPy, and the CUDA versions of the driver and the compiler."""
     driver = cupy.cuda.runtime.driverGetVersion()
