@@ -7,6 +7,7 @@ from typing import Any, Literal
 from benchmarks.data import Data
 from benchmarks.importance import Choice, Importance
 from benchmarks.jobs import Boost, Fit, Job, Neighbors, Paths, Predict, Smote, Stages
+from benchmarks.proximity import Proximity
 from gpuforest.sampling import SMOTE, RandomUnderSampler
 
 
@@ -154,7 +155,14 @@ def _boosting_rows(name: str, n_rows: int, speedup: float | None = None) -> list
     ]
 
 
+def _proximity_rows(name: str) -> list[Row]:
+    fit = Fit(Data("binary", 100_000), max_depth=None)
+    kinds = ("top-10", "top-10-oob", "outliers", "embed")
+    return [Row(f"{name}-{kind}", Proximity(fit, kind)) for kind in kinds]
+
+
 GPU_VARIANTS = [
+    *_proximity_rows("proximity-100k"),
     *_boosting_rows("boost-1m", 1_000_000),
     *_bag_sampler_rows("fit-1m-imbalanced", Fit(Data("imbalanced", 1_000_000, 32))),
     _oob_row("fit-1m", _HEADLINE, 1.2),
@@ -182,6 +190,7 @@ CPU_VARIANTS += [_oob_row("cpu-fit-20k", _CPU_MODEL, 1.4)]
 CPU_VARIANTS += _boosting_rows("cpu-boost-100k", 100_000, speedup=2)
 CPU_VARIANTS += _bag_sampler_rows("cpu-fit-20k-imbalanced", Fit(Data("imbalanced", 20_000, 32)))
 CPU_VARIANTS += [Row("cpu-paths-10k", Paths(_CPU_MODEL, 10_000))]
+CPU_VARIANTS += _proximity_rows("cpu-proximity-100k")
 ROWS = GPU_TARGETS + GPU_VARIANTS + CPU_TARGETS + CPU_VARIANTS  # a baseline comes first
 
 
