@@ -33,7 +33,7 @@ class Resampler:
         if not isinstance(sampler, BaseSampler):
             raise ValueError(
                 "sampler must be None or a sampler from gpuforest.sampling, such as SMOTE(), but "
-                f"it is {sampler!r} from {type(sampler).__module__}."
+                f"it is {sampler!r} from {getattr(sampler, '__module__', 'Python')}."
             )
         sampler._check_parameters()
         self._sampler, self._labels = sampler, label_list(classes)
@@ -119,9 +119,9 @@ def _categorical_columns(sampler: BaseSampler, schema: Schema) -> np.ndarray | N
 
 
 def _check_pool(backend: Backend, table: Array, n_new: int) -> None:
-    what = f"the {len(table) + n_new:,} rows of X and of the sampler's pool"
+    what = f"{len(table) + n_new:,} rows of X and the sampler's pool (a low max_samples adds to it)"
     if len(table) + n_new > MAX_ROWS:
-        raise ValueError(f"A forest takes at most {MAX_ROWS:,} rows, not {what}.")
+        raise ValueError(f"A forest takes at most {MAX_ROWS:,} rows, not the {what}.")
     cell_bytes = 0 if isinstance(table, SparseTable) else table.dtype.itemsize
     n_cells = (len(table) + 2 * n_new) * table.shape[1]
     check_room(backend, n_cells * cell_bytes + n_new * PLAN_BYTES, what)
