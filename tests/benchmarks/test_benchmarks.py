@@ -138,7 +138,7 @@ def test_a_gpu_row_is_measured_and_broken_down_by_kernel(timed_gpu, tmp_path, na
 
 def test_the_sanitizers_script_runs(emulator, capsys):
     sanitized.run(n_rows=200)
-    assert capsys.readouterr().out.count("agrees with the CPU") == 14
+    assert capsys.readouterr().out.count("agrees with the CPU") == 22
 
 
 @pytest.mark.parametrize("failing", [None, "tests", "racecheck", "benchmark"])
