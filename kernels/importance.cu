@@ -78,7 +78,7 @@ struct ChangedRow {
 //          local   (n_rows, n_features + 1), or null
 // Shared   One tree's sums, if `on_chip`.
 // Holds    The sums are integers, so the order of the atomics cannot change them.
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(256, 3)
 sum_rises(Trial trial, PackedTrees trees, LeafValues leaves, int first_tree,
           const int* __restrict__ starts, const int* __restrict__ rows,
           const int* __restrict__ donors, const u64* __restrict__ keys, u64* sums, u64* local,

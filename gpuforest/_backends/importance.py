@@ -40,8 +40,8 @@ class Trial:
 
 
 def cast_noise(noise: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The nearest finite values of `dtype`."""
+    """The nearest finite values of `dtype`. For integers, the noise is whole already."""
     if dtype.kind == "f":
         return np.asarray(noise.clip(np.finfo(dtype).min, np.finfo(dtype).max), dtype)
     greatest = np.nextafter(float(np.iinfo(dtype).max), 0)
-    return np.asarray(np.rint(noise).clip(float(np.iinfo(dtype).min), greatest), dtype)
+    return np.asarray(noise.clip(float(np.iinfo(dtype).min), greatest), dtype)

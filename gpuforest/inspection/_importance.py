@@ -67,7 +67,8 @@ def oob_importance(
     exponent = 0  # errors are measured in its power of two, so that their squares are at most 1
     if classes is None:
         exponent = max(math.frexp(targets.max() / 2 - targets.min() / 2)[1] + 1, MIN_EXPONENT)
-    targets, unit = np.ldexp(targets, -exponent), math.ldexp(1, -exponent)
+    unit = math.ldexp(1, -exponent)
+    targets = targets * unit
 
     if method == "retrain":
         rises = retrain(forest, rows, table, targets, unit, repeat_keys, local)

@@ -24,6 +24,8 @@ def noise_rows(
         noise = means + deviations * normal_quantiles(shares)
     else:
         noise = lows + (highs - lows) * shares
+    if table.dtype.kind != "f":
+        noise = np.rint(noise)
     if level_starts is not None:
         n_levels = np.diff(level_starts)
         noise = np.where(n_levels > 0, np.floor(shares * n_levels), noise)

@@ -43,7 +43,7 @@ def retrain(
             rise += (find_losses() - before) / len(repeat_keys)
         table[:, column] = values
 
-    scored = ~np.isnan(rises).any(axis=0)
+    scored = np.asarray(~np.isnan(rises).any(axis=0))
     numbers = range(0 if classes is None else len(classes))
     subsets = [scored, *(scored & (targets == number) for number in numbers)]
     means, errors = np.stack([mean_and_error(rises, rows.weights, s) for s in subsets], axis=2)
@@ -52,15 +52,14 @@ def retrain(
 
 def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> BaseForest:
     """An unfitted forest for the kept rows, whose categorical columns are now numbers."""
-    starts = forest._schema.level_starts
     copy: BaseForest = clone(forest).set_params(
         n_estimators=len(forest),
-        categorical_features=None if starts is None else np.diff(starts) > 0,
         random_state=rows.origins.seed,
         device=rows.backend.name,
         oob_score=True,
         warm_start=False,
     )
+    mark_categories(copy, forest._schema.level_starts, slice(None))
     if rows.keep is not None and isinstance(named := vars(forest).get("class_weight"), Mapping):
         copy.set_params(class_weight={label: named.get(label, 1) for label in np.unique(y)})
     if "sampler__categorical_features" in copy.get_params():
@@ -68,10 +67,19 @@ def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> Ba
     return copy
 
 
+def mark_categories(
+    forest: BaseForest, level_starts: np.ndarray | None, columns: np.ndarray | slice
+) -> None:
+    """Name by a mask those of an earlier fit's `columns` that were categorical."""
+    mask = None if level_starts is None else np.diff(level_starts)[columns] > 0
+    names = forest.get_params().keys() & {"categorical_features", "sampler__categorical_features"}
+    forest.set_params(**dict.fromkeys(names, mask))
+
+
 def row_losses(
     forest: Any, targets: np.ndarray, keep: np.ndarray | None = None, unit: float = 1.0
 ) -> np.ndarray:
-    """Each kept row's out-of-bag loss, or NaN. Targets are class numbers, or multiplied by `unit`."""
+    """Each kept row's out-of-bag loss, or NaN, given class numbers or targets times `unit`."""
     kept = slice(None) if keep is None else keep
     if not hasattr(forest, "classes_"):
         return np.asarray(np.square(forest.oob_prediction_[kept] * unit - targets))

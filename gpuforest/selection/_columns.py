@@ -16,7 +16,7 @@ from gpuforest._out_of_bag import training_rows
 from gpuforest._tables import column_names, device_of, remember_columns, to_device, to_host
 from gpuforest._tables.sources import open_table
 from gpuforest.inspection import oob_importance
-from gpuforest.inspection._retraining import mean_and_error, row_losses
+from gpuforest.inspection._retraining import mark_categories, mean_and_error, row_losses
 from gpuforest.selection._candidates import scoring_copy
 
 
@@ -68,11 +68,12 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             n_left = len(columns) - max(int(self.step * len(columns)), 1)
             columns = np.sort(columns[ranking[: max(n_left, n_wanted or 1)]])
             table = _take_columns(X, columns)
-            forest = _narrowed(template, columns, schema.level_starts)
+            forest = clone(template)
+            mark_categories(forest, schema.level_starts, columns)
             forest.fit(table, y, sample_weight, groups)
 
         self.ranking_ = np.maximum(chosen_round - last_rounds, 0) + 1
-        self.support_ = self.ranking_ == 1
+        self.support_: np.ndarray = self.ranking_ == 1
         self.n_features_ = int(self.support_.sum())
         self.estimator_ = chosen_forest
         self.results_ = {
@@ -108,8 +109,9 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         if wanted is None:
             return None
         if isinstance(wanted, Real) and not isinstance(wanted, bool):
-            if 0 < wanted <= (n_features if isinstance(wanted, Integral) else 1):
-                return max(int(wanted if isinstance(wanted, Integral) else wanted * n_features), 1)
+            count = float(wanted) * (1 if isinstance(wanted, Integral) else n_features)
+            if 0 < count <= n_features:
+                return max(int(count), 1)
         raise ValueError(
             f"n_features_to_select must be None, an integer from 1 to the {n_features} columns of "
             f"X, or a fraction above 0 and at most 1, not {wanted!r}."
@@ -121,17 +123,6 @@ def _measure_error(forest: BaseForest, X: Any, y: Any) -> np.ndarray:
     rows = training_rows(forest, X, y)
     losses = row_losses(forest, np.asarray(rows.targets), rows.keep)
     return mean_and_error(losses[None], rows.weights, ~np.isnan(losses))[:, 0]
-
-
-def _narrowed(
-    template: BaseForest, columns: np.ndarray, level_starts: np.ndarray | None
-) -> BaseForest:
-    """An unfitted forest for only these columns."""
-    forest: BaseForest = clone(template)
-    if not isinstance(forest.categorical_features, str | None):
-        mask = None if level_starts is None else np.diff(level_starts)[columns] > 0
-        forest.set_params(categorical_features=mask)
-    return forest
 
 
 def _take_columns(X: Any, columns: np.ndarray) -> Any:

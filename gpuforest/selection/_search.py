@@ -70,7 +70,10 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
             if not np.isnan(scores[index]) and (best is None or scores[index] > scores[best[0]]):
                 best = index, forest
         if best is None:
-            raise ValueError("Every forest's out-of-bag score is NaN, so none is the best.")
+            raise ValueError(
+                "Every forest's out-of-bag score is NaN, so none is the best. Check scoring, and "
+                f"that n_samples={len(to_host(y))} leaves rows out of the bags."
+            )
 
         self.best_index_, self.best_estimator_ = best
         self.best_params_, self.best_score_ = grid[best[0]], float(scores[best[0]])
@@ -90,7 +93,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         """The best forest's predictions."""
         return self._best().predict(X)
 
-    @available_if(lambda self: hasattr(self.forest, "predict_proba"))
+    @available_if(lambda self: hasattr(self.forest, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """The best forest's class shares."""
         return self._best().predict_proba(X)
@@ -140,7 +143,7 @@ class _OutOfBag(BaseEstimator):
             return self.classes_[self.predict_proba(rows).argmax(axis=1)]
         return self.forest.oob_prediction_[rows]
 
-    @available_if(lambda self: hasattr(self, "classes_"))
+    @available_if(lambda self: hasattr(self, "classes_"))  # type: ignore[untyped-decorator]
     def predict_proba(self, rows: np.ndarray) -> Any:
         return self.forest.oob_decision_function_[rows]
 

@@ -29,7 +29,7 @@ def hash64(key: np.ndarray | np.uint64, number: np.ndarray) -> np.ndarray:
     return mix64(key + (number + 1) * _STEP_64)
 
 
-def below(draw: np.ndarray, bound: int) -> np.ndarray:
+def below(draw: np.ndarray, bound: int | np.ndarray) -> np.ndarray:
     """The high 64 bits of `draw * bound`: a number in [0, bound), for a bound below 2**32."""
     return ((draw >> 32) * bound + (((draw & 0xFFFFFFFF) * bound) >> 32)) >> 32
 
