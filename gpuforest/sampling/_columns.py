@@ -3,6 +3,7 @@
 A new cell is a copy of the nearer parent's, unless both parents hold numbers or times there.
 """
 
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -31,7 +32,7 @@ def blend_array(X: np.ndarray, given: Input, parents: Blends) -> np.ndarray:
     out = X[blender.sources]
     for position in range(given.source.shape[1]):
         column = out[X.dtype.names[position]] if X.dtype.names else out[:, position]
-        if cells := blender.blend(position, _kind(column.dtype)):
+        if cells := blender.blend(position, _kind(column)):
             column[cells.rows] = cells.values
     return out
 
@@ -55,8 +56,7 @@ def blend_frame(frame: Frame, given: Input, parents: Blends) -> Any:
                 added = added.select(added[series.name].cast(dtype))
             part = nw.concat([part, added])
         columns.append(part[blender.places(cells)])
-    native = nw.concat(columns, how="horizontal").to_native()
-    return native.cast(frame.to_native().schema) if frame.implementation.is_pyarrow() else native
+    return nw.concat(columns, how="horizontal").to_native()
 
 
 class Blender:
@@ -116,7 +116,7 @@ class Blender:
 def _blend_pandas(frame: Frame, blender: Blender) -> Any:
     pandas, native, columns = nw.get_native_namespace(frame), frame.to_native(), []
     for position, (_, series) in enumerate(native.items()):
-        if cells := blender.blend(position, _kind(series.dtype)):
+        if cells := blender.blend(position, _kind(series)):
             added = pandas.Series(cells.values)
             if getattr(getattr(series.dtype, "pyarrow_dtype", series.dtype), "tz", None):
                 added = added.dt.tz_localize("UTC")
@@ -136,6 +136,8 @@ def _as_times(counts: np.ndarray, unit: int, column: Column) -> np.ndarray:
     )
 
 
-def _kind(dtype: Any) -> str:
+def _kind(column: Any) -> str:
     """Of pandas' dtypes of kind "O", only that of plain objects can hold a new number."""
-    return str(dtype.kind) if dtype.kind in _BLENDED_KINDS or dtype == np.object_ else ""
+    if column.dtype == np.object_:
+        return "" if Decimal in set(map(type, np.asarray(column))) else "O"
+    return str(column.dtype.kind) if column.dtype.kind in _BLENDED_KINDS else ""

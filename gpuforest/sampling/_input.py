@@ -8,6 +8,7 @@ import numpy as np
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.protocol import Backend
+from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables import device_of, move_to, read_training_table
 from gpuforest._tables.choice import chosen_columns
 from gpuforest._tables.levels import Levels
@@ -40,6 +41,7 @@ def read_for_blends(X: Any, categorical_features: Any, device: str) -> Input:
     scales = {}
     if table is None:
         table, schema = read_training_table(X, categorical_features)
+        table = table.matrix.toarray() if isinstance(table, SparseTable) else table
         chosen = {j for j, found in schema.encodings.items() if isinstance(found, Levels)}
         scales = {j: found for j, found in schema.encodings.items() if isinstance(found, Scale)}
     else:

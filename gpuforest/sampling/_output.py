@@ -9,7 +9,7 @@ from gpuforest._backends import get_backend
 from gpuforest._backends.moments import finite_ranges
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables import as_labels, device_of, to_device
-from gpuforest._tables.frames import as_frame
+from gpuforest._tables.frames import Frame, as_frame
 from gpuforest._trees.nodes import Array
 from gpuforest.sampling._arrays import check_room, copy_finite_rows
 from gpuforest.sampling._columns import blend_array, blend_frame
@@ -35,7 +35,7 @@ def check_output(given: Input, n_rows: int) -> None:
 
 
 def carry_out(given: Input, problem: Problem, plan: Plan) -> Any:
-    X, block, frame = given.X, given.source.block, as_frame(given.X)
+    X, block, frame = given.X, given.source.block, _open_frame(given.X)
     if given.table is None:
         kept = np.arange(len(problem.codes)) if plan.kept is None else plan.kept
         rows = np.concatenate([kept, plan.parents(problem.backend).firsts])
@@ -97,8 +97,22 @@ def _as_array(X: Any) -> np.ndarray:
     return np.asanyarray(X, object if isinstance(X, list | tuple) else None)
 
 
+def _open_frame(X: Any) -> Frame | None:
+    """As `as_frame`, but without Arrow's views of text, from which Arrow cannot take rows."""
+    frame = as_frame(X)
+    if frame is None or not frame.implementation.is_pyarrow():
+        return frame
+    arrow, table = nw.get_native_namespace(frame), frame.to_native()
+    plain = {"string_view": arrow.large_string(), "binary_view": arrow.large_binary()}
+    fields = [field.with_type(plain.get(str(field.type), field.type)) for field in table.schema]
+    return as_frame(table.cast(arrow.schema(fields)))
+
+
 def _frame_like(X: Any, native: Any) -> Any:
-    """Undo `as_frame`, which reads a record batch as a table and other libraries' as pandas."""
+    """Undo `_open_frame`, which reads a record batch as a table and other libraries' as pandas."""
     if type(X).__name__ == "RecordBatch":
-        return X.from_arrays([part.combine_chunks() for part in native.columns], schema=X.schema)
+        columns = native.cast(X.schema).columns
+        return X.from_arrays([column.combine_chunks() for column in columns], schema=X.schema)
+    if nw.dependencies.is_pyarrow_table(X):
+        return native.cast(X.schema)
     return native if isinstance(native, type(X)) else type(X)(native)

@@ -161,3 +161,21 @@ def test_many_levels_take_few_axes_and_stay_about_equally_far_apart():
     assert points.shape[1] <= 1 + MAX_AXES
     assert_allclose(pdist(points), 1, atol=0.4)
     assert pdist(points).mean() == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("kind", [SMOTE, RandomUnderSampler])
+def test_arrow_keeps_views_of_text_and_metadata(kind):
+    pa = pytest.importorskip("pyarrow", minversion="18")
+    fields = [pa.field("i", pa.int64(), nullable=False), ("c", pa.string_view())]
+    X = pa.table([ROWS, LEVELS.tolist()], schema=pa.schema(fields, {"from": "a test"}))
+    assert kind().fit_resample(X, RARE)[0].schema.equals(X.schema, check_metadata=True)
+
+
+def test_pandas_keeps_sparse_columns_and_decimals():
+    pd = pytest.importorskip("pandas")
+    sparse = pd.arrays.SparseArray(ROWS * 1.0, fill_value=0)
+    X = pd.DataFrame({"a": sparse, "b": [Decimal(int(i)) / 2 for i in ROWS]})
+    result = resample(X)
+    assert result.dtypes.equals(X.dtypes)
+    assert set(map(type, result["b"])) == {Decimal}
+    assert (result["a"].to_numpy()[100:] % 1 > 0).all()
