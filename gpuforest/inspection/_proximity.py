@@ -1,5 +1,6 @@
 """How often rows share a leaf, and which rows are far from the rest of their class."""
 
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from gpuforest._trees.nodes import Array
 from gpuforest._trees.parameters import _is_count
 from gpuforest.inspection._leaves import Leaves, check_host_room, rows_of_entries
 
+LARGE_LEAVES = 5  # from this many rows per tree of the forest, pairs of trees are the quicker way
 LEVELS = 64  # of the histogram that finds roughly where a row's largest entries begin
 # These turn the median and the mean absolute deviation of normal data into its standard deviation.
 MEDIAN_TO_SIGMA, MEAN_TO_SIGMA = 1.4826, 1.2533
@@ -94,15 +96,28 @@ def top_proximities(leaves: Leaves, top_k: int) -> csr_matrix:
 
 
 def score_outliers(leaves: Leaves, labels: np.ndarray) -> np.ndarray:
-    def sum_squares(first: int, block: csr_matrix) -> np.ndarray:
-        return np.add.reduceat(block.data**2, block.indptr[:-1])  # no row is empty
-
     scores = np.empty(len(leaves))
     by_class = np.argsort(labels, kind="stable")
     for rows in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
-        sums = np.concatenate(list(leaves.take(rows).map_blocks(sum_squares)))
-        scores[rows] = _standardize(len(leaves) / sums)
+        scores[rows] = _standardize(len(leaves) / _sum_squares(leaves.take(rows)))
     return scores
+
+
+def _sum_squares(leaves: Leaves) -> np.ndarray:
+    """Each row's sum of squared proximities."""
+    n_rows, n_trees = leaves.numbers.shape
+    mean_size = (np.bincount(leaves.members().indices) ** 2.0).sum() / leaves.numbers.size
+    if leaves.out_of_bag is not None or mean_size < LARGE_LEAVES * n_trees:
+        sums = leaves.map_blocks(lambda _, block: np.add.reduceat(block.data**2, block.indptr[:-1]))
+        return np.concatenate(list(sums))  # `reduceat` is right, as no row is empty
+    # A squared count of trees is a count of pairs of trees, which takes time linear in the rows.
+    by_tree, counts = leaves.numbers.T.astype(np.int64, order="C"), np.zeros(n_rows, np.int64)
+    for first, second in combinations_with_replacement(range(n_trees), 2):
+        cells = by_tree[first] * (by_tree[second].max() + 1) + by_tree[second]
+        if cells.max() > 16 * n_rows:
+            cells = np.unique(cells, return_inverse=True)[1]
+        counts += np.bincount(cells)[cells] * (1 if first == second else 2)
+    return counts / n_trees**2
 
 
 def _largest_entries(first: int, block: csr_matrix, top_k: int) -> csr_matrix:

@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
 from gpuforest._tables import device_of, to_device, to_host
-from gpuforest.inspection import _embedding, _leaves, embed, outlier_scores, proximity
+from gpuforest.inspection import _embedding, _leaves, _proximity, embed, outlier_scores, proximity
 from gpuforest.inspection._embedding import scale_leaves
 from gpuforest.inspection._leaves import Leaves
 from gpuforest.inspection._proximity import dense_proximities, score_outliers, top_proximities
@@ -188,6 +188,15 @@ def test_rows_of_weight_zero_are_never_out_of_bag(forest):
     expected = np.eye(150)
     expected[np.ix_(keep, keep)] = proximity(without, X[keep], oob=True)
     assert_array_equal(proximity(weighted, X, oob=True), expected)
+
+
+@pytest.mark.parametrize("n_leaves", [2, 100])
+def test_pairs_of_trees_give_the_same_outlier_scores(n_leaves, monkeypatch):
+    numbers = np.random.default_rng(0).integers(n_leaves, size=(150, 30), dtype=np.int32)
+    monkeypatch.setattr(_proximity, "LARGE_LEAVES", 0)
+    monkeypatch.setattr(Leaves, "map_blocks", None)
+    expected = plain_outliers(plain_proximities(numbers), y)
+    assert_allclose(score_outliers(Leaves(numbers), y), expected, atol=1e-9)
 
 
 def test_a_mislabelled_row_is_the_outlier():
