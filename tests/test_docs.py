@@ -16,6 +16,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text("utf-8"), {"__name__": "example"}
+    if re.search(r"^from gpuforest import .*\bplot\b", text, re.MULTILINE):
+        pytest.importorskip("matplotlib").use("agg")
     for block in BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors give the page's line
         exec(compile(padding + block[1], page, "exec"), namespace)

@@ -124,6 +124,14 @@ def test_each_panel_shows_the_first_trees_with_other_columns_typical(kind):
     assert 0 < is_first.mean() < 1
 
 
+def test_regions_are_named_when_colours_repeat():
+    rows = np.column_stack([np.arange(90) / 10, np.zeros(90)])
+    forest = RandomForestClassifier(1, bootstrap=False).fit(rows, np.arange(90) // 10)
+    names = plot.decision_boundary(forest, rows, resolution=40).texts
+    assert [int(name.get_position()[0]) for name in names] == list(map(int, texts(names)))
+    assert len(names) == 9
+
+
 def test_sparse_and_gpu_rows_with_missing_values_give_the_same_boundary(runtime):
     rows = X.to_numpy(copy=True)
     rows[::9] = np.nan

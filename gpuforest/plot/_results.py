@@ -10,7 +10,7 @@ from gpuforest._trees.parameters import _is_count
 from gpuforest.forest import ForestClassifier
 from gpuforest.inspection._ranking import Importances
 from gpuforest.metrics import ConfusionReport
-from gpuforest.plot._style import DASHES, PLAIN, add_legend, axes_or_new, colour
+from gpuforest.plot._style import DASHES, PLAIN, add_colour_scale, add_legend, axes_or_new, colour
 
 MOST_COUNTED_CLASSES = 15  # with more, the counts would not fit in their cells
 
@@ -93,9 +93,7 @@ def confusion(source: Any, *, ax: Axes | None = None) -> Axes:
     totals = matrix.sum(axis=1, keepdims=True)
     shares = matrix / np.where(totals > 0, totals, 1)
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    ax.figure.colorbar(
-        image, cax=ax.inset_axes((1.04, 0, 0.05, 1)), label="Share of the true class"
-    )
+    add_colour_scale(ax, image, "Share of the true class")
     if len(labels) <= MOST_COUNTED_CLASSES:
         for (row, column), count in np.ndenumerate(matrix):
             ink = "white" if shares[row, column] > 0.6 else "black"

@@ -23,7 +23,15 @@ from gpuforest._trees.parameters import _is_count
 from gpuforest.forest import TreeClassifier
 from gpuforest.inspection import embed
 from gpuforest.plot._plane import Plane, typical_row
-from gpuforest.plot._style import add_legend, axes_or_new, colour, scatter_class
+from gpuforest.plot._style import (
+    COLOURS,
+    PLAIN,
+    add_colour_scale,
+    add_legend,
+    axes_or_new,
+    colour,
+    scatter_class,
+)
 
 GRID_CELLS = 2**22  # rows times columns of the grid that is predicted at once
 MARGIN = 0.05  # around the rows, as a share of their range
@@ -59,7 +67,7 @@ def embedding(
         targets = as_targets(y)
         check_sample_counts(len(points), len(targets))
         dots: Any = scatter_class(ax, points, 0, len(points), color=None, c=targets, cmap="viridis")
-        ax.figure.colorbar(dots, ax=ax, label="Target")
+        add_colour_scale(ax, dots, "Target")
     ax.set(xlabel="First axis of the proximities", ylabel="Second axis")
     return ax
 
@@ -117,6 +125,8 @@ def decision_boundary(
         regions = _predict_grid(forest[:count], row, plane, grid).reshape(resolution, -1)
         extent = low[0], high[0], low[1], high[1]
         panel.imshow(tints[regions], extent=extent, origin="lower", aspect="auto")
+        if len(classes) > len(COLOURS):
+            _name_regions(panel, grid, regions.ravel(), classes)
         handles: list[Any] = [Patch(color=tint) for tint in tints]
         if numbers is not None:
             handles = _scatter_classes(panel, points, numbers, len(classes))
@@ -203,6 +213,15 @@ def _predict_grid(forest: Any, row: np.ndarray, plane: Plane, grid: np.ndarray) 
         rows[:, plane.positions] = points
         parts.append(number_labels(forest.predict(rows), forest.classes_))
     return np.concatenate(parts)
+
+
+def _name_regions(ax: Axes, grid: np.ndarray, numbers: np.ndarray, classes: np.ndarray) -> None:
+    """Write each class's name at its own point nearest to its middle, for when colours repeat."""
+    for number in np.unique(numbers):
+        points = grid[numbers == number]
+        gaps = (points - points.mean(axis=0)) / np.ptp(grid, axis=0)
+        across, up = points[np.hypot(*gaps.T).argmin()]
+        ax.text(across, up, str(classes[number]), ha="center", va="center", **PLAIN)
 
 
 def _panels(ax: Any, n_panels: int) -> np.ndarray:

@@ -40,6 +40,10 @@ def scatter_class(ax: Axes, points: np.ndarray, number: int, n_all: int, **style
     return ax.scatter(points[:, 0], points[:, 1], **(usual | style))
 
 
+def add_colour_scale(ax: Axes, coloured: Any, label: str) -> None:
+    ax.figure.colorbar(coloured, cax=ax.inset_axes((1.04, 0, 0.05, 1)), label=label)
+
+
 def add_legend(ax: Axes, handles: Sequence[Artist], names: Iterable[Any]) -> None:
     """Beside the axes. Names go in last, as matplotlib hides those that start with "_"."""
     legend = ax.legend(

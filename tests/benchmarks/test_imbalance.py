@@ -7,7 +7,7 @@ import pytest
 from benchmarks import imbalance
 
 
-@pytest.mark.filterwarnings("ignore:.*out of bag")
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 def test_only_resampling_before_the_fit_finds_a_signal_in_noise(tmp_path, capsys):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 6))).add_prefix("x")
     frame.assign(target=np.tile([1, *[-1] * 5], 100)).to_parquet(tmp_path / "phoneme.parquet")
