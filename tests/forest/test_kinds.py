@@ -105,9 +105,11 @@ def test_oblique_splits_survive_an_empty_column_and_an_outlier():
 
 
 def test_oblique_splits_learn_from_what_is_missing_and_from_the_rest():
-    X = np.where(NORMAL[::-1] > 0.85, np.nan, NORMAL)[:, :3]
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(10_000, 3))
+    X, y = np.where(random.random(rows.shape) < 0.2, np.nan, rows), rows[:, 0] + rows[:, 1] > 0
     assert oblique_score(X, np.isnan(X[:, 0])) > 0.99
-    assert oblique_score(X, LABELS) > 0.84
+    assert oblique_score(X, y) > oblique_score(np.nan_to_num(X), y) - 0.02
 
 
 def test_oblique_trees_always_find_the_one_useful_column(device):
