@@ -36,7 +36,7 @@ from gpuforest._trees.parameters import check_parameters, count_tree_columns, re
 from gpuforest._trees.plans import Recipe
 from gpuforest._trees.pruning import prune
 from gpuforest._trees.settings import Criterion, GrowthSettings
-from gpuforest._trees.sharing import SharedTable
+from gpuforest._trees.sharing import Delegation, SharedTable
 from gpuforest._trees.weights import Weights, read_weights
 
 TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
@@ -92,6 +92,7 @@ class BaseForest(ScoredForest, ABC):
         groups : array-like of shape (n_samples,), default=None
             A label for each row. Rows with the same one go in or out of a bag together.
         """
+        X, grow, device = X if isinstance(X, Delegation) else (X, grow_forest, self.device)
         parameters = vars(self)
         check_parameters(parameters, self._criteria)
         classes, targets = self._read_targets(y)
@@ -118,7 +119,7 @@ class BaseForest(ScoredForest, ABC):
         sampler = parameters.get("sampler")
         thinning = weights if sampler is None else Weights(weights.keep)  # the sampler's job
         bagging = make_bagging(n_rows, self.bootstrap, self.max_samples, groups, thinning)
-        backend = get_backend(follow_data(self.device, device_of(table)), self.n_jobs)
+        backend = get_backend(follow_data(device, device_of(table)), self.n_jobs)
 
         earlier = None
         if is_warm:
@@ -158,7 +159,7 @@ class BaseForest(ScoredForest, ABC):
             if device_of(table) or (self.oob_score and _is_small(table, backend)):
                 table = move_to(backend, table)
             pooled = resampler.add_pool(backend, table, recipe) if resampler else None
-            trees = grow_forest(backend, *(pooled or (table, targets, recipe)), added.keys, advance)
+            trees = grow(backend, *(pooled or (table, targets, recipe)), added.keys, advance)
             del pooled
             model = self._finish(trees, backend, earlier)
         if self.oob_score:
@@ -173,6 +174,16 @@ class BaseForest(ScoredForest, ABC):
             self.classes_ = classes
         remember_columns(self, schema.n_features, schema.names)
         return self
+
+    def to_sklearn(self) -> Any:
+        """This forest as scikit-learn's estimator of the same name, for tools that take those.
+
+        It predicts the same on float32 rows, NaN included. Oblique splits, categorical columns
+        and times have no counterpart there, and raise a ValueError.
+        """
+        from gpuforest import _exchange  # scikit-learn's forests are slow to import
+
+        return _exchange.to_sklearn(self)
 
     def _check_warm_start(self, classes: np.ndarray | None, settings: GrowthSettings) -> None:
         if self.n_estimators < len(self):

@@ -115,6 +115,7 @@ def training_rows(forest: "FittedForest", X: Any, y: Any = None) -> TrainingRows
 
 def check_out_of_bag(origins: Origins) -> None:
     """ValueError unless the trees share their data, and some leave rows out."""
+    origins.check_known()
     if all(bagging.rule is None for bagging in origins.baggings):
         raise ValueError(
             "This forest has no out-of-bag rows, since each bag starts from all rows. "

@@ -178,6 +178,22 @@ class ExtraTreesRegressor(ForestRegressor):
     bootstrap: bool = False
 
 
+def from_sklearn(forest: Any, device: str = "auto") -> BaseForest:
+    """A fitted forest of scikit-learn's as the gpuforest estimator of the same name.
+
+    It predicts the same, NaN included. Its bags are unknown, so it has no out-of-bag results.
+
+    Parameters
+    ----------
+    forest : a random forest or extra-trees estimator from `sklearn.ensemble`, with one output
+    device : str, default="auto"
+        Where the new forest predicts.
+    """
+    from gpuforest import _exchange  # scikit-learn's forests are slow to import
+
+    return _exchange.from_sklearn(forest, device)
+
+
 def _score(metric: Any, y: Any, predicted: Array, sample_weight: Any) -> float:
     weights = None if sample_weight is None else to_host(sample_weight)
     return float(metric(to_host(y), to_host(predicted), sample_weight=weights))

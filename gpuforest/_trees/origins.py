@@ -8,6 +8,12 @@ from gpuforest._trees.bagging import Bagging
 from gpuforest._trees.batches import tree_keys
 from gpuforest._trees.checksum import Checksum
 
+UNKNOWN_DATA = Checksum(bytes(32), bytes(32))  # marks trees that another library grew
+
+
+class UnknownBagsError(AttributeError, ValueError):
+    """As an AttributeError, it lets `hasattr` tell whether a forest knows its bags."""
+
 
 @dataclass(frozen=True, eq=False)
 class Origins:
@@ -34,6 +40,18 @@ class Origins:
             seed, np.arange(first, stop), keys, (bagging,) * n_trees, (checksum,) * n_trees, weights
         )
 
+    @classmethod
+    def unknown(cls, seed: int, n_trees: int, n_rows: int) -> "Origins":
+        """Of imported trees. The seed only tells them from others."""
+        return cls.draw(seed, 0, n_trees, Bagging(n_rows), UNKNOWN_DATA, None)
+
+    def check_known(self) -> None:
+        if UNKNOWN_DATA in self.checksums:
+            raise UnknownBagsError(
+                "This forest has trees from from_sklearn, whose bags are unknown, so it has no "
+                "out-of-bag rows. Fit it with gpuforest to get them."
+            )
+
     @property
     def next_number(self) -> int:
         return int(self.numbers.max()) + 1
@@ -47,9 +65,11 @@ class Origins:
     def take(self, trees: np.ndarray) -> "Origins":
         baggings = tuple(self.baggings[tree] for tree in trees)
         checksums = tuple(self.checksums[tree] for tree in trees)
+        weights = self.weights if checksums[-1] == self.checksums[-1] else None  # of other rows
         return Origins(
-            self.seed, self.numbers[trees], self.keys[trees], baggings, checksums, self.weights
+            self.seed, self.numbers[trees], self.keys[trees], baggings, checksums, weights
         )
 
     def bags(self) -> list[np.ndarray]:
+        self.check_known()
         return list(map(Bagging.rows_of, self.baggings, self.keys))

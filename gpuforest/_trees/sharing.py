@@ -1,12 +1,13 @@
-"""A table that several fits read and code only once."""
+"""A table that several fits, or several processes, read and code only once."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuforest._backends.protocol import Backend, CodedTable
 from gpuforest._tables import Schema, read_training_table
-from gpuforest._trees.nodes import Array, Columns
+from gpuforest._trees.nodes import Array, Columns, Trees
 from gpuforest._trees.oblique import standardize_table
 
 # One table's codes, by the back end's name and by whether they are for oblique splits.
@@ -28,6 +29,14 @@ class SharedTable:
             self._reading = *read_training_table(self._X, categorical_features, keep), {}
             self._request = request
         return self._reading
+
+
+class Delegation(NamedTuple):
+    """Stands for X in a `fit` whose trees are grown elsewhere."""
+
+    X: Any
+    grow: Callable[..., Trees]  # in place of `grow_forest`
+    device: str  # for the rest of the fit
 
 
 def code_once(
