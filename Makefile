@@ -20,7 +20,8 @@ test: .venv/.installed-dev
 
 # The estimators' tests on the CPU, with the oldest scikit-learn that is supported.
 test-oldest: .venv/.installed-dev | $(OLDEST)
-	PYTHONPATH=$(OLDEST) $(PYTEST) tests/forest tests/tables -m "not gpu" -k "not emulator" $(ARGS)
+	PYTHONPATH=$(OLDEST) $(PYTEST) tests/forest tests/tables -m "not gpu and not slow" \
+		-k "not emulator" $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

@@ -9,13 +9,13 @@ from importlib.util import find_spec
 from numbers import Integral
 
 import numpy as np
-from joblib import effective_n_jobs
 
 from gpuforest._backends.cpu.backend import CpuBackend
 from gpuforest._backends.cuda.backend import CudaBackend
 from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._backends.driver import find_driver
 from gpuforest._backends.protocol import Backend
+from gpuforest._backends.threads import count_threads
 
 _GPU_NAME = re.compile(r"cuda(?::(\d+))?")
 _auto_gave_up = threading.Event()  # set once "auto" has warned about an unusable GPU
@@ -45,7 +45,7 @@ def get_backend(device: str, n_jobs: int | None = None) -> Backend:
         except DeviceError as error:
             _auto_gave_up.set()
             warnings.warn(f"gpuforest is using the CPU. {error}", RuntimeWarning, stacklevel=3)
-    return CpuBackend(effective_n_jobs(n_jobs))
+    return CpuBackend(count_threads(n_jobs))
 
 
 def follow_data(device: str, data_device: str | None) -> str:

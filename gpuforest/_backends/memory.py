@@ -17,9 +17,12 @@ class Device(Protocol):
 
 @contextmanager
 def explain_shortage(device: Device, purpose: str) -> Iterator[None]:
-    """Give a GPU's MemoryError its cause and its fix, and release the failed work's arrays."""
+    """Give a GPU's MemoryError its cause and its fix, and release the unfinished work's arrays."""
     try:
         yield
+    except KeyboardInterrupt as error:
+        traceback.clear_frames(error.__traceback__)  # a notebook keeps the last traceback
+        raise
     except MemoryError as error:
         if device.name == "cpu" or type(error).__module__.startswith("numpy"):  # the host is short
             raise

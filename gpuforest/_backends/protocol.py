@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, Protocol
 
 import numpy as np
@@ -93,6 +94,11 @@ class TrainingSet:
     # Host int32 (n_features + 1,): column j has levels level_starts[j] : level_starts[j + 1],
     # none if it is numeric. Its values, and so its codes, number them from 0, and each one occurs.
     level_starts: np.ndarray | None = None
+
+    @cached_property
+    def rows_by_target(self) -> np.ndarray:
+        """For the CPU's row lists. On a long table, this sort is a tree's longest step."""
+        return np.argsort(self.y, kind="stable")
 
 
 @dataclass(frozen=True, eq=False)

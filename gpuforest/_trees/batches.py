@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from gpuforest._backends.cpu.random import hash64, mix64
 from gpuforest._backends.protocol import Backend
+from gpuforest._backends.threads import map_threads
 from gpuforest._trees.nodes import Array, Trees, join_trees
 from gpuforest._trees.plans import Planner, Recipe
 
@@ -66,8 +66,7 @@ class _Grower:
     ) -> None:
         n_threads = min(self._backend.n_threads, len(keys))
         batches = _split_keys(keys, self._largest_batch, n_threads)
-        parallel = Parallel(n_threads, require="sharedmem", return_as="generator", batch_size=1)
-        for part in parallel(map(delayed(self._grow_batch), batches)):
+        for part in map_threads(self._grow_batch, batches, n_threads):
             finished.add(part)
             on_batch(len(part))
 

@@ -6,10 +6,10 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed
 from scipy.sparse import csr_matrix, eye
 
 from gpuforest._backends import get_backend
+from gpuforest._backends.threads import count_threads, map_threads
 from gpuforest._fitted import FittedForest
 from gpuforest._out_of_bag import training_rows
 from gpuforest._tables import to_host
@@ -68,8 +68,7 @@ class Leaves:
 
         block_numbers = np.cumsum(most_entries(members)) // BLOCK_ENTRIES
         bounds = [0, *np.flatnonzero(np.diff(block_numbers)) + 1, len(self)]
-        threads = Parallel(self.n_jobs, require="sharedmem", return_as="generator", batch_size=1)
-        return threads(delayed(work)(first, stop) for first, stop in pairwise(bounds))
+        return map_threads(lambda ends: work(*ends), pairwise(bounds), count_threads(self.n_jobs))
 
 
 def indicator(numbers: np.ndarray, mask: np.ndarray | None = None) -> csr_matrix:

@@ -29,7 +29,7 @@ def runs_whole_suite(config):
     paths = [(config.invocation_params.dir / argument).resolve() for argument in config.args]
     return (
         any(_TESTS.is_relative_to(path) for path in paths)
-        and config.option.markexpr in ("", "not gpu")
+        and config.option.markexpr in ("", "not gpu", "not slow", "not gpu and not slow")
         and not any(config.getoption(option, None) for option in _NARROWING_OPTIONS)
     )
 

@@ -7,6 +7,7 @@ import numpy as np
 from gpuforest._backends.constants import N_BUCKETS, SMALL_NODE
 from gpuforest._backends.cpu.row_lists import rows_of
 from gpuforest._backends.cpu.segments import Segments
+from gpuforest._backends.threads import stop_if_abandoned
 
 # Smaller values cost more in Python calls than they save in cache misses.
 BLOCK_ROWS = 2**16  # rows in a block, unless one node has more
@@ -30,6 +31,7 @@ class Block:
     """A copy of some nodes' ranges of the row lists, laid end to end."""
 
     def __init__(self, entries: np.ndarray, nodes: Nodes) -> None:
+        stop_if_abandoned()
         self.starts, self.trees, self.keys = nodes.start, nodes.tree, nodes.key
         self.nodes = Segments(nodes.size)
         self.entries = entries.take(self.nodes.count_from(nodes.start))

@@ -9,6 +9,7 @@ from gpuforest._backends.cpu.block import Block
 from gpuforest._backends.cpu.combinations import code_of, combine, level_value
 from gpuforest._backends.cpu.random import draw_features, draw_terms
 from gpuforest._backends.protocol import TrainingSet, TreePlans
+from gpuforest._backends.threads import stop_if_abandoned
 from gpuforest._trees.settings import GrowthSettings
 
 
@@ -57,6 +58,7 @@ class ColumnSource:
         return features.astype(np.intp)
 
     def _gather(self, block: Block, features: np.ndarray) -> np.ndarray:
+        stop_if_abandoned()  # one block of a large table can take many seconds
         cells = block.nodes.spread(features * len(self.table.codes))
         cells += block.rows
         return self.table.codes.ravel("F").take(cells, mode="wrap")  # faster than checking

@@ -36,7 +36,8 @@ def _join(records: list[_Record]) -> _Record:
 
 def trees_per_batch(data: TrainingSet, settings: GrowthSettings) -> int:
     """Regression trees have several times the nodes, so they come in smaller batches."""
-    return max(BATCH_ROWS // (len(data.y) * (1 if settings.n_classes else 4)), 1)
+    n_rows = len(data.rows_by_target)  # sorts here, once, and not on every thread at its start
+    return max(BATCH_ROWS // (n_rows * (1 if settings.n_classes else 4)), 1)
 
 
 def grow_trees(data: TrainingSet, settings: GrowthSettings, plans: TreePlans) -> Trees:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from gpuforest._backends.cpu.prediction_nodes import PackedTrees
 from gpuforest._backends.cpu.prediction_rows import Reader, Translator, make_reader
@@ -17,6 +16,7 @@ from gpuforest._backends.cpu.standardize import standardize
 from gpuforest._backends.cpu.walk import walk
 from gpuforest._backends.importance import Trial, cast_noise
 from gpuforest._backends.prediction import Splits
+from gpuforest._backends.threads import map_threads
 
 BATCH_DRAWS = 2**22  # trees times rows
 WALKERS = 2**14  # in a block; their detours are a few times as many
@@ -69,11 +69,10 @@ def sum_rises(packed: PackedTrees, n_classes: int, trial: Trial, n_threads: int)
                 block = slice(start, start + WALKERS)
                 yield batch, trees[block], all_rows[block], places[block], donors
 
-    parallel = Parallel(n_threads, require="sharedmem", return_as="generator", batch_size=1)
     for batch in trial.batches(width, BATCH_DRAWS):
         sums = np.zeros((len(batch), n_features + 1, width), np.int64)
-        for trees, rows, columns, rises in parallel(
-            delayed(walker.find_rises)(*block) for block in blocks(batch)
+        for trees, rows, columns, rises in map_threads(
+            lambda block: walker.find_rises(*block), blocks(batch), n_threads
         ):
             cells = (trees * (n_features + 1) + columns) * width
             if n_classes:

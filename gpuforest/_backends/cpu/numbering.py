@@ -10,6 +10,7 @@ from gpuforest._backends.cpu.row_lists import is_weighted, real_weights, rows_of
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.cpu.thresholds import place_thresholds
 from gpuforest._backends.protocol import TrainingSet, TreePlans
+from gpuforest._backends.threads import stop_if_abandoned
 from gpuforest._trees.nodes import Trees
 from gpuforest._trees.settings import GrowthSettings
 
@@ -51,6 +52,7 @@ def number_nodes(
     """
     split_starts = np.append(splits.position.searchsorted(lists.firsts), len(splits.position))
     trees = Segments(np.diff(split_starts))
+    stop_if_abandoned()
     root, children = _link(splits, trees)
     feature, is_oblique = splits.features[:, 0].copy(), settings.n_terms > 1
     fractions = None
@@ -61,6 +63,7 @@ def number_nodes(
         fractions,
     )  # fmt: skip
 
+    stop_if_abandoned()
     leaf_starts = np.insert(splits.position, split_starts[:-1], lists.firsts)
     leaves = Segments(np.diff(leaf_starts, append=len(entries)))
     targets = data.y.take(rows_of(entries))

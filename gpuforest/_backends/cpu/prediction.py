@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from gpuforest._backends.cpu.importance import sum_rises
 from gpuforest._backends.cpu.prediction_nodes import PackedTrees
@@ -21,6 +20,7 @@ from gpuforest._backends.prediction import (
     result_layout,
 )
 from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, Output, Scoring, Tallies
+from gpuforest._backends.threads import map_threads
 from gpuforest._trees.nodes import Trees
 from gpuforest._trees.votes import with_hard_votes
 
@@ -91,11 +91,7 @@ class Predictor:
         n_blocks = n_threads * -(-len(X) // (n_threads * most_rows))
         size = -(-len(X) // n_blocks)
         blocks = [slice(start, start + size) for start in range(0, len(X), size)]
-        if n_threads == 1:  # joblib's own set-up takes as long as predicting a row
-            for block in blocks:
-                run(block)
-        else:
-            Parallel(n_threads, require="sharedmem")(map(delayed(run), blocks))
+        list(map_threads(run, blocks, n_threads))
 
     def _predict_block(
         self, packed: PackedTrees, X: np.ndarray, has_nan: bool, output: Output, out: np.ndarray

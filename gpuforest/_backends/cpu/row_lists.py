@@ -9,6 +9,7 @@ import numpy as np
 from gpuforest._backends.constants import COUNT_BITS
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import TrainingSet, TreePlans
+from gpuforest._backends.threads import stop_if_abandoned
 
 _ROW_SHIFT = 32
 _DRAWS_MASK = 2**COUNT_BITS - 1
@@ -25,7 +26,8 @@ def list_rows(data: TrainingSet, plans: TreePlans) -> tuple[np.ndarray, Segments
     Each list is in order of target and partitions are stable, so a node's ends hold its least and
     greatest target, and each of its classes is one run.
     """
-    rows = np.argsort(data.y, kind="stable")
+    stop_if_abandoned()
+    rows = data.rows_by_target
     if plans.counts is None:
         draws = np.ones((len(plans.keys), len(rows)), np.uint8)
     else:
