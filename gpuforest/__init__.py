@@ -21,7 +21,7 @@ __all__ = [
     "ModelFileError",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "from_sklearn",
     "load",
     "merge",
-    "from_sklearn",
 ]

@@ -1,6 +1,7 @@
 """What every fitted forest does: predict, describe itself, and come apart into its trees."""
 
 import operator
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Self, SupportsIndex
@@ -79,6 +80,15 @@ class FittedTrees(BaseEstimator):
     def get_n_leaves(self) -> int:
         """The number of leaves in all trees together."""
         return int(self._fitted_model().split_starts[-1]) + len(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, without pickle, that `gpuforest.load` reads in this and later releases.
+
+        If this fails, a file that was at `path` stays as it was.
+        """
+        from gpuforest._files import save  # which imports every estimator
+
+        save(self, path)
 
     def __bool__(self) -> bool:
         """True like any estimator, fitted or not, although it has a length."""

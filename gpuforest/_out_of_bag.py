@@ -124,7 +124,7 @@ def check_out_of_bag(origins: Origins) -> None:
     if len(set(origins.checksums)) > 1:
         raise ValueError(
             "Out-of-bag results need trees that were all fitted on the same training data, but a "
-            "warm start changed X, y or the rows of weight zero."
+            "warm start changed X, y or the rows of weight zero, or such forests were merged."
         )
 
 

@@ -61,7 +61,7 @@ class ScoredForest(FittedForest):
             self._origins.check_known()
             raise NoOutOfBagError(
                 f"This {type(self).__name__} has no out-of-bag results. Only a fit with "
-                "oob_score=True gives them, and a slice of a forest does not keep them."
+                "oob_score=True gives them, and slices and merges of forests do not keep them."
             )
         return self._out_of_bag
 
