@@ -6,7 +6,7 @@ OLDEST := .venv/oldest-scikit-learn
 PRINT_EXTRA := from gpuforest._backends.driver import find_driver; driver = find_driver(); \
 	print(driver and driver.extra or "")
 
-.PHONY: demo test test-oldest lint gpu-check
+.PHONY: demo test test-oldest lint docs gpu-check
 
 # Fit on bundled data, then time a generated workload beside scikit-learn.
 demo: .venv/.installed
@@ -14,19 +14,23 @@ demo: .venv/.installed
 		if [ -n "$$extra" ]; then $(MAKE) --no-print-directory .venv/.installed-$$extra; fi
 	$(BIN)/python -m gpuforest demo
 
-# Every test. Kernels run on an emulator, which needs g++, and on a GPU if CuPy finds one.
+# Every test but the slow ones. Kernels run on an emulator, which needs g++, and on a GPU if there is one.
 test: .venv/.installed-dev
 	$(PYTEST) -n auto --maxprocesses 8 $(ARGS)
 
 # The estimators' tests on the CPU, with the oldest scikit-learn that is supported.
 test-oldest: .venv/.installed-dev | $(OLDEST)
-	PYTHONPATH=$(OLDEST) $(PYTEST) tests/forest tests/tables -m "not gpu and not slow" \
-		-k "not emulator" $(ARGS)
+	PYTHONPATH=$(OLDEST) $(PYTEST) tests/forest tests/tables tests/test_exchange.py \
+		-m "not gpu and not slow" -k "not emulator" $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+# The manual, in build/docs. A warning, such as a broken link, is an error.
+docs: .venv/.installed-dev
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
 
 # Device tests, compute-sanitizer and the speed targets. Installs nothing: $(PYTHON) must have
 # CuPy, this package's dependencies, pandas, polars, pyarrow, pytest,

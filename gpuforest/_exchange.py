@@ -67,7 +67,9 @@ def from_sklearn(forest: Any, device: str) -> BaseForest:
     n_classes = getattr(forest, "n_classes_", 0)
     parts = [import_tree(estimator.tree_, n_classes) for estimator in forest.estimators_]
     trees, names = join_trees(parts, np.concatenate), getattr(forest, "feature_names_in_", None)
-    parameters = _shared_parameters(forest, imported)
+    parameters = _shared_parameters(forest, imported) | {"monotonic_cst": None}
+    if forest.criterion not in imported._criteria:  # only a later fit would use it
+        del parameters["criterion"]
     imported.set_params(**parameters | {"n_estimators": len(trees), "oob_score": False})
 
     n_rows = max(int(part.leaf_rows.sum()) for part in parts)

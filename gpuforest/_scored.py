@@ -26,6 +26,7 @@ class NoOutOfBagError(AttributeError, ValueError):
 class ScoredForest(FittedForest):
     oob_score: bool | Callable[..., float]
 
+    classes_: np.ndarray  # of a classifier
     _out_of_bag: OutOfBag | None
     _n_draws: int  # the columns tried at a node, in the latest fit
 

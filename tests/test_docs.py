@@ -7,6 +7,9 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+OPTIONAL = re.compile(
+    r"^(?:from|import) (distributed|onnxruntime|shap|skl2onnx|treelite)\b", re.MULTILINE
+)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -15,8 +18,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, namespace = page.read_text("utf-8"), {"__name__": "example"}
-    if re.search(r"^from gpuforest import .*\bplot\b", text, re.MULTILINE):
+    text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
+    for package in OPTIONAL.findall(text):
+        pytest.importorskip(package)
+    if re.search(r"^from \S+ import .*\bplot(_tree)?\b", text, re.MULTILINE):
         pytest.importorskip("matplotlib").use("agg")
     for block in BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors give the page's line

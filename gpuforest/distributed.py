@@ -1,0 +1,262 @@
+"""Fit and predict on a Dask cluster. Needs the `dask` extra. See docs/scaling.md."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+try:
+    import dask
+    import dask.array
+    from distributed import Client, as_completed, get_client
+except ImportError as error:
+    raise ImportError(
+        'gpuforest.distributed needs Dask. Run pip install ".[dask]" in gpuforest\'s source folder.'
+    ) from error
+
+from gpuforest._backends import DeviceError, get_backend
+from gpuforest._backends.memory import explain_shortage
+from gpuforest._backends.protocol import Backend, CodedTable
+from gpuforest._base import BaseForest
+from gpuforest._fitted import FittedTrees
+from gpuforest._tables import to_host
+from gpuforest._trees.batches import grow_forest
+from gpuforest._trees.nodes import Array, Trees, join_trees
+from gpuforest._trees.plans import Recipe
+from gpuforest._trees.sharing import Codings, Delegation, code_once
+
+__all__ = ["fit", "predict"]
+
+RANGES_PER_THREAD = 4  # so that fast workers take more, and a lost one takes little with it
+MOST_SENDINGS = 3  # of the table, which is lost if all the workers that hold it die
+
+_Forest = TypeVar("_Forest", bound=BaseForest)
+
+
+def fit(
+    forest: _Forest,
+    X: Any,
+    y: Any,
+    client: Client | None = None,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+) -> _Forest:
+    """Do what `forest.fit` does, bit for bit, with the trees spread over a cluster's workers.
+
+    This process codes the table and sends it to each worker once. Each worker grows ranges of
+    trees on what the forest's `device` means there.
+
+    Parameters
+    ----------
+    forest : a random forest or extra-trees estimator
+        It is fitted in place, and returned.
+    X, y, sample_weight, groups
+        As in `forest.fit`. Dask collections are gathered here first, since a tree needs all rows.
+    client : distributed.Client, default=None
+        None is the current client.
+    """
+    if not isinstance(forest, BaseForest):
+        raise TypeError(
+            "distributed.fit takes one of gpuforest's random forests or extra-trees, whose trees "
+            f"do not depend on each other, not {type(forest).__module__}.{type(forest).__name__}."
+        )
+    cluster = _Cluster(_choose_client(client), forest.device, forest.n_jobs)
+    X, y, sample_weight, groups = dask.compute(
+        X, y, sample_weight, groups, traverse=False, scheduler=cluster.client
+    )
+    try:
+        get_backend(device := forest.device)
+    except DeviceError:  # only the workers need a GPU
+        device = "cpu"
+    forest.fit(Delegation(X, cluster.grow, device), y, sample_weight, groups)
+    forest.device_ = cluster.first_device or forest.device_
+    if device != forest.device:
+        forest._model.optional_device = forest.device
+    return forest
+
+
+def predict(
+    forest: FittedTrees, X: Any, client: Client | None = None, *, method: str = "predict"
+) -> Any:
+    """Map a fitted forest over the partitions of `X`. The forest goes to each worker once.
+
+    Parameters
+    ----------
+    forest : any fitted estimator of gpuforest's
+    X : Dask array or data frame of shape (n_samples, n_features)
+    client : distributed.Client, default=None
+        The client that will compute the result. None is the current one.
+    method : {"predict", "predict_proba", "predict_log_proba", "apply"}, default="predict"
+
+    Returns
+    -------
+    A lazy Dask array for an array. For a data frame, a lazy series or data frame with its index.
+    """
+    if not isinstance(forest, FittedTrees):
+        raise TypeError(f"distributed.predict takes a gpuforest estimator, not {forest!r}.")
+    empty, columns = _describe_output(forest, method)
+    is_array = isinstance(X, dask.array.Array)
+    if not is_array and not hasattr(X, "map_partitions"):
+        raise TypeError(
+            f"X must be a Dask array or data frame, not {type(X).__name__}. "
+            f"For rows in this process, call forest.{method}(X)."
+        )
+    if (n_axes := getattr(X, "ndim", 1)) != 2:
+        raise ValueError(f"X must have 2 dimensions, but it has {n_axes}.")
+    (sent,) = _choose_client(client).scatter([forest._copy()], broadcast=True, hash=False)
+    if not is_array:
+        meta = _predict_frame(X._meta, forest, method)
+        return X.map_partitions(_predict_frame, sent, method, meta=meta)
+    X = X.rechunk({1: -1})
+    shape = {"drop_axis": 1} if columns is None else {"chunks": (X.chunks[0], len(columns))}
+    return X.map_blocks(_predict_rows, sent, method, meta=empty, **shape)
+
+
+@dataclass(eq=False)
+class _Job:
+    """All that a worker needs besides the trees' keys. It arrives on the host."""
+
+    table: CodedTable
+    y: np.ndarray
+    recipe: Recipe  # with the coded table's `columns`
+    device: str
+    n_jobs: int | None
+    _codings: Codings = field(default_factory=dict)  # the table on the worker's device
+    _lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Job, (self.table, self.y, self.recipe, self.device, self.n_jobs)
+
+    def grow(self, keys: np.ndarray) -> tuple[Trees, str]:
+        """Some trees on the host, and the device that grew them."""
+        backend = get_backend(self.device, self.n_jobs)
+        purpose = f"hold a table of shape {self.table.codes.shape} and grow one tree"
+        with (
+            nullcontext() if backend.name == "cpu" else self._lock,  # a batch fills a GPU
+            backend.activate(),
+            explain_shortage(backend, purpose),
+        ):
+            self._place_table(backend)
+            recipe = replace(self.recipe, codings=self._codings)
+            trees = grow_forest(backend, self.table.codes, self.y, recipe, keys, lambda _: None)
+            return trees.moved(backend.to_host), backend.name
+
+    def _place_table(self, backend: Backend) -> None:
+        kind = backend.name, self.recipe.settings.n_terms > 1
+        with self._lock:
+            if kind not in self._codings:
+                table = _move_table(self.table, backend.asarray)
+                if backend.name == "cpu":
+                    table = replace(table, codes=np.asfortranarray(table.codes))
+                self._codings[kind] = table, self.recipe.columns
+
+
+@dataclass
+class _Cluster:
+    client: Client
+    device: str
+    n_jobs: int | None
+    first_device: str | None = None  # that grew the first tree
+
+    def grow(
+        self,
+        backend: Backend,
+        table: Array,
+        y: np.ndarray,
+        recipe: Recipe,
+        keys: np.ndarray,
+        on_batch: Callable[[int], object],
+    ) -> Trees:
+        """As `grow_forest`, but `backend` only codes the table."""
+        is_oblique = recipe.settings.n_terms > 1
+        coded, columns = code_once(backend, table, recipe.columns, is_oblique, None)
+        coded = _move_table(coded, backend.to_host)
+        job = _Job(coded, y, replace(recipe, columns=columns), self.device, self.n_jobs)
+        n_threads = max(sum(self.client.nthreads().values()), 1)
+        ranges = np.array_split(keys, min(RANGES_PER_THREAD * n_threads, len(keys)))
+        grown: dict[int, tuple[Trees, str]] = {}
+        for _ in range(MOST_SENDINGS):
+            left = {place: part for place, part in enumerate(ranges) if place not in grown}
+            grown |= self._grow_ranges(job, left, on_batch)
+            if len(grown) == len(ranges):
+                self.first_device = grown[0][1]
+                return join_trees([grown[place][0] for place in sorted(grown)], np.concatenate)
+        raise RuntimeError(
+            f"The cluster lost the table or cancelled the fit {MOST_SENDINGS} times. See the "
+            "workers' logs: each needs memory for the whole coded table and a batch of trees."
+        )
+
+    def _grow_ranges(
+        self, job: _Job, ranges: dict[int, np.ndarray], on_batch: Callable[[int], object]
+    ) -> dict[int, tuple[Trees, str]]:
+        """Those that finish. Dask repeats a dead worker's tasks while another holds the table."""
+        (sent,) = self.client.scatter([job], broadcast=True, hash=False)
+        futures = self.client.map(_Job.grow, [sent] * len(ranges), ranges.values(), pure=False)
+        places, grown = dict(zip(futures, ranges, strict=True)), {}
+        try:
+            for future in as_completed(futures, loop=self.client.loop):
+                with suppress(CancelledError):
+                    grown[places[future]] = future.result()
+                    on_batch(len(ranges[places[future]]))
+                future.release()
+        finally:
+            self.client.cancel([*futures, sent])
+        return grown
+
+
+def _choose_client(client: Client | None) -> Client:
+    if isinstance(client, Client):
+        return client
+    if client is not None:
+        raise TypeError(f"client must be a distributed.Client or None, not {client!r}.")
+    try:
+        return get_client()
+    except ValueError:
+        raise ValueError(
+            "There is no Dask client. Start one, as in distributed.Client(), or pass one."
+        ) from None
+
+
+def _move_table(table: CodedTable, move: Callable[[Array], Array]) -> CodedTable:
+    lows = move(table.lows)
+    highs = lows if table.highs is table.lows else move(table.highs)
+    starts = None if table.starts is None else move(table.starts)
+    return CodedTable(move(table.codes), lows, highs, starts)
+
+
+def _describe_output(forest: FittedTrees, method: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """The output for no rows, and the labels of its columns if it has any."""
+    n_trees, classes = len(forest), getattr(forest, "classes_", None)
+    outputs = {
+        "predict": (np.empty(0) if classes is None else classes[:0], None),
+        "apply": (np.empty((0, n_trees), np.intp), np.arange(n_trees)),
+    }
+    if classes is not None:
+        outputs["predict_proba"] = outputs["predict_log_proba"] = (
+            np.empty((0, len(classes))),
+            classes,
+        )
+    if method not in outputs:
+        raise ValueError(f"method must be one of {list(outputs)}, not {method!r}.")
+    return outputs[method]
+
+
+def _predict_rows(rows: Any, forest: FittedTrees, method: str) -> np.ndarray:
+    if not rows.shape[0]:
+        return _describe_output(forest, method)[0]
+    return to_host(getattr(forest, method)(rows))
+
+
+def _predict_frame(rows: Any, forest: FittedTrees, method: str) -> Any:
+    import pandas as pd
+
+    output, (_, columns) = _predict_rows(rows, forest, method), _describe_output(forest, method)
+    if columns is None:
+        dtype = object if output.dtype.kind in "OSUT" else None  # the same with and without rows
+        return pd.Series(output, rows.index, dtype, name="prediction")
+    return pd.DataFrame(output, rows.index, columns)

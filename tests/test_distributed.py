@@ -1,0 +1,191 @@
+"""Fits and predictions on a real cluster of processes, on this host."""
+
+import gc
+import os
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+from gpuforest import AdaBoostClassifier, DeviceError
+from gpuforest.sampling import SMOTE, RandomUnderSampler
+from tests.forest.common import (
+    KINDS,
+    LABELS,
+    NORMAL,
+    assert_same_trees,
+    classifier,
+    make_kind,
+    regressor,
+)
+
+dask = pytest.importorskip("distributed")
+da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
+
+from gpuforest import distributed  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+
+
+def assert_same_fit(found, expected):
+    assert_same_trees(found, expected)
+    for name in ("score", "error_curve", "tree_errors", "decision_function", "prediction"):
+        if hasattr(expected, name := f"oob_{name}_"):
+            assert_array_equal(getattr(found, name), getattr(expected, name), strict=True)
+
+
+def check_fit(forest, X, y, client=None, **arguments):
+    expected = clone(forest).fit(X, y, **arguments)
+    assert distributed.fit(forest, X, y, client, **arguments) is forest
+    assert_same_fit(forest, expected)
+
+
+def check_kinds(client):
+    for kind in KINDS:
+        forest, X, y, arguments = make_kind(kind)
+        check_fit(forest.set_params(oob_score=forest.bootstrap), X, y, client, **arguments)
+    for sampler in (SMOTE(), RandomUnderSampler()):
+        check_fit(classifier(sampler=sampler, oob_score=True), NORMAL, NORMAL[:, 0] > 1)
+
+
+def check_warm_start():
+    forest = classifier(warm_start=True, oob_score=True).fit(NORMAL, LABELS)
+    distributed.fit(forest.set_params(n_estimators=7), NORMAL, LABELS)
+    assert_same_fit(forest, classifier(n_estimators=7, oob_score=True).fit(NORMAL, LABELS))
+
+
+def check_partitions_of_one_class():
+    sizes, y = (20, 20, 0, 20), np.arange(60) // 20
+    X = NORMAL[:60] + y[:, None]
+    rows = da.from_array(X, chunks=(sizes, 2))
+    forest = distributed.fit(classifier(), rows, da.from_array(y, chunks=(sizes,)))
+
+    assert forest.classes_.tolist() == [0, 1, 2]
+    assert_same_trees(forest, classifier().fit(X, y))
+    for method in ("predict", "predict_proba", "apply"):
+        lazy, expected = (
+            distributed.predict(forest, rows, method=method),
+            getattr(forest, method)(X),
+        )
+        assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+        assert_array_equal(lazy.compute(), expected, strict=True)
+    unsized = rows[rows[:, 0] > 1]
+    assert_array_equal(
+        distributed.predict(forest, unsized).compute(), forest.predict(X[X[:, 0] > 1])
+    )
+
+
+def check_frames():
+    frame = pd.DataFrame({"x": NORMAL[:60, 0], "kind": list("uvw") * 20, "y": list("ab") * 30})
+    parts = dd.from_pandas(frame, npartitions=4)
+    frame, parts = frame[frame.index // 15 != 1], parts.map_partitions(without_second_part)
+    X, rows = frame[["x", "kind"]], parts[["x", "kind"]]
+    forest = distributed.fit(classifier(), rows, parts["y"])
+
+    assert_same_trees(forest, classifier().fit(X, frame["y"]))
+    labels = distributed.predict(forest, rows).compute()
+    assert labels.to_dict() == dict(zip(X.index, forest.predict(X), strict=True))
+    shares = distributed.predict(forest, rows, method="predict_proba").compute()
+    pd.testing.assert_frame_equal(
+        shares, pd.DataFrame(forest.predict_proba(X), X.index, ["a", "b"])
+    )
+    with pytest.raises(ValueError, match="same order"):
+        distributed.predict(forest, rows[["kind", "x"]]).compute()
+
+
+def without_second_part(part):
+    return part[part.index // 15 != 1]
+
+
+def check_errors(client):
+    forest = classifier().fit(NORMAL, LABELS)
+    before, rows = forest[:], da.from_array(NORMAL)
+    with pytest.raises(DeviceError, match="cuda:99|no NVIDIA driver"):  # the workers' error
+        distributed.fit(forest.set_params(device="cuda:99"), NORMAL, ~LABELS)
+    assert_same_trees(forest, before)
+    with pytest.raises(ValueError, match="infinity in column 0"):
+        distributed.fit(classifier(), NORMAL + [np.inf, 0, 0, 0, 0], LABELS)  # noqa: RUF005
+    with pytest.raises(TypeError, match="Dask array or data frame"):
+        distributed.predict(before, NORMAL)
+    with pytest.raises(ValueError, match="2 dimensions"):
+        distributed.predict(before, rows[0])
+    with pytest.raises(ValueError, match="method must be"):
+        distributed.predict(before, rows, method="fit")
+    with pytest.raises(NotFittedError):
+        distributed.predict(classifier(), rows)
+    with pytest.raises(TypeError, match="client must be"):
+        distributed.fit(classifier(), NORMAL, LABELS, client.cluster)
+
+
+def check_nothing_stays(client):
+    gc.collect()
+    for _ in range(200):
+        if not any(client.has_what().values()):
+            return
+        time.sleep(0.05)
+    pytest.fail(f"The workers still hold {client.has_what()}.")
+
+
+def check_death(client):
+    """One worker ends its process as it starts a second range. Dask starts another."""
+
+    class Dies(dask.WorkerPlugin):
+        n_started = 0
+
+        def setup(self, worker):
+            self.is_chosen = worker.address == chosen
+
+        def transition(self, key, start, finish, **_):
+            self.n_started += self.is_chosen and finish == "executing"
+            if self.n_started == 2:
+                os._exit(1)
+
+    chosen = min(client.nthreads())
+    client.register_plugin(Dies(), name="dies")
+    check_fit(regressor(n_estimators=24, oob_score=True), NORMAL, NORMAL.sum(axis=1))
+    assert chosen not in client.nthreads()
+    client.unregister_worker_plugin("dies")
+
+
+def test_a_cluster_does_what_one_process_does():
+    """One test, so that parallel test runs start the processes only once."""
+    with dask.LocalCluster(n_workers=1, **LOCAL) as cluster, dask.Client(cluster) as client:
+        check_death(client)  # the only copy of the table dies too
+        for n_workers in (1, 2, 3):
+            cluster.scale(n_workers)
+            client.wait_for_workers(n_workers)
+            check_fit(classifier(n_estimators=13, oob_score=True), NORMAL, LABELS)
+        check_kinds(client)
+        check_warm_start()
+        check_errors(client)
+        check_nothing_stays(client)
+        check_partitions_of_one_class()
+        check_frames()
+        check_death(client)
+
+
+@pytest.mark.parametrize("kind", ["categories", "oblique", "sparse regression weights"])
+@pytest.mark.parametrize("workers_device", ["cpu", "cuda"])
+def test_a_table_coded_on_one_device_grows_on_the_other(kind, workers_device, runtime):
+    forest, X, y, arguments = make_kind(kind)
+    expected, own_device = clone(forest).fit(X, y, **arguments), {"cpu": "cuda", "cuda": "cpu"}
+    with dask.Client(n_workers=1, processes=False, protocol="tcp", **LOCAL) as client:
+        cluster = distributed._Cluster(client, workers_device, None)
+        forest.fit(
+            distributed.Delegation(X, cluster.grow, own_device[workers_device]), y, **arguments
+        )
+
+    assert cluster.first_device.startswith(workers_device)
+    assert_same_trees(forest, expected)
+
+
+def test_a_fit_needs_a_client_and_independent_trees():
+    with pytest.raises(ValueError, match="no Dask client"):
+        distributed.fit(classifier(), NORMAL, LABELS)
+    with pytest.raises(TypeError, match="do not depend on each other"):
+        distributed.fit(AdaBoostClassifier(), NORMAL, LABELS)
