@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from benchmarks.data import Data
+from benchmarks.files import Load, Save
 from benchmarks.importance import Choice, Importance
 from benchmarks.jobs import Boost, Fit, Job, Neighbors, Paths, Predict, Smote, Stages
 from benchmarks.proximity import Proximity
@@ -161,7 +162,15 @@ def _proximity_rows(name: str) -> list[Row]:
     return [Row(f"{name}-{kind}", Proximity(fit, kind)) for kind in kinds]
 
 
+def _file_rows(prefix: str, size: str, fit: Fit) -> list[Row]:
+    return [
+        Row(f"{prefix}save-{size}", Save(fit)),
+        Row(f"{prefix}load-{size}", Load(fit), target_speedup=1 if prefix else None),
+    ]
+
+
 GPU_VARIANTS = [
+    *_file_rows("", "1m", _HEADLINE),
     *_proximity_rows("proximity-100k"),
     *_boosting_rows("boost-1m", 1_000_000),
     *_bag_sampler_rows("fit-1m-imbalanced", Fit(Data("imbalanced", 1_000_000, 32))),
@@ -191,6 +200,10 @@ CPU_VARIANTS += _boosting_rows("cpu-boost-100k", 100_000, speedup=2)
 CPU_VARIANTS += _bag_sampler_rows("cpu-fit-20k-imbalanced", Fit(Data("imbalanced", 20_000, 32)))
 CPU_VARIANTS += [Row("cpu-paths-10k", Paths(_CPU_MODEL, 10_000))]
 CPU_VARIANTS += _proximity_rows("cpu-proximity-100k")
+CPU_VARIANTS += _file_rows("cpu-", "20k", _CPU_MODEL)
+CPU_VARIANTS += _file_rows(
+    "cpu-", "20k-regression", Fit(Data("regression", 20_000), max_depth=None)
+)
 ROWS = GPU_TARGETS + GPU_VARIANTS + CPU_TARGETS + CPU_VARIANTS  # a baseline comes first
 
 
