@@ -64,19 +64,20 @@ _DIFFERENCES = """\
 Unlike scikit-learn's, it takes text, categories and dates as they are, never casts X to float32,
 returns GPU arrays for GPU arrays, and grows the same trees on every device."""
 _ATTRIBUTES = """\
-classes_ : ndarray of shape (n_classes_,)
+classes_ : ndarray of shape (n_classes,)
     The sorted labels, for a classifier.
 n_features_in_ : int
-feature_names_in_ : ndarray of shape (n_features_in_,)
+feature_names_in_ : ndarray of shape (n_features,)
     Only after a fit on a data frame whose column names are strings.
-feature_importances_ : ndarray of shape (n_features_in_,)
+feature_importances_ : ndarray of shape (n_features,)
 estimators_ : sequence of forests
     Each tree as a forest of its own.
 estimators_samples_ : list of ndarray
     The rows in each tree's bag.
-oob_score_, oob_error_curve_, oob_tree_errors_
-    With `oob_score`. A classifier also has `oob_decision_function_`, `oob_class_error_curve_` and
-    `oob_confusion_`, and a regressor `oob_prediction_`.
+oob_score_ : float
+    With `oob_score`, as are `oob_error_curve_` and `oob_tree_errors_`. A classifier also has
+    `oob_decision_function_`, `oob_class_error_curve_` and `oob_confusion_`, and a regressor
+    `oob_prediction_`.
 device_ : str
     Where the forest was fitted, such as "cpu" or "cuda:0".
 trees_ : Trees
