@@ -11,9 +11,8 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -48,12 +47,15 @@ def write_file(path: Path, header: dict[str, Any]) -> None:
         return {"dtype": array.dtype.str, "shape": array.shape, "offset": offset}
 
     text = json.dumps(header, default=describe, allow_nan=False, separators=(",", ":")).encode()
+    parts: list[Any] = [OPENING.pack(MAGIC, FORMAT, len(text), n_bytes), text, *arrays]
     checksum = 0
-    with _replacing(path) as file:
-        for part in chain([OPENING.pack(MAGIC, FORMAT, len(text), n_bytes), text], arrays):
+    with path.open("wb") as file:
+        for part in parts:
             file.write(part)
             checksum = zlib.crc32(part, checksum)
         file.write(CHECKSUM.pack(checksum))
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def read_file(path: Path) -> Any:
@@ -117,19 +119,17 @@ def _bytes_of(array: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file that takes the place of `path`, or of what it links to, once it is on the disk."""
+def replacing(path: Path) -> Iterator[Path]:
+    """A new file that takes the place of `path`, or of what it links to, if the block succeeds."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise ValueError(f"Cannot save to {str(path)!r}: it exists, and is not a regular file.")
     partial = target.with_name(f".gpuforest-{secrets.token_hex(8)}.tmp")
     try:
-        with partial.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        partial.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, partial)
+        yield partial
         partial.replace(target)
     except OSError as error:
         error.filename = str(path)  # the user has never heard of `partial`

@@ -13,7 +13,7 @@ import gpuforest
 from gpuforest import boosting, forest, sampling
 from gpuforest._base import BaseForest
 from gpuforest._files import bags, tables, trees
-from gpuforest._files.container import ModelFileError, read_file, write_file
+from gpuforest._files.container import ModelFileError, read_file, replacing, write_file
 from gpuforest._files.fields import LARGEST, Fields
 from gpuforest._files.values import UnsavableError, read_value, write_value
 from gpuforest._tables import remember_columns
@@ -69,7 +69,13 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
             UserWarning,
             stacklevel=3,
         )
-    write_file(Path(path), header)
+    with replacing(Path(path)) as partial:
+        write_file(partial, header)
+        del header
+        try:
+            _read_estimator(Fields(read_file(partial)))
+        except ModelFileError as error:
+            raise ValueError(f"Cannot save this model. Its file would not load: {error}.") from None
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -81,8 +81,9 @@ def _read_encoding(fields: Fields) -> Encoding:
     if fields.has("levels"):
         levels = _read_list(fields, "levels", _NUMBERS | {str})
         fields.check("levels", len(levels) <= MAX_LEVELS, "are too many")
-        keys = [(isinstance(level, str), level) for level in levels]
-        fields.check("levels", _is_rising(keys), "are not in order")
+        n_numbers = sum(not isinstance(level, str) for level in levels)  # they come before text
+        is_sorted = _is_rising(levels[:n_numbers]) and _is_rising(levels[n_numbers:])
+        fields.check("levels", is_sorted, "are not in order")
         return Levels(kind, dict(zip(levels, range(len(levels)), strict=True)))
     fields.check("levels", kind not in (Kind.TEXT, Kind.MIXED), "are missing")
     unit = fields.get("unit", int)
@@ -139,6 +140,7 @@ def _read_list(fields: Fields, name: str, types: set[Any] | None) -> list[Any]:
 
 def _is_rising(values: Sequence[Any]) -> bool:
     try:
-        return all(first < second for first, second in pairwise(values))
+        is_nan = any(value != value for value in values)
+        return not is_nan and all(first < second for first, second in pairwise(values))
     except (TypeError, ValueError, ArithmeticError):  # they cannot be compared
         return False

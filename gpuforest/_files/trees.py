@@ -100,9 +100,9 @@ def _read_classes(
     share_starts = np.searchsorted(mixed, leaf_starts).astype(np.int64)
     leaf_class[mixed] = ~(np.arange(len(mixed)) - share_starts[:-1].repeat(np.diff(share_starts)))
     has_share = fields.mask("has_share", (len(mixed), n_classes))
-    cells = np.flatnonzero(has_share)
+    values = fields.array("shares", np.float64, (int(np.count_nonzero(has_share)),), _AMOUNT)
     shares = np.zeros(has_share.shape)
-    shares.ravel()[cells] = fields.array("shares", np.float64, cells.shape, _AMOUNT)
+    shares.ravel()[np.flatnonzero(has_share)] = values
     return leaf_class, shares, share_starts
 
 

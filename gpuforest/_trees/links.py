@@ -4,7 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-RUN_SPLITS = 2**13  # small trees are checked together, in runs that stay in the cache
+RUN_SPLITS = 2**15  # small trees are checked together, in runs that stay in the cache
+DOUBLINGS = 6  # between two looks for the end; the edges of most trees need no more
 
 
 def are_numbered_trees(split_starts: np.ndarray, root: np.ndarray, children: np.ndarray) -> bool:
@@ -32,7 +33,7 @@ def _check_run(sizes: np.ndarray, root: np.ndarray, children: np.ndarray) -> boo
     starts = sizes.cumsum() - sizes
     splits = np.arange(len(children))
     own = splits - starts.repeat(sizes)
-    steps, ends = [], []
+    sides, ends = [], []
     for side, direction in enumerate((-1, 1)):
         links = children[:, side].astype(np.intp)
         is_split = links >= 0
@@ -44,9 +45,9 @@ def _check_run(sizes: np.ndarray, root: np.ndarray, children: np.ndarray) -> boo
         child = splits + step
         if child.min() < 0 or child.max() >= len(child):
             return False
-        steps.append((child, is_split))
+        sides.append((child, is_split))
         ends.append(_follow(child))
-    (left, has_left), (right, has_right) = steps
+    (left, has_left), (right, has_right) = sides
     first, last = ends
     return bool(
         np.array_equal(first[starts + root], starts)
@@ -59,7 +60,7 @@ def _check_run(sizes: np.ndarray, root: np.ndarray, children: np.ndarray) -> boo
 def _follow(child: np.ndarray) -> np.ndarray:
     """Where links that all point one way end. Strides double, so depth costs its logarithm."""
     while True:
-        near = child.take(child, mode="wrap")
-        child = near.take(near, mode="wrap")
+        for _ in range(DOUBLINGS):
+            near, child = child, child.take(child, mode="wrap")
         if np.array_equal(child, near):
             return child
