@@ -1,8 +1,6 @@
 """The error for work that a GPU has no room for."""
 
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Protocol
 
 
@@ -15,22 +13,30 @@ class Device(Protocol):
     def free_bytes(self) -> int: ...
 
 
-@contextmanager
-def explain_shortage(device: Device, purpose: str) -> Iterator[None]:
-    """Give a GPU's MemoryError its cause and its fix, and release the unfinished work's arrays."""
-    try:
-        yield
-    except KeyboardInterrupt as error:
-        traceback.clear_frames(error.__traceback__)  # a notebook keeps the last traceback
-        raise
-    except MemoryError as error:
-        if device.name == "cpu" or type(error).__module__.startswith("numpy"):  # the host is short
-            raise
+class explain_shortage:
+    """Give a GPU's MemoryError its cause and its fix, and release the unfinished work's arrays.
+
+    As a generator it would leave the error in a cycle, from Python 3.12 on, and so keep arrays.
+    """
+
+    def __init__(self, device: Device, purpose: str) -> None:
+        self._device, self._purpose = device, purpose
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        device = self._device
+        if isinstance(error, KeyboardInterrupt):
+            traceback.clear_frames(error.__traceback__)  # a notebook keeps the last traceback
+        host_is_short = device.name == "cpu" or type(error).__module__.startswith("numpy")
+        if not isinstance(error, MemoryError) or host_is_short:
+            return
         left = device.free_bytes()
         traceback.clear_frames(error.__traceback__)
         free = device.free_bytes()
         raise MemoryError(
-            f"{device.name} has {free:,} bytes free, too few to {purpose}. That had taken "
+            f"{device.name} has {free:,} bytes free, too few to {self._purpose}. That had taken "
             f"{max(free - left, 0):,} when it needed more ({str(error).rstrip('.')}). "
             'Free some GPU memory, or use device="cpu".'
         ) from None
