@@ -6,25 +6,33 @@ from gpuforest._backends.constants import DROP_STEPS
 from gpuforest._backends.cpu.random import below, draw_features, hash64
 from gpuforest._backends.protocol import BagRule
 
+BATCH_DRAWS = 2**14  # small bags are drawn together, to share the cost of NumPy's calls
+
 
 def draw_bags(keys: np.ndarray, rule: BagRule) -> np.ndarray:
     counts: np.ndarray = np.empty((len(keys), rule.n_units), np.uint8)
-    for tree in range(len(keys)):
-        counts[tree] = np.bincount(_draw_units(keys[tree : tree + 1], rule), minlength=rule.n_units)
+    size = max(BATCH_DRAWS // max(rule.n_draws, rule.n_units), 1)
+    for first in range(0, len(keys), size):
+        batch = counts[first : first + size]
+        cells = _draw_cells(keys[first : first + size], rule)
+        batch[:] = np.bincount(cells, minlength=batch.size).reshape(batch.shape)
     return counts if rule.groups is None else counts.take(rule.groups, axis=1)
 
 
-def _draw_units(key: np.ndarray, rule: BagRule) -> np.ndarray:
-    if not rule.replace:
-        places = np.arange(rule.n_draws, dtype=np.uint32)
-        return draw_features(key.astype(np.uint32), places, rule.n_units)
-    draws = hash64(key, np.arange(rule.n_draws, dtype=np.uint64))
-    units = below(draws, rule.n_units).view(np.int64)
-    if rule.drops is None:
-        return units
-    survives = draws & (DROP_STEPS - 1) >= rule.drops[units]
-    survives[0] = True  # no bag is empty
-    return units.compress(survives)
+def _draw_cells(keys: np.ndarray, rule: BagRule) -> np.ndarray:
+    """For each draw, its tree's place in `keys` times `n_units`, plus its unit."""
+    starts, survives = np.arange(len(keys))[:, None] * rule.n_units, None
+    if rule.replace:
+        draws = hash64(keys[:, None], np.arange(rule.n_draws, dtype=np.uint64))
+        units = below(draws, rule.n_units).view(np.int64)
+        if rule.drops is not None:
+            survives = draws & (DROP_STEPS - 1) >= rule.drops[units]
+            survives[:, 0] = True  # no bag is empty
+    else:
+        places = np.arange(rule.n_draws, dtype=np.uint32)[:, None]
+        units = draw_features(keys.astype(np.uint32), places, rule.n_units).T
+    cells = (units if len(keys) == 1 else units + starts).ravel()
+    return cells if survives is None else cells.compress(survives.ravel())
 
 
 def thin_bags(
