@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import Backend, BaggedRows, Predictor, Scoring, Tallies
+from gpuforest._fitted import FittedForest
 from gpuforest._tables import as_targets, dense_chunks, device_of, move_to, number_labels, to_device
 from gpuforest._tables.sources import open_table
 from gpuforest._trees.bagging import Bagging, Bags
@@ -16,9 +17,6 @@ from gpuforest._trees.checksum import Checksum
 from gpuforest._trees.model import Model
 from gpuforest._trees.nodes import Array
 from gpuforest._trees.origins import Origins
-
-if TYPE_CHECKING:
-    from gpuforest._fitted import FittedForest
 
 BAG_BYTES = 2**28  # of the bags that are drawn at a time
 MOST_BAGS = 2**15  # within a launch's limit
@@ -67,11 +65,16 @@ class TrainingRows:
         table = to_device(self.table, None)
         return replace(self, backend=get_backend("cpu", self.n_jobs), table=table, _bags={})
 
-    def _blocks(self) -> Iterator[BaggedRows]:
+    def all_bags(self) -> Iterator[tuple[int, Array]]:
+        """The first tree and the `bags` of each batch of trees."""
         room = min(BAG_BYTES, self.backend.free_bytes() // 4)
         size = min(max(room // self.table.shape[0], 1), MOST_BAGS)
         for first_tree in range(0, len(self.origins.keys), size):
-            bags, first_row = self.bags(first_tree, size), 0
+            yield first_tree, self.bags(first_tree, size)
+
+    def _blocks(self) -> Iterator[BaggedRows]:
+        for first_tree, bags in self.all_bags():
+            first_row = 0
             for chunk in dense_chunks(self.table):
                 yield BaggedRows(chunk, first_row, bags, first_tree)
                 first_row += len(chunk)
@@ -84,7 +87,7 @@ class TrainingRows:
         return self.backend.asarray(np.ones((len(keys), self.table.shape[0]), np.uint8))
 
 
-def training_rows(forest: "FittedForest", X: Any, y: Any = None) -> TrainingRows:
+def training_rows(forest: FittedForest, X: Any, y: Any = None) -> TrainingRows:
     """ValueError unless the forest has out-of-bag rows, and was fitted on `X` (and `y`)."""
     model = forest._fitted_model()
     origins = forest._origins
@@ -111,6 +114,21 @@ def training_rows(forest: "FittedForest", X: Any, y: Any = None) -> TrainingRows
     backend, _ = model.predictor(forest.device, forest.n_jobs, device_of(table))
     table = move_to(backend, table) if device_of(table) else table
     return TrainingRows(backend, model, table, targets, origins, forest.n_jobs)
+
+
+def check_forest(forest: object) -> None:
+    if not isinstance(forest, FittedForest):
+        kind = f"{type(forest).__module__.partition('.')[0]}.{type(forest).__name__}"
+        raise TypeError(f"forest must be gpuforest's random forest or extra-trees, not {kind}.")
+
+
+def check_left_out(any_left_out: bool | np.bool_) -> None:
+    """Bags that may leave rows out need not do so."""
+    if not any_left_out:
+        raise ValueError(
+            "This forest has no out-of-bag rows, since every tree drew every row. "
+            "That takes more rows, more groups or more trees."
+        )
 
 
 def check_out_of_bag(origins: Origins) -> None:

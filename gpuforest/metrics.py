@@ -1,6 +1,6 @@
 """A confusion matrix with the statistics of R's caret package."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,7 +87,7 @@ def confusion_report(
     positive : label, default=None
         The class whose statistics are printed. By default the first of two classes, as in caret,
         or all of more. `by_class` always holds every class.
-    prevalence : dict or array-like, default=None
+    prevalence : dict, pandas Series or array-like, default=None
         Each class's share where the model will be used, by label or in label order. It replaces
         the shares of `y_true` in `prevalence` and in the two predictive values.
     """
@@ -195,9 +195,10 @@ def _places(classes: Any, labels: np.ndarray, name: str) -> np.ndarray:
 
 
 def _read_prevalence(prevalence: Any, labels: np.ndarray) -> np.ndarray:
-    if isinstance(prevalence, Mapping):
+    if hasattr(prevalence, "items"):  # a pandas Series goes by its labels too
+        by_label = dict(prevalence.items())
         shares = np.full(len(labels), np.nan)
-        shares[_places(prevalence, labels, "prevalence")] = list(prevalence.values())
+        shares[_places(by_label, labels, "prevalence")] = list(by_label.values())
     else:
         shares = np.array(prevalence, np.float64)
     if shares.shape != labels.shape or not ((shares >= 0) & (shares <= 1)).all():

@@ -68,7 +68,9 @@ def test_the_statistics_of_a_class_are_counted_against_the_rest():
     )
 
 
-@pytest.mark.parametrize("prevalence", [[0.98, 0.02], {1: 0.02, 0: 0.98}])
+@pytest.mark.parametrize(
+    "prevalence", [[0.98, 0.02], {1: 0.02, 0: 0.98}, pd.Series({1: 0.02, 0: 0.98})]
+)
 def test_an_outside_prevalence_moves_the_predictive_values(prevalence):
     by_class = report_of(BINARY, prevalence=prevalence).by_class
     caught, accused = 0.02 * 74 / 86, 0.98 * 27 / 258

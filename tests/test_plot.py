@@ -180,6 +180,8 @@ def test_what_cannot_be_plotted_is_refused(forest):
         plot.oob_error(forest[:2])
     with pytest.raises(TypeError, match="oob_importance"):
         plot.importance(forest)
+    with pytest.raises(TypeError, match="not numpy.ndarray"):
+        plot.oob_error(np.ones(3))
     with pytest.raises(TypeError, match="confusion_report"):
         plot.confusion(np.eye(2))
     with pytest.raises(TypeError, match="classifier, not RandomForestRegressor"):

@@ -67,7 +67,8 @@ def test_parameters_that_change_the_table_get_their_own():
         {"categorical_features": [[0, 1], [False, True], None]},
         {"categorical_features": [None], "class_weight": [{0: 0}, None]},
     ]
-    results = OOBSearch(classifier(), grid, "accuracy").fit(table, y).results_
+    with pytest.warns(UserWarning, match="scores are of different rows"):
+        results = OOBSearch(classifier(), grid, "accuracy").fit(table, y).results_
     for point, score in zip(results["params"], results["score"], strict=True):
         assert score == OOBSearch(classifier(**point), {}, "accuracy").fit(table, y).best_score_
 
@@ -96,6 +97,29 @@ def test_scorers_see_the_weighted_rows_that_were_out_of_bag():
     search = OOBSearch(regressor(), {}, metrics.make_scorer(metrics.r2_score)).fit(X, X[:, 0])
     assert_allclose(search.best_score_, search.best_estimator_.oob_score_)
     assert not hasattr(search, "predict_proba")
+
+
+def test_a_search_warns_if_the_forests_own_score_is_an_error():
+    search = OOBSearch(regressor(oob_score=metrics.mean_squared_error), {"max_depth": [1, 4]})
+    with pytest.warns(UserWarning, match="seems to be an error"):
+        search.fit(X, X[:, 0])
+    assert search.set_params(forest__oob_score=metrics.r2_score).fit(X, X[:, 0]).best_index_ == 1
+
+
+@pytest.mark.parametrize("scoring", [None, "accuracy"])
+def test_a_search_scores_weighted_gpu_rows(runtime, scoring):
+    weights = np.arange(200.0)
+    table, y, on_gpu = (to_device(array, runtime.name) for array in (X, Y, weights))
+    search = OOBSearch(classifier("cuda", max_depth=1), {}, scoring).fit(table, y)
+    expected = np.average(search.predict(X) == Y, weights=weights)
+    assert search.score(table, y, on_gpu) == pytest.approx(expected)
+
+
+def test_nothing_is_chosen_if_every_tree_drew_every_row():
+    with pytest.raises(ValueError, match="score is NaN"):
+        OOBSearch(classifier(), {}, "accuracy").fit(X, Y, groups=np.zeros(200))
+    with pytest.raises(ValueError, match="every tree drew every row"):
+        OOBFeatureSelector(classifier()).fit(X, Y, groups=np.zeros(200))
 
 
 def test_unseeded_candidates_share_their_bags_and_ties_go_to_the_first():
@@ -191,7 +215,7 @@ def test_bad_parameters_are_refused(estimator, message):
 
 
 def test_misuse_is_refused():
-    with pytest.raises(TypeError, match="one of gpuforest's forests"):
+    with pytest.raises(TypeError, match="gpuforest's random forest or extra-trees"):
         OOBSearch("forest", {}).fit(X, Y)
     with pytest.raises(NotFittedError):
         OOBSearch(classifier(), {}).predict(X)

@@ -22,7 +22,7 @@ class Origins:
     keys: np.ndarray  # uint64 (n_trees,)
     baggings: tuple[Bagging, ...]  # one per tree; the trees of one fit share theirs
     checksums: tuple[Checksum, ...]  # likewise
-    weights: np.ndarray | None  # the latest fit's `Weights.rows`
+    weights: np.ndarray | None  # `Weights.rows` of the latest fit whose bags leave rows out
 
     @classmethod
     def draw(
@@ -36,6 +36,7 @@ class Origins:
     ) -> "Origins":
         stop = first + n_trees
         keys = tree_keys(seed, stop)[first:]
+        weights = None if bagging.rule is None else weights  # only out-of-bag results use them
         return cls(
             seed, np.arange(first, stop), keys, (bagging,) * n_trees, (checksum,) * n_trees, weights
         )
@@ -60,7 +61,10 @@ class Origins:
         numbers = np.concatenate([self.numbers, later.numbers])
         keys = np.concatenate([self.keys, later.keys])
         baggings, checksums = self.baggings + later.baggings, self.checksums + later.checksums
-        return Origins(later.seed, numbers, keys, baggings, checksums, later.weights)
+        is_same_data = self.checksums[-1] == later.checksums[-1]
+        keeps_own = is_same_data and all(bagging.rule is None for bagging in later.baggings)
+        weights = self.weights if keeps_own else later.weights
+        return Origins(later.seed, numbers, keys, baggings, checksums, weights)
 
     def take(self, trees: np.ndarray) -> "Origins":
         baggings = tuple(self.baggings[tree] for tree in trees)

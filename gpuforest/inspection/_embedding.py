@@ -45,14 +45,18 @@ def embed(forest: FittedForest, X: Any, n_components: int = 2, oob: bool = False
     -------
     float64 array of shape (n_samples, n_components)
         The widest axis comes first. An axis without a positive eigenvalue is all zeros.
+        With `oob`, a row of weight zero is NaN.
     """
     leaves = Leaves.of(forest, X, oob)
-    if not (_is_count(n_components, 1) and n_components <= len(leaves)):
+    rows = leaves.kept_rows()
+    if not (_is_count(n_components, 1) and n_components <= len(rows)):
         raise ValueError(
-            f"n_components must be an integer from 1 to the {len(leaves):,} rows, "
+            f"n_components must be an integer from 1 to the {len(rows):,} rows, "
             f"not {n_components!r}."
         )
-    return to_device(scale_leaves(leaves, int(n_components)), device_of(X))
+    points = np.full((len(leaves), n_components), np.nan)
+    points[rows] = scale_leaves(leaves.take(rows), int(n_components))
+    return to_device(points, device_of(X))
 
 
 def scale_leaves(leaves: Leaves, n_components: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Out-of-bag importance: the parameters, and the statistics over trees."""
 
 import math
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,15 @@ from gpuforest._backends.constants import MIN_EXPONENT
 from gpuforest._backends.cpu.random import hash64, mix64
 from gpuforest._backends.importance import Trial
 from gpuforest._backends.memory import explain_shortage
+from gpuforest._backends.sparse import SparseTable
 from gpuforest._base import BaseForest
-from gpuforest._out_of_bag import TrainingRows, training_rows
+from gpuforest._out_of_bag import TrainingRows, check_forest, check_left_out, training_rows
 from gpuforest._seeds import RandomState, resolve_seed
 from gpuforest._tables import dense_chunks
 from gpuforest._trees.nodes import Array
+from gpuforest._trees.parameters import _is_count
 from gpuforest._trees.weights import fixed_point
+from gpuforest.inspection._leaves import check_host_room
 from gpuforest.inspection._noise import noise_rows
 from gpuforest.inspection._ranking import Importances, Rises
 from gpuforest.inspection._retraining import retrain
@@ -50,9 +52,11 @@ def oob_importance(
     random_state : int, RandomState or Generator, default=None
         The same one gives the same result on every device.
     """
-    if not isinstance(forest, BaseForest):
-        raise TypeError(f"forest must be one of gpuforest's forests, not {type(forest)}.")
-    check_method(method, n_repeats)
+    check_forest(forest)
+    if not (isinstance(method, str) and method in METHODS):
+        raise ValueError(f"method must be one of {list(METHODS)}, not {method!r}.")
+    if not _is_count(n_repeats, 1):
+        raise ValueError(f"n_repeats must be an integer of at least 1, not {n_repeats!r}.")
     if not isinstance(local, bool | np.bool_):
         raise ValueError(f"local must be True or False, not {local!r}.")
     if y is None:
@@ -60,6 +64,9 @@ def oob_importance(
     rows = training_rows(forest, X, y)
     key = mix64(np.array([resolve_seed(random_state)], np.uint64))
     repeat_keys = hash64(key, np.arange(n_repeats, dtype=np.uint64))
+    if isinstance(rows.table, SparseTable):  # its chunks, and then their join
+        n_bytes = 2 * math.prod(rows.table.shape) * rows.table.matrix.dtype.itemsize
+        check_host_room(n_bytes, "Making X dense for importance", "Use fewer rows or columns.")
     chunks = list(dense_chunks(rows.table))
     table = chunks.pop() if len(chunks) == 1 else np.concatenate(chunks)
     del chunks
@@ -101,13 +108,6 @@ def oob_importance(
     )
 
 
-def check_method(method: object, n_repeats: object) -> None:
-    if not (isinstance(method, str) and method in METHODS):
-        raise ValueError(f"method must be one of {list(METHODS)}, not {method!r}.")
-    if isinstance(n_repeats, bool) or not isinstance(n_repeats, Integral) or int(n_repeats) < 1:
-        raise ValueError(f"n_repeats must be an integer of at least 1, not {n_repeats!r}.")
-
-
 def _disturb_trees(
     rows: TrainingRows,
     table: Array,
@@ -125,6 +125,7 @@ def _disturb_trees(
     by_row = rows.predictor.sum_rises(
         Trial(table, noise, targets, unit, weights, local_scale, keys, rows.bags, moments.add)
     )
+    check_left_out(moments.has_rows)
     with np.errstate(invalid="ignore"):
         by_row = by_row[:, :-1] / by_row[:, -1:]
     errors = np.sqrt(moments.squares) / moments.n_trees
@@ -135,11 +136,12 @@ class _Moments:
     """The trees' mean rises and squared deviations. Going tree by tree makes batches immaterial."""
 
     def __init__(self) -> None:
-        self.n_trees = 0
+        self.n_trees, self.has_rows = 0, False
         self.means: np.ndarray | float = 0.0
         self.squares: np.ndarray | float = 0.0
 
     def add(self, sums: np.ndarray) -> None:
+        self.has_rows |= bool(sums[:, -1].any())
         sums = np.concatenate([sums.sum(axis=2, keepdims=True), sums], axis=2)
         for rises in sums[:, :-1] / np.maximum(sums[:, -1:], 1):
             self.n_trees += 1

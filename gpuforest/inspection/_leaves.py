@@ -1,7 +1,7 @@
 """Proximities from leaf numbers, a block of rows at a time, on the host."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -11,11 +11,10 @@ from scipy.sparse import csr_matrix, eye
 from gpuforest._backends import get_backend
 from gpuforest._backends.threads import count_threads, map_threads
 from gpuforest._fitted import FittedForest
-from gpuforest._out_of_bag import training_rows
+from gpuforest._out_of_bag import check_forest, check_left_out, training_rows
 from gpuforest._tables import to_host
 
 BLOCK_ENTRIES = 2**21  # a thread works on about this many proximities at once
-BAG_CELLS = 2**26  # rows times trees of the bags that are drawn at once
 
 Result = TypeVar("Result")
 
@@ -27,22 +26,25 @@ class Leaves:
     numbers: np.ndarray  # int32 (n_rows, n_trees) each row's leaf in each tree
     out_of_bag: np.ndarray | None = None  # bool (n_rows, n_trees); only these cells count
     n_jobs: int | None = None
+    keep: np.ndarray | None = None  # bool (n_rows,), with `out_of_bag` the rows of positive weight
 
     @classmethod
     def of(cls, forest: FittedForest, X: Any, oob: bool) -> "Leaves":
-        if not isinstance(forest, FittedForest):
-            raise TypeError(f"forest must be a gpuforest forest, not {type(forest).__name__}.")
+        check_forest(forest)
         if not isinstance(oob, bool | np.bool_):
             raise ValueError(f"oob must be True or False, not {oob!r}.")
-        out_of_bag = _out_of_bag_mask(forest, X) if oob else None
-        return cls(to_host(forest._predict(X, "leaves")), out_of_bag, forest.n_jobs)
+        out_of_bag, keep = _out_of_bag_mask(forest, X) if oob else (None, None)
+        return cls(to_host(forest._predict(X, "leaves")), out_of_bag, forest.n_jobs, keep)
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def take(self, rows: np.ndarray) -> "Leaves":
         out_of_bag = None if self.out_of_bag is None else self.out_of_bag[rows]
-        return replace(self, numbers=self.numbers[rows], out_of_bag=out_of_bag)
+        return Leaves(self.numbers[rows], out_of_bag, self.n_jobs)
+
+    def kept_rows(self) -> np.ndarray:
+        return np.arange(len(self)) if self.keep is None else np.flatnonzero(self.keep)
 
     def members(self) -> csr_matrix:
         """A matrix of rows by leaves, with a 1 where a row counts in a leaf."""
@@ -102,18 +104,16 @@ def check_host_room(n_bytes: int, what: str, advice: str) -> None:
         )
 
 
-def _out_of_bag_mask(forest: FittedForest, X: Any) -> np.ndarray:
-    """Rows of weight zero are as good as absent, so they are never out of bag."""
+def _out_of_bag_mask(forest: FittedForest, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """`Leaves.out_of_bag` and `keep`. Rows of weight zero are as good as absent."""
     rows = training_rows(forest, X)
-    n_trees, n_kept = len(forest), rows.table.shape[0]
     kept = slice(None) if rows.keep is None else rows.keep
-    mask = np.zeros((n_kept if rows.keep is None else len(rows.keep), n_trees), bool)
-    step = max(BAG_CELLS // n_kept, 1)
+    mask = np.zeros((rows.origins.baggings[0].n_rows, len(forest)), bool)
     with rows.backend.activate():
-        for first in range(0, n_trees, step):
-            bags = rows.backend.to_host(rows.bags(first, min(step, n_trees - first)))
-            mask[kept, first : first + step] = bags.T == 0
-    return mask
+        for first, bags in rows.all_bags():
+            mask[kept, first : first + len(bags)] = rows.backend.to_host(bags).T == 0
+    check_left_out(mask.any())
+    return mask, rows.keep
 
 
 def _pack(mask: np.ndarray) -> np.ndarray:

@@ -71,6 +71,7 @@ def outlier_scores(forest: FittedForest, X: Any, y: Any = None, oob: bool = Fals
     Returns
     -------
     float64 array of shape (n_samples,)
+        With `oob`, NaN for a row of weight zero.
     """
     leaves = Leaves.of(forest, X, oob)
     if y is not None and not hasattr(forest, "classes_"):
@@ -96,10 +97,10 @@ def top_proximities(leaves: Leaves, top_k: int) -> csr_matrix:
 
 
 def score_outliers(leaves: Leaves, labels: np.ndarray) -> np.ndarray:
-    scores = np.empty(len(leaves))
-    by_class = np.argsort(labels, kind="stable")
+    scores, kept = np.full(len(leaves), np.nan), leaves.kept_rows()
+    by_class = kept[np.argsort(labels[kept], kind="stable")]
     for rows in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
-        scores[rows] = _standardize(len(leaves) / _sum_squares(leaves.take(rows)))
+        scores[rows] = _standardize(len(kept) / _sum_squares(leaves.take(rows)))
     return scores
 
 

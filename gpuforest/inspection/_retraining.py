@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from gpuforest._backends.cpu.random import hash64
 from gpuforest._base import BaseForest
-from gpuforest._out_of_bag import TrainingRows
+from gpuforest._out_of_bag import TrainingRows, check_left_out
 from gpuforest._tables import to_host
 from gpuforest._trees.nodes import Array
 from gpuforest.inspection._ranking import Rises
@@ -82,9 +82,12 @@ def row_losses(
     """Each kept row's out-of-bag loss, or NaN, given class numbers or targets times `unit`."""
     kept = slice(None) if keep is None else keep
     if not hasattr(forest, "classes_"):
-        return np.asarray(np.square(forest.oob_prediction_[kept] * unit - targets))
-    shares = forest.oob_decision_function_[kept]
-    return np.where(np.isnan(shares[:, 0]), np.nan, shares.argmax(axis=1) != targets)
+        losses = np.asarray(np.square(forest.oob_prediction_[kept] * unit - targets))
+    else:
+        shares = forest.oob_decision_function_[kept]
+        losses = np.where(np.isnan(shares[:, 0]), np.nan, shares.argmax(axis=1) != targets)
+    check_left_out(not np.isnan(losses).all())
+    return losses
 
 
 def mean_and_error(values: np.ndarray, weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from gpuforest._out_of_bag import check_forest
 from gpuforest._trees.parameters import _is_count
 from gpuforest.forest import ForestClassifier
 from gpuforest.inspection._ranking import Importances
@@ -25,6 +26,7 @@ def oob_error(forest: Any, *, by_class: bool = True, ax: Axes | None = None) -> 
         For a classifier, add a curve for each true class.
     ax : matplotlib axes, default=None
     """
+    check_forest(forest)
     curve, classes = forest.oob_error_curve_, getattr(forest, "classes_", None)
     ax = axes_or_new(ax)
     counts = np.arange(1, len(curve) + 1)

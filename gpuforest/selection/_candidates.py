@@ -5,13 +5,13 @@ from numbers import Integral
 from sklearn.base import clone
 
 from gpuforest._base import BaseForest
+from gpuforest._out_of_bag import check_forest
 from gpuforest._seeds import resolve_seed
 
 
 def scoring_copy(forest: BaseForest) -> BaseForest:
     """An unfitted copy that scores itself. Its clones share a seed, and so their bags."""
-    if not isinstance(forest, BaseForest):
-        raise TypeError(f"forest must be one of gpuforest's forests, not {type(forest)}.")
+    check_forest(forest)
     copy: BaseForest = clone(forest)
     if not isinstance(copy.random_state, Integral):
         copy.set_params(random_state=resolve_seed(copy.random_state))

@@ -1,6 +1,7 @@
 """A grid search that scores each forest on its own out-of-bag rows."""
 
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest._base import BaseForest
-from gpuforest._tables import to_host
+from gpuforest._tables import device_of, to_host
 from gpuforest._trees.nodes import Array
 from gpuforest._trees.sharing import SharedTable
 from gpuforest.selection._candidates import scoring_copy
@@ -32,7 +33,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
     param_grid : dict of lists, or list of such dicts
         As for `GridSearchCV`.
     scoring : str or scorer, default=None
-        As for `GridSearchCV`. None takes the forest's `oob_score_`.
+        As for `GridSearchCV`. None takes the forest's `oob_score_`. The highest wins.
 
     Attributes
     ----------
@@ -61,12 +62,14 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("param_grid cannot set oob_score. Choose the score with scoring.")
         untried = [clone(template).set_params(**clone(point, safe=False)) for point in grid]
         table, scores, seconds = SharedTable(X), np.full(len(grid), np.nan), np.zeros(len(grid))
-        best = None
+        best, keeps = None, set()
         for index in range(len(grid)):
             forest, start = untried.pop(0), time.perf_counter()  # only the best stays in memory
             forest.fit(table, y, sample_weight, groups)
             seconds[index] = time.perf_counter() - start
             scores[index] = _score(forest, scorer, y, sample_weight)
+            keep = forest._origins.baggings[0].keep
+            keeps.add(None if keep is None else np.packbits(keep).tobytes())
             if not np.isnan(scores[index]) and (best is None or scores[index] > scores[best[0]]):
                 best = index, forest
         if best is None:
@@ -74,6 +77,15 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
                 "Every forest's out-of-bag score is NaN, so none is the best. Check scoring, and "
                 f"that n_samples={len(to_host(y))} leaves rows out of the bags."
             )
+        if len(keeps) > 1:
+            warnings.warn(
+                "The scores are of different rows, and so not comparable: a forest is not scored "
+                "on a class whose class_weight is zero. Give that class a small weight.",
+                UserWarning,
+                stacklevel=2,
+            )
+        if scorer is None and callable(template.oob_score):
+            _warn_of_loss(template.oob_score, to_host(y).ravel(), scores[best[0]])
 
         self.best_index_, self.best_estimator_ = best
         self.best_params_, self.best_score_ = grid[best[0]], float(scores[best[0]])
@@ -98,10 +110,12 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         """The best forest's class shares."""
         return self._best().predict_proba(X)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The best forest's score on other rows: by `scoring`, or else its accuracy or R²."""
-        scorer = self._scorer()
-        return float(scorer(self._best(), X, y) if scorer else self._best().score(X, y))
+        if (scorer := self._scorer()) is None:
+            return float(self._best().score(X, y, sample_weight))
+        weights = {} if sample_weight is None else {"sample_weight": to_host(sample_weight)}
+        return float(scorer(self._best(), to_host(X) if device_of(X) else X, to_host(y), **weights))
 
     @property
     def classes_(self) -> Any:
@@ -157,7 +171,20 @@ def _score(forest: Any, scorer: Scorer | None, y: Any, sample_weight: Any) -> fl
     is_classifier = hasattr(forest, "classes_")
     values = forest.oob_decision_function_[:, 0] if is_classifier else forest.oob_prediction_
     rows = np.flatnonzero(~np.isnan(values))
+    if not len(rows):
+        return np.nan
     weights = {}
     if sample_weight is not None:
         weights["sample_weight"] = np.broadcast_to(to_host(sample_weight), values.shape)[rows]
     return float(scorer(_OutOfBag(forest), rows, to_host(y).ravel()[rows], **weights))
+
+
+def _warn_of_loss(metric: Callable[..., float], y: np.ndarray, best_score: float) -> None:
+    if metric(y, y) < best_score:
+        warnings.warn(
+            "The forest's oob_score is lower for perfect predictions, so it seems to be an error, "
+            "and the search has kept the highest. Pass scoring, such as "
+            "make_scorer(metric, greater_is_better=False).",
+            UserWarning,
+            stacklevel=3,
+        )

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+from gpuforest import merge
 from gpuforest._out_of_bag import training_rows
 from gpuforest._tables import to_device
 from gpuforest._trees import checksum
@@ -70,3 +71,12 @@ def test_a_pickle_recognises_the_rows_but_holds_none():
     saved = pickle.dumps(classifier().fit(NORMAL, LABELS))
     assert not any(row[:2].tobytes() in saved for row in NORMAL)
     assert training_rows(pickle.loads(saved), NORMAL).table is NORMAL
+
+
+def test_weights_are_kept_only_for_bags_that_leave_rows_out():
+    weights = np.arange(1.0, 101)
+    whole = classifier(bootstrap=False).fit(X, Y, weights)
+    assert weights.tobytes() not in pickle.dumps(whole)
+    bagged = classifier().fit(X, Y, weights)
+    for forests in ([whole, bagged], [bagged, whole]):
+        assert_array_equal(training_rows(merge(forests), X).weights, weights)

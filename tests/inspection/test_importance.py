@@ -356,5 +356,22 @@ def test_bad_input_is_refused():
         oob_importance(classifier(bootstrap=False).fit(X, y), X, y)
     with pytest.raises(NotFittedError):
         oob_importance(classifier(), X, y)
-    with pytest.raises(TypeError, match="one of gpuforest's forests"):
+    with pytest.raises(TypeError, match="gpuforest's random forest or extra-trees"):
         oob_importance("forest", X, y)
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+@pytest.mark.parametrize("method", ["permute", "retrain"])
+def test_nothing_is_measured_if_every_tree_drew_every_row(device, method):
+    X, y = NORMAL[:30], LABELS[:30]
+    forest = classifier(device).fit(X, y, groups=np.zeros(30))
+    with pytest.raises(ValueError, match="every tree drew every row"):
+        oob_importance(forest, X, y, method)
+
+
+def test_a_sparse_table_too_large_to_make_dense_is_refused(monkeypatch):
+    X, y = sparse.csr_matrix(NORMAL[:100]), LABELS[:100]
+    forest = classifier().fit(X, y)
+    monkeypatch.setattr(type(get_backend("cpu")), "free_bytes", lambda self: 7999)
+    with pytest.raises(MemoryError, match=r"Making X dense.*8,000 bytes"):
+        oob_importance(forest, X, y)

@@ -10,7 +10,12 @@ from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 
-from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+from gpuforest import (
+    ExtraTreesClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    _out_of_bag,
+)
 from gpuforest._tables import device_of, to_device, to_host
 from gpuforest.inspection import _embedding, _leaves, _proximity, embed, outlier_scores, proximity
 from gpuforest.inspection._embedding import scale_leaves
@@ -156,7 +161,7 @@ def test_blocks_of_any_size_give_the_plain_proximities(
 
 @pytest.mark.parametrize("oob", [False, True])
 def test_every_device_gives_the_plain_results(device, oob, monkeypatch):
-    monkeypatch.setattr(_leaves, "BAG_CELLS", 5 * len(X))
+    monkeypatch.setattr(_out_of_bag, "BAG_BYTES", 5 * len(X))
     forest = ExtraTreesClassifier(12, bootstrap=True, random_state=0, device=device).fit(X, y)
     expected = plain_proximities(forest.apply(X), out_of_bag(forest, 150) if oob else None)
 
@@ -188,6 +193,15 @@ def test_rows_of_weight_zero_are_never_out_of_bag(forest):
     expected = np.eye(150)
     expected[np.ix_(keep, keep)] = proximity(without, X[keep], oob=True)
     assert_array_equal(proximity(weighted, X, oob=True), expected)
+    scores, points = outlier_scores(weighted, X, y, oob=True), embed(weighted, X, oob=True)
+    assert_array_equal(scores[keep], outlier_scores(without, X[keep], y[keep], oob=True))
+    assert_array_equal(points[keep], embed(without, X[keep], oob=True))
+    assert np.isnan(np.c_[scores, points][~keep]).all()
+
+
+def test_a_forest_whose_trees_drew_every_row_is_refused():
+    with pytest.raises(ValueError, match="every tree drew every row"):
+        embed(RandomForestClassifier(2).fit(X, y, groups=0 * y), X, oob=True)
 
 
 @pytest.mark.parametrize("n_leaves", [2, 100])
@@ -276,5 +290,5 @@ def test_bad_arguments_are_named(forest, call, message):
 def test_the_forest_must_be_ours_and_fitted():
     with pytest.raises(NotFittedError):
         proximity(RandomForestClassifier(), X)
-    with pytest.raises(TypeError, match="gpuforest forest, not ndarray"):
+    with pytest.raises(TypeError, match="or extra-trees, not numpy.ndarray"):
         embed(X, X)
