@@ -138,15 +138,21 @@ def _write_object(owner: Any, replaced: list[str], prefix: str = "") -> dict[str
 def _read_object(fields: Fields, classes: Mapping[str, Any]) -> Any:
     """As with `set_params`, values are checked where they are used. A missing one is default."""
     name, parameters = fields.get("class", str), fields.part("parameters")
-    fields.check("class", name in classes, f"is {name!r:.60}, which this release does not know")
+    _require_known("class", name, classes)
     owner = classes[name]()
-    known = vars(owner).keys()
     for name, entry in parameters.entries.items():
-        parameters.check(name[:60], name in known, "is unknown to this release")
+        _require_known("parameter", name, vars(owner))
         is_sampler = name == "sampler" and entry is not None
         value = _read_object(parameters.part(name), _SAMPLERS) if is_sampler else read_value(entry)
         setattr(owner, name, value)
     return owner
+
+
+def _require_known(what: str, name: str, known: Mapping[str, Any]) -> None:
+    if name not in known:
+        raise ModelFileError(
+            f"it has the {what} {name!r:.60}, which this release does not know. Upgrade gpuforest"
+        )
 
 
 def _write_forest(estimator: BaseForest) -> dict[str, Any]:

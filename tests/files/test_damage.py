@@ -97,6 +97,19 @@ def test_foreign_and_newer_files_are_named_as_such(path):
         load(path.with_name("absent"))
 
 
+def test_unknown_classes_and_parameters_are_newer_and_absent_parameters_older(path):
+    header = header_of("boosting", path)
+    for name, given, message in [
+        ("Later", {}, "class 'Later'"),
+        ("AdaBoostClassifier", {"later": 1}, "parameter 'later'"),
+    ]:
+        write_file(path, header | {"estimator": {"class": name, "parameters": given}})
+        with pytest.raises(ModelFileError, match=f"{message}.*Upgrade gpuforest"):
+            load(path)
+    write_file(path, header | {"estimator": {"class": "AdaBoostClassifier", "parameters": {}}})
+    assert load(path).get_params() == AdaBoostClassifier().get_params()
+
+
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
 def test_a_pipe_or_folder_is_not_waited_for(tmp_path):
     os.mkfifo(tmp_path / "pipe")
@@ -138,7 +151,6 @@ def test_a_header_cannot_claim_more_than_the_file_has(text, message, path):
         ("classifier", "trees.shares", -1),
         ("classifier", "trees.level_ranks", 5),
         ("classifier", "classes.labels", "z"),
-        ("classifier", "estimator.class", "os.system"),
         ("classifier", "bags.weights", np.inf),
         ("classifier", "bags.fits.0.n_trees", 10**12),
         ("classifier", "bags.fits.0.draws.count", 10**6),
