@@ -99,11 +99,11 @@ def test_foreign_and_newer_files_are_named_as_such(path):
 
 def test_unknown_classes_and_parameters_are_newer_and_absent_parameters_older(path):
     header = header_of("boosting", path)
-    for name, given, message in [
+    for name, entries, message in [
         ("Later", {}, "class 'Later'"),
         ("AdaBoostClassifier", {"later": 1}, "parameter 'later'"),
     ]:
-        write_file(path, header | {"estimator": {"class": name, "parameters": given}})
+        write_file(path, header | {"estimator": {"class": name, "parameters": entries}})
         with pytest.raises(ModelFileError, match=f"{message}.*Upgrade gpuforest"):
             load(path)
     write_file(path, header | {"estimator": {"class": "AdaBoostClassifier", "parameters": {}}})
