@@ -1,6 +1,7 @@
 """Fit and predict on a Dask cluster. Needs the `dask` extra. See docs/scaling.md."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import nullcontext, suppress
@@ -33,6 +34,7 @@ __all__ = ["fit", "predict"]
 
 RANGES_PER_THREAD = 4  # so that fast workers take more, and a lost one takes little with it
 MOST_SENDINGS = 3  # of the table, which is lost if all the workers that hold it die
+NOTICE_SECONDS = 0.2  # for the scheduler to notice that a worker is gone
 
 _Forest = TypeVar("_Forest", bound=BaseForest)
 
@@ -108,7 +110,7 @@ def predict(
         )
     if (n_axes := getattr(X, "ndim", 1)) != 2:
         raise ValueError(f"X must have 2 dimensions, but it has {n_axes}.")
-    (sent,) = _choose_client(client).scatter([forest._copy()], broadcast=True, hash=False)
+    sent = _send(_choose_client(client), forest._copy())
     if not is_array:
         meta = _predict_frame(X._meta, forest, method)
         return X.map_partitions(_predict_frame, sent, method, meta=meta)
@@ -195,7 +197,7 @@ class _Cluster:
         self, job: _Job, ranges: dict[int, np.ndarray], on_batch: Callable[[int], object]
     ) -> dict[int, tuple[Trees, str]]:
         """Those that finish. Dask repeats a dead worker's tasks while another holds the table."""
-        (sent,) = self.client.scatter([job], broadcast=True, hash=False)
+        sent = _send(self.client, job)
         futures = self.client.map(_Job.grow, [sent] * len(ranges), ranges.values(), pure=False)
         places, grown = dict(zip(futures, ranges, strict=True)), {}
         try:
@@ -220,6 +222,20 @@ def _choose_client(client: Client | None) -> Client:
         raise ValueError(
             "There is no Dask client. Start one, as in distributed.Client(), or pass one."
         ) from None
+
+
+def _send(client: Client, value: object, n_tries: int = MOST_SENDINGS) -> Any:
+    """A future for a copy on one worker, which the others fetch when they first need it.
+
+    A broadcast would never return if one of its workers died.
+    """
+    try:
+        return client.scatter([value], hash=False)[0]
+    except OSError as error:
+        if n_tries == 1 or isinstance(error, TimeoutError):  # Dask has waited for workers in vain
+            raise
+    time.sleep(NOTICE_SECONDS)
+    return _send(client, value, n_tries - 1)
 
 
 def _move_table(table: CodedTable, move: Callable[[Array], Array]) -> CodedTable:

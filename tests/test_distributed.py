@@ -131,21 +131,21 @@ def check_nothing_stays(client):
     pytest.fail(f"The workers still hold {client.has_what()}.")
 
 
-def check_death(client):
-    """One worker ends its process as it starts a second range. Dask starts another."""
+def check_death(client, state, count):
+    """A worker ends its process as the `count`th task enters `state`. Dask starts another."""
 
     class Dies(dask.WorkerPlugin):
-        n_started = 0
+        n_seen = 0
 
         def setup(self, worker):
             self.is_chosen = worker.address == chosen
 
         def transition(self, key, start, finish, **_):
-            self.n_started += self.is_chosen and finish == "executing"
-            if self.n_started == 2:
+            self.n_seen += self.is_chosen and finish == state
+            if self.n_seen == count:
                 os._exit(1)
 
-    chosen = min(client.nthreads())
+    chosen = min(client.run(lambda: distributed.__name__))  # a slow import would cost it its tasks
     client.register_plugin(Dies(), name="dies")
     check_fit(regressor(n_estimators=24, oob_score=True), NORMAL, NORMAL.sum(axis=1))
     assert chosen not in client.nthreads()
@@ -155,7 +155,7 @@ def check_death(client):
 def test_a_cluster_does_what_one_process_does():
     """One test, so that parallel test runs start the processes only once."""
     with dask.LocalCluster(n_workers=1, **LOCAL) as cluster, dask.Client(cluster) as client:
-        check_death(client)  # the only copy of the table dies too
+        check_death(client, "executing", 2)  # the only copy of the table dies too
         for n_workers in (1, 2, 3):
             cluster.scale(n_workers)
             client.wait_for_workers(n_workers)
@@ -166,7 +166,8 @@ def test_a_cluster_does_what_one_process_does():
         check_nothing_stays(client)
         check_partitions_of_one_class()
         check_frames()
-        check_death(client)
+        check_death(client, "executing", 2)
+        check_death(client, "memory", 1)  # as the table arrives
 
 
 @pytest.mark.parametrize("kind", ["categories", "oblique", "sparse regression weights"])
