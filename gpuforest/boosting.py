@@ -59,7 +59,8 @@ class AdaBoostClassifier(TreeClassifier):
     learning_rate : float, default=1.0
         A factor on the weight of each tree's vote, and so on how fast the rows' weights change.
     resample : bool, default=False
-        Whether each round draws its rows by weight, instead of weighing all of them.
+        Whether each round draws its rows by weight, instead of weighing all of them. A draw whose
+        tree is no better than chance is made again, 20 times at most.
     min_samples_leaf : int or float, default=1
         The fewest distinct rows in a leaf. A float is a share of all rows.
     max_features : {"sqrt", "log2", "log2+1"}, int, float or None, default=None

@@ -14,6 +14,7 @@ class Stream(IntEnum):
     CLASS = 1
     LEVELS = 2
     BALANCE = 3
+    REDRAW = 4
 
 
 def stream_keys(keys: np.ndarray, stream: Stream) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from gpuforest._backends.protocol import Backend, TrainingSet, TreePlans
 from gpuforest._tables import dense_chunks
 from gpuforest._trees.categories import WEIGHT_SUM_BITS, LevelRanker
+from gpuforest._trees.keys import Stream, stream_keys
 from gpuforest._trees.nodes import Array, Columns, Trees
 from gpuforest._trees.settings import GrowthSettings
 from gpuforest._trees.votes import with_hard_votes
@@ -16,6 +17,7 @@ from gpuforest._trees.weights import fixed_point
 
 TOTAL_BITS = 49  # the rows' weights together, before each is raised to 1
 SUM_SCALE = 2.0 ** (61 - TOTAL_BITS)
+MAX_DRAWS = 20  # in a round of resampling, where a tree may be no better than chance by bad luck
 # Decimal logarithms and powers are rounded correctly, so they are the same on every machine.
 _ARITHMETIC = Context(prec=34, rounding="ROUND_HALF_EVEN", Emin=-999, Emax=999, traps=[])
 
@@ -51,19 +53,27 @@ def boost(
     level_scale = 1.0 if resample else 2.0 ** (WEIGHT_SUM_BITS - TOTAL_BITS - 1)
     n_classes = int(np.count_nonzero(np.bincount(y)))
 
-    for key in keys[:, None]:
-        counts = None
+    def grow(key: np.ndarray) -> Trees:
+        counts, tree_data = None, data
         if resample:
             counts, draws = backend.draw_by_weight(weights, key[0])
-            data = replace(data, weights=draws)
-        ranks = None if ranker is None else ranker.rank(key, counts, data.weights, level_scale)
-        tree = backend.grow_trees(data, settings, TreePlans(key, counts, level_ranks=ranks))
-        tree = replace(tree, columns=Columns(level_starts, ranks))
-        votes = _vote(backend, tree, table)
-        right, wrong = backend.weigh_votes(votes, data.y, weights, SUM_SCALE)
+            tree_data = replace(data, weights=draws)
+        ranks = None if ranker is None else ranker.rank(key, counts, tree_data.weights, level_scale)
+        tree = backend.grow_trees(tree_data, settings, TreePlans(key, counts, level_ranks=ranks))
+        return replace(tree, columns=Columns(level_starts, ranks))
+
+    for key in keys[:, None]:
+        for _ in range(MAX_DRAWS if resample else 1):
+            tree = grow(key)
+            votes = _vote(backend, tree, table)
+            right, wrong = backend.weigh_votes(votes, data.y, weights, SUM_SCALE)
+            if not wrong or wrong < right * (n_classes - 1):
+                break
+            key = stream_keys(key, Stream.REDRAW)
+        else:
+            return
         if not wrong:
             yield Round(tree, 1.0, 0.0)
-        if not 0 < wrong < right * (n_classes - 1):
             return
         alpha, factors = _step(right, wrong, n_classes, learning_rate)
         backend.reweigh_rows(votes, data.y, weights, factors)

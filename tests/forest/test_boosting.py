@@ -125,9 +125,16 @@ def test_a_perfect_tree_ends_the_fit():
     assert booster().fit(NORMAL, np.full(1000, 4)).predict_proba(NORMAL[:1]).tolist() == [[1]]
 
 
-def test_a_first_tree_no_better_than_chance_is_an_error():
+def test_an_unlucky_draw_does_not_end_the_fit():
+    X = NORMAL[:200]
+    model = booster(60, resample=True).fit(X, X[:, 0] * X[:, 1] + 0.3 * X[:, 2] > 0)
+    assert len(model) == 60 and model.estimator_weights_.min() > 0
+
+
+@pytest.mark.parametrize("resample", [False, True])
+def test_a_first_tree_no_better_than_chance_is_an_error(resample):
     with pytest.raises(ValueError, match="no better than chance"):
-        booster().fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0])
+        booster(resample=resample).fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0])
 
 
 @pytest.mark.parametrize("rate", [1e-9, 30, 1e6])
