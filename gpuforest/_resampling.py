@@ -15,7 +15,7 @@ from gpuforest._trees.balance import Balance, pool_sizes
 from gpuforest._trees.nodes import Array
 from gpuforest._trees.plans import Recipe
 from gpuforest._trees.weights import normalize
-from gpuforest.sampling import SMOTE
+from gpuforest.sampling import SMOTE, RandomOverSampler, RandomUnderSampler
 from gpuforest.sampling._arrays import check_room
 from gpuforest.sampling._base import BaseSampler
 from gpuforest.sampling._output import PLAN_BYTES
@@ -36,12 +36,17 @@ class Resampler:
                 f"it is {sampler!r} from {getattr(sampler, '__module__', 'Python')}."
             )
         sampler._check_parameters()
+        if isinstance(sampler, RandomUnderSampler) and sampler.replacement:
+            raise ValueError(
+                "Inside a forest, bootstrap decides whether rows are drawn with replacement. "
+                "Leave the sampler's replacement at False."
+            )
         self._sampler, self._labels = sampler, label_list(classes)
         self._is_categorical = _categorical_columns(sampler, schema)
         sizes = np.bincount(y, minlength=len(classes))
         counts = {label: n for label, n in zip(self._labels, sizes.tolist(), strict=True) if n}
         given = classes[y] if callable(sampler.sampling_strategy) else None
-        totals = sampler._target_counts(counts, given)
+        totals = counts | sampler._aimed_counts(counts, given)
         targets = np.array([totals.get(label, 0) for label in self._labels])
         if not targets.any():
             raise ValueError("The sampler's sampling_strategy leaves no row.")
@@ -50,15 +55,18 @@ class Resampler:
         self._balance = Balance(sizes, targets, stream(seed, _STREAM), y)
 
     def adapt(self, recipe: Recipe, balanced_weights: bool) -> Recipe:
-        """Let an under-sampler thin the bags. Balanced weights even out only what is left to."""
-        balance, weights = self._balance, recipe.weights
+        """Let a random sampler thin the bags. Balanced weights even out only what is left to."""
+        balance, weights, bagging = self._balance, recipe.weights, recipe.bagging
+        growth = np.maximum(balance.targets, 1) / np.maximum(balance.sizes, 1)
         if balanced_weights:
-            growth = np.maximum(balance.targets, 1) / np.maximum(balance.sizes, 1)
             before = 1.0 if weights.classes is None else weights.classes
             recipe = replace(recipe, weights=replace(weights, classes=normalize(before / growth)))
         if (balance.targets < balance.sizes).any():
-            return replace(recipe, bagging=replace(recipe.bagging, balance=balance))
-        return recipe
+            bagging = replace(bagging, balance=balance)
+        elif isinstance(self._sampler, RandomOverSampler) and growth.max() > 1:
+            # Copies alone act as weights. They, and no factor, make up the balance after thinning.
+            bagging = replace(bagging.thinned(growth, balance.labels), survival=None)
+        return replace(recipe, bagging=bagging)
 
     def add_pool(
         self, backend: Backend, table: Array, recipe: Recipe

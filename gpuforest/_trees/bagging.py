@@ -35,6 +35,14 @@ class Bagging:
         counts = Bags(get_backend("cpu"), self).draw(np.array([key], np.uint64))
         return rows if counts is None else rows.repeat(counts[0])
 
+    def thinned(self, class_weights: np.ndarray, labels: np.ndarray) -> "Bagging":
+        """A bootstrap that draws less of the light classes. Other bags stay as they are."""
+        rule = self.rule
+        if rule is None or not rule.replace:
+            return self
+        drops, survival = _thinning(class_weights, labels, rule.groups, rule.n_units)
+        return replace(self, rule=replace(rule, drops=drops), survival=survival)
+
 
 class Bags:
     """Draws the bags of a `Bagging` on one back end, as `TreePlans.counts` of the real rows."""
@@ -81,12 +89,10 @@ def make_bagging(
                 "every tree gets every group. Set bootstrap=True, or max_samples below 1.0."
             )
         return Bagging(n_rows, keep)
-    drops = survival = None
-    if bootstrap and weights.classes is not None and weights.labels is not None:
-        drops, survival = _thinning(weights.classes, weights.labels, numbers, n_units)
-    return Bagging(
-        n_rows, keep, BagRule(n_units, n_draws, bool(bootstrap), drops, numbers), survival
-    )
+    bagging = Bagging(n_rows, keep, BagRule(n_units, n_draws, bool(bootstrap), None, numbers))
+    if weights.classes is None or weights.labels is None:
+        return bagging
+    return bagging.thinned(weights.classes, weights.labels)
 
 
 def _count_draws(max_samples: Any, bootstrap: bool, n_units: int, units: str) -> int:

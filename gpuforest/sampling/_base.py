@@ -39,16 +39,16 @@ class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
     def _check_parameters(self) -> None:
         check_seed(self.random_state)
 
-    def _target_counts(self, class_counts: Mapping[Any, int], y: Any = None) -> dict[Any, int]:
-        """Every class's rows afterwards, from those before, both by label in sorted order.
-
-        Only a function as `sampling_strategy` needs `y`. Without it, it gets labels in order.
-        """
-        return {**class_counts, **self._aimed_counts(class_counts, y)}
+    def _aimed_counts(self, counts: Mapping[Any, int], y: Any = None) -> dict[Any, int]:
+        """As `aimed_counts`. Only a function as `sampling_strategy` needs `y`."""
+        return aimed_counts(
+            self.sampling_strategy, self.target_share, y, counts, self._removes_rows
+        )
 
     def fit(self, X: Any, y: Any) -> Self:
         """Check the parameters and the input, and set `sampling_strategy_`. No rows are made."""
         self._remember(*self._prepare(X, y))
+        self.__dict__.pop("sample_indices_", None)  # of an earlier table
         return self
 
     def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
@@ -68,6 +68,8 @@ class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             resampled = carry_out(given, problem, plan)
         labels = take_labels(y, plan)
         self._remember(given, problem, totals)
+        if given.table is None:
+            self.sample_indices_ = plan.sources(problem)
         return resampled, labels
 
     def __sklearn_tags__(self) -> Tags:
@@ -76,13 +78,6 @@ class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         tags.target_tags.required = True
         return tags
-
-    def _aimed_counts(self, counts: Mapping[Any, int], y: Any) -> dict[Any, int]:
-        if y is None and callable(self.sampling_strategy):
-            y = np.repeat(list(counts), list(counts.values()))
-        return aimed_counts(
-            self.sampling_strategy, self.target_share, y, counts, self._removes_rows
-        )
 
     def _prepare(self, X: Any, y: Any) -> tuple[Input, Problem, dict[Any, int]]:
         self._check_parameters()
@@ -99,3 +94,8 @@ class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             for label, total in totals.items()
         }
         remember_columns(self, given.source.shape[1], given.source.names)
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")

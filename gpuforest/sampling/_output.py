@@ -37,8 +37,7 @@ def check_output(given: Input, n_rows: int) -> None:
 def carry_out(given: Input, problem: Problem, plan: Plan) -> Any:
     X, block, frame = given.X, given.source.block, _open_frame(given.X)
     if given.table is None:
-        kept = np.arange(len(problem.codes)) if plan.kept is None else plan.kept
-        rows = np.concatenate([kept, plan.parents(problem.backend).firsts])
+        rows = plan.sources(problem)
         if frame is not None:
             return _frame_like(X, nw.maybe_reset_index(frame[rows]).to_native())
         if isinstance(block, SparseTable):

@@ -64,7 +64,7 @@ class Brood:
 class Plan:
     """The kept rows in their order, and then the new ones class by class."""
 
-    kept: np.ndarray | None = None  # host int64, ascending; None for all
+    kept: np.ndarray | None = None  # host int64, ascending, perhaps with repeats; None for all
     broods: list[Brood] = field(default_factory=list)
 
     @property
@@ -75,6 +75,11 @@ class Plan:
         """Each new row's class number."""
         numbers = np.array([brood.number for brood in self.broods], np.uint16)
         return numbers.repeat([len(brood) for brood in self.broods])
+
+    def sources(self, problem: Problem) -> np.ndarray:
+        """The row that each row of the output copies or starts from, on the host."""
+        kept = np.arange(len(problem.codes)) if self.kept is None else self.kept
+        return np.concatenate([kept, self.parents(problem.backend).firsts])
 
     def parents(self, backend: Backend) -> Blends:
         """Every new row's parents, as rows of the table, and its step; all on the host."""

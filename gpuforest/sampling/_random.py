@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuforest._backends.protocol import Blends
 from gpuforest._seeds import RandomState
-from gpuforest.sampling._base import BaseSampler
+from gpuforest.sampling._base import BaseSampler, check_flag
 from gpuforest.sampling._input import Input, read_for_copies
 from gpuforest.sampling._plan import Brood, Plan, Problem, draw_distinct, draw_from, stream
 from gpuforest.sampling._strategy import Strategy
@@ -33,7 +33,7 @@ class RandomOverSampler(RandomSampler):
     """Enlarge rare classes with copies of their rows, drawn with replacement.
 
     It takes any table, sparse ones too. `sampling_strategy`, `target_share`, `random_state` and
-    the attributes are those of `SMOTE`.
+    the attributes are those of `SMOTE`, and `sample_indices_` is as in `RandomUnderSampler`.
     """
 
     def _plan(self, problem: Problem, totals: Mapping[Any, int], seed: int) -> Plan:
@@ -58,12 +58,17 @@ class RandomUnderSampler(RandomSampler):
         A dict, or a function of `y` that returns one, gives classes their numbers of rows.
     target_share : float, default=None
         Instead, thin the largest classes until the smallest has at least this share of all rows.
+    replacement : bool, default=False
+        Whether the rows of each class that the strategy aims at are drawn with replacement.
     random_state : int, RandomState, Generator or None, default=None
+        An integer fixes the rows.
 
     Attributes
     ----------
     sampling_strategy_ : dict
         The number of rows kept of each class that the strategy aims at.
+    sample_indices_ : ndarray of int
+        After `fit_resample`, the position in `X` of each row that it returned.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if `X` has column names that are strings.
@@ -71,8 +76,34 @@ class RandomUnderSampler(RandomSampler):
 
     _removes_rows = True
 
+    def __init__(
+        self,
+        *,
+        sampling_strategy: Strategy = "auto",
+        target_share: float | None = None,
+        replacement: bool = False,
+        random_state: RandomState = None,
+    ) -> None:
+        super().__init__(
+            sampling_strategy=sampling_strategy,
+            target_share=target_share,
+            random_state=random_state,
+        )
+        self.replacement = replacement
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_flag("replacement", self.replacement)
+
     def _plan(self, problem: Problem, totals: Mapping[Any, int], seed: int) -> Plan:
-        is_kept = np.ones(len(problem.codes), bool)
-        for number, members, change in problem.changes(totals):
-            is_kept[members[draw_distinct(stream(seed, number), len(members), -change)]] = False
-        return Plan(kept=np.flatnonzero(is_kept))
+        times = np.ones(len(problem.codes), np.int64)
+        for number, (label, members) in enumerate(
+            zip(problem.labels, problem.members, strict=True)
+        ):
+            key, n_rows = stream(seed, number), len(members)
+            if self.replacement and label in totals:
+                drawn = draw_from(key, np.arange(n_rows), totals[label])
+                times[members] = np.bincount(drawn, minlength=n_rows)
+            elif n_dropped := n_rows - totals.get(label, n_rows):
+                times[members[draw_distinct(key, n_rows, n_dropped)]] = 0
+        return Plan(kept=np.arange(len(times)).repeat(times))

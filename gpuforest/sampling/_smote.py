@@ -11,7 +11,7 @@ import numpy as np
 from gpuforest._backends.cpu.random import hash64
 from gpuforest._backends.protocol import Blends
 from gpuforest._seeds import RandomState
-from gpuforest.sampling._base import BaseSampler
+from gpuforest.sampling._base import BaseSampler, check_flag
 from gpuforest.sampling._input import Input, read_for_blends
 from gpuforest.sampling._neighbors import check_neighbor_count
 from gpuforest.sampling._plan import Brood, Plan, Problem, stream
@@ -94,8 +94,7 @@ class SMOTE(BaseSampler):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_neighbor_count("k_neighbors", self.k_neighbors)
-        if not isinstance(self.scale, bool | np.bool_):
-            raise ValueError(f"scale must be True or False, not {self.scale!r}.")
+        check_flag("scale", self.scale)
 
     def _read(self, X: Any) -> Input:
         return read_for_blends(X, self.categorical_features, self.device)
@@ -114,6 +113,12 @@ class SMOTE(BaseSampler):
             demand = Demand(problem, number, members, n_new, space_of(rows), table_space)
             # Each class has its own stream, so its rows do not depend on what the others get.
             broods.append(Brood(number, members, self._pair(demand, stream(seed, number)), rows))
+        if broods and problem.is_categorical is not None and problem.is_categorical.all():
+            warnings.warn(
+                f"Every column is categorical, so {type(self).__name__} has nothing to blend and "
+                "its new rows are copies. RandomOverSampler makes copies without a search.",
+                stacklevel=3,
+            )
         return Plan(broods=broods)
 
     def _choose_starts(self, demand: Demand, key: np.uint64) -> np.ndarray | None:

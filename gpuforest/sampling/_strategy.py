@@ -91,7 +91,7 @@ def _checked_ratio(ratio: Any, n_classes: int) -> Fraction:
 def _check_total(label: Any, total: Any, counts: Mapping[Any, int], removes: bool) -> None:
     if label not in counts:
         raise ValueError(f"sampling_strategy names the class {label!r}, which is not in y.")
-    if not isinstance(total, Integral) or total < 0:
+    if not (_is_number(total) and isinstance(total, Integral)) or int(total) < 0:
         raise ValueError(f"sampling_strategy needs a whole number for {label!r}, not {total!r}.")
     asked = f"sampling_strategy asks for {total} rows of class {label!r}, which"
     if removes and int(total) > counts[label]:

@@ -120,6 +120,14 @@ def test_recall_rises_and_the_out_of_bag_score_holds_on_new_rows(kind):
     assert out_of_bag == pytest.approx(on_new_rows, abs=0.03)
 
 
+def test_copies_raise_the_recall_of_fully_grown_trees_since_their_bags_are_thinned():
+    plain, model = (forest(sampler, 30, oob_score=True) for sampler in (None, RandomOverSampler()))
+    missed = [m.fit(X, RARE).oob_class_error_curve_[-1, 1] for m in (plain, model)]
+    assert missed[1] < missed[0] - 0.05
+    draws = np.bincount(RARE[np.concatenate(model.estimators_samples_)])
+    assert_allclose(draws / np.bincount(RARE) / 30, [0.4, 1], rtol=0.05)
+
+
 @pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_device_grows_the_same_forest(device, kind):
@@ -220,6 +228,7 @@ def test_random_samplers_take_sparse_tables(kind):
         (SMOTE(sampling_strategy={True: 2**31}), X, "sampler's pool"),
         (RandomOverSampler(), np.where(X > 3, np.inf, X), "inf"),
         (RandomUnderSampler(sampling_strategy={False: 0, True: 0}), X, "leaves no row"),
+        (RandomUnderSampler(replacement=True), X, "bootstrap decides"),
     ],
 )
 def test_what_cannot_be_done_is_named(sampler, table, message):

@@ -37,7 +37,7 @@ def make(kind, device="cpu", **parameters):
 
 def parents_of(sampler, X, y):
     problem = Problem(CPU, X, y.astype(np.uint16), [0, 1])
-    return sampler._plan(problem, sampler._target_counts(problem.class_counts), 0).parents(CPU)
+    return sampler._plan(problem, sampler._aimed_counts(problem.class_counts), 0).parents(CPU)
 
 
 def count_strangers(X, y, k):
@@ -203,6 +203,24 @@ def test_under_sampling_keeps_distinct_rows_in_order_and_each_as_often():
     assert_allclose(times_kept, np.where(y, 400, 100), rtol=0.3)
 
 
+def test_replacement_draws_the_classes_aimed_at_and_leaves_the_others():
+    y = np.repeat([0, 1, 2], [600, 300, 100])
+    sampler = make(RandomUnderSampler, sampling_strategy={0: 300, 1: 300}, replacement=True)
+    rows, labels = sampler.fit_resample(ROWS[:, None], y)
+    assert_array_equal(labels, y[rows[:, 0]])
+    assert np.bincount(labels).tolist() == [300, 300, 100]
+    n_distinct = np.bincount(y[np.unique(rows)])
+    assert_allclose(n_distinct, [600 * (1 - np.exp(-0.5)), 300 * (1 - np.exp(-1)), 100], rtol=0.08)
+
+
+@pytest.mark.parametrize("kind", COPYING)
+def test_sample_indices_name_the_rows_of_the_latest_output(kind):
+    sampler = make(kind)
+    rows, _ = sampler.fit_resample(B, ROWS % 10 == 0)
+    assert_array_equal(rows, B[sampler.sample_indices_])
+    assert not hasattr(sampler.fit(B[:20], ROWS[:20] < 5), "sample_indices_")
+
+
 @pytest.mark.parametrize("kind", COPYING)
 @pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_array, sparse.coo_array])
 def test_copying_samplers_keep_a_sparse_format(kind, form):
@@ -220,6 +238,7 @@ def test_copying_samplers_keep_a_sparse_format(kind, form):
         (ClusterSMOTE, "n_core", 0.5),
         (BorderlineSMOTE, "m_neighbors", 1024),
         (ADASYN, "k_neighbors", 1024),
+        (RandomUnderSampler, "replacement", "yes"),
         (SMOTE, "categorical_features", "all"),
     ],
 )

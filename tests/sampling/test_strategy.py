@@ -93,7 +93,7 @@ def test_under_sampling_strategies_mean_what_they_do_in_imbalanced_learn(strateg
 )
 def test_a_share_thins_the_largest_classes_first(counts, share, expected):
     sampler = RandomUnderSampler(target_share=share)
-    assert resampled_counts(counts, sampler) == sampler._target_counts(counts) == expected
+    assert resampled_counts(counts, sampler) == expected
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,8 @@ def test_objects_lists_and_fields_give_the_same_cells():
 
 def test_a_table_of_levels_alone_gets_copies():
     X = np.c_[LEVELS, np.array(list("abcde"))[ROWS % 5]]
-    assert set(map(tuple, resample(X)[100:])) == set(map(tuple, X[RARE]))
+    with pytest.warns(UserWarning, match="Every column is categorical, so SMOTE"):
+        assert set(map(tuple, resample(X)[100:])) == set(map(tuple, X[RARE]))
 
 
 @pytest.mark.parametrize(("scale", "gap"), [(False, 3), (True, 1)])
