@@ -13,6 +13,7 @@ from benchmarks.breakdown import break_down
 from benchmarks.jobs import OURS, Setup
 from benchmarks.measure import Measurement, measure_on_gpu, measure_row
 from benchmarks.rows import ROWS, select_rows
+from gpuforest._backends.cuda.source import KERNEL_FOLDER
 
 
 @pytest.fixture
@@ -141,9 +142,10 @@ def test_a_gpu_row_is_measured_and_broken_down_by_kernel(timed_gpu, tmp_path, na
     assert all(kernel in report.format_breakdown(name, breakdown) for kernel in breakdown.kernels)
 
 
-def test_the_sanitizers_script_runs(emulator, capsys):
+def test_the_sanitizers_script_agrees_with_the_cpu_and_reaches_every_kernel_file(emulator):
     sanitized.run(n_rows=200)
-    assert capsys.readouterr().out.count("agrees with the CPU") == 22
+    reached = {s.name for s in emulator.sources if emulator.launches.keys() & s.kernels.keys()}
+    assert reached == {path.stem for path in KERNEL_FOLDER.glob("*.cu")}
 
 
 @pytest.mark.parametrize("failing", [None, "tests", "racecheck", "benchmark"])
