@@ -1,11 +1,15 @@
 """Fit and predict on a Dask cluster. Needs the `dask` extra. See docs/scaling.md."""
 
+import ctypes
+import os
+import platform
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -136,6 +140,7 @@ class _Job:
 
     def grow(self, keys: np.ndarray) -> tuple[Trees, str]:
         """Some trees on the host, and the device that grew them."""
+        _reuse_freed_memory()
         backend = get_backend(self.device, self.n_jobs)
         purpose = f"hold a table of shape {self.table.codes.shape} and grow one tree"
         with (
@@ -238,6 +243,18 @@ def _send(client: Client, value: object, n_tries: int = MOST_SENDINGS) -> Any:
     return _send(client, value, n_tries - 1)
 
 
+@cache
+def _reuse_freed_memory() -> None:
+    """Dask has glibc return each freed array at once, which makes CPU fits 3.5 times as slow.
+
+    These are the limits that glibc reaches by itself without that setting.
+    """
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 64 * 2**20)
+        mallopt(mmap_threshold, 32 * 2**20)
+
+
 def _move_table(table: CodedTable, move: Callable[[Array], Array]) -> CodedTable:
     lows = move(table.lows)
     highs = lows if table.highs is table.lows else move(table.highs)
@@ -265,6 +282,7 @@ def _describe_output(forest: FittedTrees, method: str) -> tuple[np.ndarray, np.n
 def _predict_rows(rows: Any, forest: FittedTrees, method: str) -> np.ndarray:
     if not rows.shape[0]:
         return _describe_output(forest, method)[0]
+    _reuse_freed_memory()
     return to_host(getattr(forest, method)(rows))
 
 

@@ -3,6 +3,7 @@
 import gc
 import os
 import time
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -152,6 +153,7 @@ def check_death(client, state, count):
     client.unregister_worker_plugin("dies")
 
 
+@mock.patch.dict(os.environ)  # Dask sets its workers' variables here too
 def test_a_cluster_does_what_one_process_does():
     """One test, so that parallel test runs start the processes only once."""
     with dask.LocalCluster(n_workers=1, **LOCAL) as cluster, dask.Client(cluster) as client:
