@@ -3,11 +3,12 @@
 import json
 import sys
 import time
+from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import gpu_check, report, sanitized
+from benchmarks import gpu_check, report, sanitized, sweep
 from benchmarks.__main__ import main
 from benchmarks.breakdown import break_down
 from benchmarks.jobs import OURS, Setup
@@ -169,3 +170,17 @@ def test_gpu_check_says_why_a_command_failed(tmp_path):
     assert run("raise SystemExit(3)") == "exit status 3"
     assert run("import time; time.sleep(60)", seconds=0) == "stopped after 0 s"
     assert gpu_check.run([str(tmp_path / "absent")], 1).endswith("is not on the PATH")
+
+
+def test_the_sweep_times_each_value_of_a_setting(timed_gpu, capsys):
+    sweep.main(["neighbors.GROUP_ROWS", "--scale", "small"])
+    tried = [line.split(":")[0] for line in capsys.readouterr().out.splitlines()]
+    assert tried == [f"neighbors, neighbors.GROUP_ROWS = {value}" for value in (64, 32, 128)]
+
+
+@pytest.mark.parametrize("name", sweep.SETTINGS)
+def test_the_sweep_names_real_settings_and_rows(name):
+    file, constant = name.split(".")
+    others, rows = sweep.SETTINGS[name]
+    assert getattr(import_module(f"gpuforest._backends.cuda.{file}"), constant) not in others
+    assert select_rows(rows)

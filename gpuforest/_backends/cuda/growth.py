@@ -11,7 +11,7 @@ from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._trees.nodes import Array, Trees
 from gpuforest._trees.settings import GrowthSettings
 
-BATCH_ROWS = 2**27  # trees times rows; a larger batch holds more memory and is no faster
+BATCH_ROWS = 2**27  # trees times rows; a batch of this size already fills any GPU
 BATCH_TREES = 2**15  # within the limit on a grid's second axis
 MEMORY_SHARE = 0.8  # of the free memory, which is an upper bound
 RUN_ROWS = 1024  # table rows that one warp lists
