@@ -18,31 +18,13 @@ from scipy.stats import rankdata
 from gpuforest._tables import (
     dense_chunks,
     device_of,
-    frames,
-    levels,
     read_training_table,
-    schema,
-    sources,
     to_device,
     to_host,
 )
+from tests.tables.common import NAN, NOON, frame
 
 pl = pytest.importorskip("polars")
-
-NAN = np.nan
-
-
-@pytest.fixture(params=["short", "long"])
-def length(request, monkeypatch):
-    """Sends small tables down the paths of large ones."""
-    if request.param == "long":
-        monkeypatch.setattr(frames, "SHORT_ROWS", 0)
-        monkeypatch.setattr(frames, "LONG_ROWS", 0)
-        monkeypatch.setattr(sources, "LONG_ROWS", 0)
-
-
-def frame(**columns):
-    return pd.DataFrame(columns)
 
 
 def containers(values, arrow_type):
@@ -168,9 +150,6 @@ def test_a_gpu_array_with_categorical_columns_comes_back_to_its_gpu(device):
 
     assert device_of(table) == device_of(fitted.read(X)) == where
     assert_array_equal(to_host(fitted.read(X)), [[0.5, 1], [1.5, 0], [2.5, NAN]])
-
-
-NOON = pd.Series(pd.to_datetime(["2024-01-01 12:00", "2024-06-01 12:00"], utc=True))
 
 
 @pytest.mark.parametrize("choice", [None, [0]])
@@ -325,108 +304,3 @@ def test_a_frame_of_mostly_sparse_columns_stays_sparse():
     assert table.matrix.nnz == 7
     for found in (table, fitted.read(X)):
         assert_array_equal(found.matrix.toarray(), read_training_table(dense)[0])
-
-
-FITTED = frame(n=[1, 2], t=["a", "b"], d=NOON, c=pd.Categorical([1, 2]), e=[None, None])
-
-
-@pytest.mark.parametrize(
-    "nothing",
-    [
-        pd.DataFrame([[None] * 5]),
-        pd.DataFrame([[NAN] * 5]),
-        pd.DataFrame([[pd.NaT] * 5]),
-        pd.DataFrame([[None] * 5], dtype="category"),
-        pd.DataFrame([[None] * 5], dtype=pd.CategoricalDtype(["p", "q"])),
-        pl.DataFrame([[None]] * 5),
-        pl.DataFrame([[None]] * 5).cast(pl.String),
-        pa.table([[None]] * 5, list("ntdce")),
-    ],
-)
-def test_a_column_of_missing_values_may_have_any_type(length, nothing):
-    assert np.isnan(read_training_table(FITTED)[1].read(nothing)).all()
-
-
-def test_a_column_that_was_empty_may_hold_anything_later():
-    table, fitted = read_training_table(FITTED)
-    assert_array_equal(fitted.read(FITTED.assign(e="word")), table)
-
-
-@pytest.mark.parametrize(
-    ("name", "values", "message"),
-    [
-        ("n", ["1", "2"], r"text \(such as '1'\), but the forest was fitted on numbers"),
-        ("n", [1, "?"], r"both text and numbers \(such as '\?'\), but .* fitted on numbers"),
-        ("t", [1, 2], "numbers, but .* fitted on text"),
-        ("c", ["1", "2"], "text .* fitted on numbers"),
-        ("d", [1, 2], "numbers, but .* fitted on dates"),
-        ("d", NOON.dt.tz_localize(None), "dates without a time zone, but .* with a time zone"),
-    ],
-)
-def test_a_column_of_another_kind_is_named(name, values, message):
-    with pytest.raises(ValueError, match=f"^Column '{name}' of X holds {message}"):
-        read_training_table(FITTED)[1].read(FITTED.assign(**{name: values}))
-
-
-@pytest.mark.parametrize(
-    ("X", "message"),
-    [
-        (frame(a=0, x=[[1], [2]]), "'x' of X holds a list"),
-        (frame(a=0, x=["word"] * 200 + [{}]), "'x' of X holds a dict"),
-        (frame(a=0, x=[(1, 2), (3, 4)]), "'x' of X holds a tuple"),
-        (frame(a=0, x=[1j, 2j]), "'x' of X .*Complex data"),
-        (frame(a=0, x=[1.5, "n/a"]), "'x' of X holds both text and numbers .*'n/a'"),
-        (frame(a=0, x=[dt.date.today(), "soon"]), "'x' of X holds dates .* and text"),
-        (frame(a=0, x=pd.Series([10**400, 1], dtype=object)), "'x' of X .* too large"),
-        (frame(a=0, x=pd.Categorical([1, np.inf])), "infinity in column 'x'"),
-        (pl.DataFrame({"a": 0, "x": [[1], [2]]}), "'x' of X is nested"),
-        (pa.table({"a": [0], "x": [{"b": 1}]}), "'x' of X is nested"),
-        ([[0, [1, 2]], [0, 3]], "1 of X holds a list"),
-        (np.zeros(2, [("a", "f4"), ("x", "f4", 2)]), "'x' of X is nested"),
-        (pd.DataFrame([[1, 2]], columns=["x", "x"]), "(?s)duplicate column names.*'x'"),
-        (pa.table([[1], [2]], names=["x", "x"]), "(?s)duplicate column names.*'x'"),
-        (pl.LazyFrame({"x": [1]}), "lazy frame"),
-    ],
-)
-def test_an_unusable_column_is_named(length, X, message):
-    with pytest.raises((ValueError, TypeError), match=message):
-        read_training_table(X)
-
-
-def test_text_among_numbers_is_a_level_if_the_user_says_so():
-    table, fitted = read_training_table([[10], ["many"], [9.0]], [0])
-    assert table[:, 0].tolist() == [1, 2, 0]
-    assert_array_equal(fitted.read([[9], [11]]), [[0], [NAN]])
-
-
-def test_an_identifier_column_keeps_only_its_common_values():
-    X = frame(id=[f"user{i}" for i in range(2000)] + ["guest"] * 3)
-
-    with pytest.warns(UserWarning, match="'id' of X looks like an identifier.* 2,000 values"):
-        table, fitted = read_training_table(X)
-
-    assert_array_equal(table[:, 0], [NAN] * 2000 + [0] * 3)
-    assert b"user" not in pickle.dumps(fitted)
-
-
-def test_levels_go_up_to_their_limit():
-    table, fitted = read_training_table(np.arange(2 * 65_535)[:, None] // 2 * 7, [0])
-    assert fitted.level_starts.tolist() == [0, 65_535]
-    assert table.max() == 65_534
-    with pytest.raises(ValueError, match="Column 0 of X has 65,536 levels.* limit is 65,535"):
-        read_training_table(np.arange(3 * 65_536)[:, None] // 3, [0])
-
-
-def test_past_the_limit_rare_levels_make_room(monkeypatch):
-    monkeypatch.setattr(levels, "MAX_LEVELS", 2)
-    with pytest.warns(UserWarning, match="fewer than 3 times"):
-        table, _ = read_training_table(frame(x=list("aaabbccc")))
-    assert_array_equal(table[:, 0], [0, 0, 0, NAN, NAN, 1, 1, 1])
-
-
-@pytest.mark.parametrize(
-    ("shape", "what"), [((2**30 + 1, 1), "rows"), ((1, schema.MAX_FEATURES + 1), "columns")]
-)
-def test_a_table_past_the_limits_is_refused_unread(shape, what):
-    with pytest.raises(ValueError, match=f"{max(shape):,} {what}, and the limit is"):
-        read_training_table(np.broadcast_to("text", shape))
