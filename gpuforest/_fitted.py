@@ -189,6 +189,11 @@ class _SingleTrees(Sequence[Any]):
         return f"<the {len(self)} trees of {self._forest!r}>"
 
 
+def type_name(estimator: object) -> str:
+    """With its package, since scikit-learn's classes have the same names as ours."""
+    return f"{type(estimator).__module__.partition('.')[0]}.{type(estimator).__name__}"
+
+
 def look_up(values: np.ndarray, indices: Array) -> Array:
     """`values[indices]` where the indices lie, or on the host if a GPU cannot hold the values."""
     device = device_of(indices)

@@ -27,7 +27,7 @@ from gpuforest._backends import DeviceError, get_backend
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend, CodedTable
 from gpuforest._base import BaseForest
-from gpuforest._fitted import FittedTrees
+from gpuforest._fitted import FittedTrees, type_name
 from gpuforest._tables import to_host
 from gpuforest._trees.batches import grow_forest
 from gpuforest._trees.nodes import Array, Trees, join_trees
@@ -69,7 +69,7 @@ def fit(
     if not isinstance(forest, BaseForest):
         raise TypeError(
             "distributed.fit takes one of gpuforest's random forests or extra-trees, whose trees "
-            f"do not depend on each other, not {type(forest).__module__}.{type(forest).__name__}."
+            f"do not depend on each other, not {type_name(forest)}."
         )
     cluster = _Cluster(_choose_client(client), forest.device, forest.n_jobs)
     X, y, sample_weight, groups = dask.compute(
@@ -218,6 +218,8 @@ class _Cluster:
 
 def _choose_client(client: Client | None) -> Client:
     if isinstance(client, Client):
+        if client.status == "closed":
+            raise ValueError("This Dask client is closed. Start another.")
         return client
     if client is not None:
         raise TypeError(f"client must be a distributed.Client or None, not {client!r}.")

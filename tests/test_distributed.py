@@ -170,6 +170,8 @@ def test_a_cluster_does_what_one_process_does():
         check_frames()
         check_death(client, "executing", 2)
         check_death(client, "memory", 1)  # as the table arrives
+    with pytest.raises(ValueError, match="client is closed"):
+        distributed.fit(classifier(), NORMAL, LABELS, client)
 
 
 @pytest.mark.parametrize("kind", ["categories", "oblique", "sparse regression weights"])
