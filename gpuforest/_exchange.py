@@ -1,7 +1,6 @@
 """Whole forests, to and from scikit-learn's. See docs/exchange.md."""
 
 import copy
-import hashlib
 from numbers import Integral
 from typing import Any
 
@@ -13,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest import forest as forests
 from gpuforest._backends.constants import MAX_CLASSES
 from gpuforest._base import BaseForest
+from gpuforest._fitted import type_name
 from gpuforest._tables import Schema, remember_columns
 from gpuforest._tables.levels import Levels
 from gpuforest._tables.schema import EMPTY
@@ -73,7 +73,11 @@ def from_sklearn(forest: Any, device: str) -> BaseForest:
     imported.set_params(**parameters | {"n_estimators": len(trees), "oob_score": False})
 
     n_rows = max(int(part.leaf_rows.sum()) for part in parts)
-    imported._origins = Origins.unknown(_fingerprint(trees), len(trees), n_rows)
+    seeds = [
+        int(tree.random_state) if isinstance(tree.random_state, Integral) else number
+        for number, tree in enumerate(forest.estimators_)
+    ]
+    imported._origins = Origins.unknown(seeds, n_rows)
     imported._out_of_bag, imported._n_draws = None, int(forest.estimators_[0].max_features_)
     imported._model = Model(trees, None)
     imported._schema = schema = Schema(copy.copy(names), int(forest.n_features_in_))
@@ -110,7 +114,7 @@ def _importing_class(forest: Any) -> Any:
     if kind is None:
         raise TypeError(
             f"from_sklearn takes scikit-learn's {', '.join(forests.__all__)}, not "
-            f"{type(forest).__module__}.{type(forest).__name__}."
+            f"{type_name(forest)}."
         )
     check_is_fitted(forest)
     if forest.n_outputs_ > 1:
@@ -128,11 +132,3 @@ def _importing_class(forest: Any) -> Any:
 def _shared_parameters(source: Any, target: Any) -> dict[str, Any]:
     given, taken = source.get_params(deep=False), target.get_params(deep=False)
     return {name: copy.copy(value) for name, value in given.items() if name in taken}
-
-
-def _fingerprint(trees: Trees) -> int:
-    """Stands in for a seed, so that the trees of two imports have the same keys only if equal."""
-    digest = hashlib.sha256()
-    for array in (trees.feature, trees.threshold, trees.leaf_weight, trees.leaf_mean, trees.shares):
-        digest.update(array.tobytes())
-    return int.from_bytes(digest.digest()[:8]) >> 1

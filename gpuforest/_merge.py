@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from gpuforest._base import BaseForest
+from gpuforest._fitted import type_name
 from gpuforest._tables import Schema
 from gpuforest._tables.levels import Levels
 from gpuforest._tables.scales import PLAIN
@@ -64,7 +65,7 @@ def _list_forests(forests: Iterable[_Forest]) -> list[_Forest]:
         raise ValueError("merge needs at least one forest.")
     for part in parts:
         if not isinstance(part, BaseForest):
-            kind = f"{type(part).__module__.partition('.')[0]}.{type(part).__name__}"
+            kind = type_name(part)
             raise TypeError(f"merge takes gpuforest's random forests and extra-trees, not {kind}.")
         part._fitted_model()
     return parts
@@ -130,7 +131,7 @@ def _refuse_repeats(parts: Sequence[BaseForest]) -> None:
     for shared in np.flatnonzero(counts[index] > 1):
         number, tree = place = places[shared]
         earlier = seen.setdefault((index[shared], _hash_tree(parts[number].trees_, tree)), place)
-        if earlier != place:
+        if earlier[0] != number:
             raise ValueError(
                 f"Cannot merge repeated trees: tree {tree} of forest {number} is the same as tree "
                 f"{earlier[1]} of forest {earlier[0]}. Give each forest its own random_state."

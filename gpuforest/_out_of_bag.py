@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import Backend, BaggedRows, Predictor, Scoring, Tallies
-from gpuforest._fitted import FittedForest
+from gpuforest._fitted import FittedForest, type_name
 from gpuforest._tables import as_targets, dense_chunks, device_of, move_to, number_labels, to_device
 from gpuforest._tables.sources import open_table
 from gpuforest._trees.bagging import Bagging, Bags
@@ -46,7 +46,7 @@ class TrainingRows:
     @property
     def weights(self) -> np.ndarray | None:
         """Their sample weights, as float64 ratios on the host; None if they are equal."""
-        return self.origins.weights
+        return self.origins.weights[self.origins.checksums[0]]
 
     def bags(self, first_tree: int, n_trees: int) -> Array:
         """Each tree's draws of each row: uint8 (n_trees, n_rows), on the back end's device."""
@@ -118,8 +118,9 @@ def training_rows(forest: FittedForest, X: Any, y: Any = None) -> TrainingRows:
 
 def check_forest(forest: object) -> None:
     if not isinstance(forest, FittedForest):
-        kind = f"{type(forest).__module__.partition('.')[0]}.{type(forest).__name__}"
-        raise TypeError(f"forest must be gpuforest's random forest or extra-trees, not {kind}.")
+        raise TypeError(
+            f"forest must be gpuforest's random forest or extra-trees, not {type_name(forest)}."
+        )
 
 
 def check_left_out(any_left_out: bool | np.bool_) -> None:

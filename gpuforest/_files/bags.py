@@ -21,16 +21,20 @@ _DIGEST_BYTES = 32
 
 def write_origins(origins: Origins) -> dict[str, Any]:
     runs = groupby(zip(origins.baggings, origins.checksums, strict=True))
+    fits = [(*fit, len(list(trees))) for fit, trees in runs]
+    last = {data: number for number, (bagging, data, _) in enumerate(fits) if bagging.rule}
+    weights = {number: origins.weights[data] for data, number in last.items()}
     return {
         "seed": origins.seed,
         "numbers": narrow(origins.numbers),
         "keys": origins.keys,
-        "fits": [_write_fit(*fit, n_trees=len(list(trees))) for fit, trees in runs],
-        "weights": None if origins.weights is None else narrow(origins.weights),
+        "fits": [_write_fit(*fit, weights.get(number)) for number, fit in enumerate(fits)],
     }
 
 
-def _write_fit(bagging: Bagging, checksum: Checksum, n_trees: int) -> dict[str, Any]:
+def _write_fit(
+    bagging: Bagging, checksum: Checksum, n_trees: int, weights: np.ndarray | None
+) -> dict[str, Any]:
     digests = np.frombuffer(checksum.table + checksum.targets, np.uint8)
     return {
         "n_trees": n_trees,
@@ -39,6 +43,7 @@ def _write_fit(bagging: Bagging, checksum: Checksum, n_trees: int) -> dict[str, 
         "keep": None if bagging.keep is None else pack(bagging.keep),
         "draws": bagging.rule and _write_rule(bagging.rule),
         "balance": bagging.balance and _write_balance(bagging.balance),
+        "weights": None if weights is None else narrow(weights),
     }
 
 
@@ -55,6 +60,7 @@ def read_origins(fields: Fields, n_trees: int, n_classes: int) -> Origins:
     baggings: list[Bagging] = []
     checksums: list[Checksum] = []
     sizes: dict[Checksum, tuple[int, int]] = {}
+    weights: dict[Checksum, np.ndarray | None] = {}
     for fit in fields.parts("fits"):
         count = fit.integer("n_trees", 1, n_trees - len(baggings))
         bagging, checksum = _read_bagging(fit, n_classes), UNKNOWN_DATA
@@ -64,13 +70,12 @@ def read_origins(fields: Fields, n_trees: int, n_classes: int) -> Origins:
             size = bagging.n_rows, _count_kept(bagging)
             is_alike = sizes.setdefault(checksum, size) == size
             fit.check("n_rows", is_alike, "differs between fits on the same data")
+        if bagging.rule:
+            fit.check("digests", checksum != UNKNOWN_DATA, "are missing")
+            weights[checksum] = _read_weights(fit, bagging) if fit.has("weights") else None
         baggings += [bagging] * count
         checksums += [checksum] * count
     fields.check("fits", len(baggings) == n_trees, "do not cover the trees")
-    weights = None
-    if fields.has("weights"):
-        weights = fields.array("weights", np.float64, (_count_kept(baggings[-1]),), (0, LARGEST))
-        fields.check("weights", weights.any(), "are all zero")
     return Origins(
         fields.integer("seed", 0, _LAST_SEED),
         fields.array("numbers", np.int64, (n_trees,), (0, 2**31)),
@@ -79,6 +84,12 @@ def read_origins(fields: Fields, n_trees: int, n_classes: int) -> Origins:
         tuple(checksums),
         weights,
     )
+
+
+def _read_weights(fit: Fields, bagging: Bagging) -> np.ndarray:
+    weights = fit.array("weights", np.float64, (_count_kept(bagging),), (0, LARGEST))
+    fit.check("weights", weights.any(), "are all zero")
+    return weights
 
 
 def _count_kept(bagging: Bagging) -> int:
@@ -103,6 +114,7 @@ def _read_rule(fields: Fields, n_rows: int) -> BagRule:
     replace = fields.get("replace", bool)
     n_draws = fields.integer("count", 1, n_units * (MAX_DRAWS_PER_ROW if replace else 1))
     drops = fields.array("drops", np.uint8, (n_units,)) if fields.has("drops") else None
+    fields.check("drops", replace or drops is None, "need draws with replacement")
     return BagRule(n_units, n_draws, replace, drops, groups)
 
 

@@ -122,7 +122,9 @@ def read_classes(fields: Fields) -> np.ndarray:
 
 
 def _is_well_formed(labels: np.ndarray) -> bool:
-    """NumPy trusts the bytes of booleans and of characters."""
+    """NumPy trusts the bytes of booleans and of characters, and that dates have a unit."""
+    if labels.dtype.kind == "M":
+        return np.datetime_data(labels.dtype)[0] != "generic"
     if labels.dtype.kind == "U":
         return bool(labels.view("<u4").max(initial=0) <= 0x10FFFF)
     return labels.dtype.kind != "b" or bool(labels.view(np.uint8).max(initial=0) <= 1)

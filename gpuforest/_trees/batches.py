@@ -15,9 +15,10 @@ from gpuforest._trees.nodes import Array, Trees, join_trees
 from gpuforest._trees.plans import Planner, Recipe
 
 
-def tree_keys(seed: int, n_trees: int) -> np.ndarray:
+def tree_keys(seed: int, n_trees: int, first: int = 0) -> np.ndarray:
     """Each tree's uint64 key. A key does not depend on the number of trees."""
-    return hash64(mix64(np.array([seed], np.uint64)), np.arange(n_trees, dtype=np.uint64))
+    numbers = np.arange(first, first + n_trees, dtype=np.uint64)
+    return hash64(mix64(np.array([seed], np.uint64)), numbers)
 
 
 def grow_forest(

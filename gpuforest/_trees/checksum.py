@@ -1,4 +1,7 @@
-"""Recognise a fit's data again, without keeping any of it."""
+"""Recognise a fit's data again, without keeping any of it.
+
+Model files hold these digests, so their definition in docs/files.md never changes.
+"""
 
 import hashlib
 from dataclasses import dataclass

@@ -1,6 +1,7 @@
 """Where each tree of a forest came from: enough to draw its bag again, and to grow more trees."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,7 +23,8 @@ class Origins:
     keys: np.ndarray  # uint64 (n_trees,)
     baggings: tuple[Bagging, ...]  # one per tree; the trees of one fit share theirs
     checksums: tuple[Checksum, ...]  # likewise
-    weights: np.ndarray | None  # `Weights.rows` of the latest fit whose bags leave rows out
+    # For each training set, the `Weights.rows` of its latest fit whose bags leave rows out.
+    weights: Mapping[Checksum, np.ndarray | None]
 
     @classmethod
     def draw(
@@ -34,17 +36,15 @@ class Origins:
         checksum: Checksum,
         weights: np.ndarray | None,
     ) -> "Origins":
-        stop = first + n_trees
-        keys = tree_keys(seed, stop)[first:]
-        weights = None if bagging.rule is None else weights  # only out-of-bag results use them
-        return cls(
-            seed, np.arange(first, stop), keys, (bagging,) * n_trees, (checksum,) * n_trees, weights
-        )
+        numbers, keys = np.arange(first, first + n_trees), tree_keys(seed, n_trees, first)
+        kept = {checksum: weights} if bagging.rule else {}  # only out-of-bag results use them
+        return cls(seed, numbers, keys, (bagging,) * n_trees, (checksum,) * n_trees, kept)
 
     @classmethod
-    def unknown(cls, seed: int, n_trees: int, n_rows: int) -> "Origins":
-        """Of imported trees. The seed only tells them from others."""
-        return cls.draw(seed, 0, n_trees, Bagging(n_rows), UNKNOWN_DATA, None)
+    def unknown(cls, seeds: list[int], n_rows: int) -> "Origins":
+        """Of imported trees. Their own seeds stand in for keys, so that `merge` finds repeats."""
+        origins = cls.draw(seeds[0], 0, len(seeds), Bagging(n_rows), UNKNOWN_DATA, None)
+        return replace(origins, keys=np.array(seeds, np.uint64))
 
     def check_known(self) -> None:
         if UNKNOWN_DATA in self.checksums:
@@ -61,15 +61,14 @@ class Origins:
         numbers = np.concatenate([self.numbers, later.numbers])
         keys = np.concatenate([self.keys, later.keys])
         baggings, checksums = self.baggings + later.baggings, self.checksums + later.checksums
-        is_same_data = self.checksums[-1] == later.checksums[-1]
-        keeps_own = is_same_data and all(bagging.rule is None for bagging in later.baggings)
-        weights = self.weights if keeps_own else later.weights
+        weights = {**self.weights, **later.weights}
         return Origins(later.seed, numbers, keys, baggings, checksums, weights)
 
     def take(self, trees: np.ndarray) -> "Origins":
         baggings = tuple(self.baggings[tree] for tree in trees)
         checksums = tuple(self.checksums[tree] for tree in trees)
-        weights = self.weights if checksums[-1] == self.checksums[-1] else None  # of other rows
+        bagged = {data for data, bagging in zip(checksums, baggings, strict=True) if bagging.rule}
+        weights = {data: self.weights[data] for data in bagged}
         return Origins(
             self.seed, self.numbers[trees], self.keys[trees], baggings, checksums, weights
         )

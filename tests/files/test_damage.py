@@ -151,7 +151,8 @@ def test_a_header_cannot_claim_more_than_the_file_has(text, message, path):
         ("classifier", "trees.shares", -1),
         ("classifier", "trees.level_ranks", 5),
         ("classifier", "classes.labels", "z"),
-        ("classifier", "bags.weights", np.inf),
+        ("classifier", "bags.fits.0.weights", np.inf),
+        ("classifier", "bags.fits.0.digests", None),
         ("classifier", "bags.fits.0.n_trees", 10**12),
         ("classifier", "bags.fits.0.draws.count", 10**6),
         ("classifier", "bags.fits.0.draws.groups", 40),
@@ -170,7 +171,7 @@ def test_bad_contents_under_a_good_checksum_are_named(name, place, value, path):
     header = header_of(name, path)
     *outer, last = [int(key) if key.isdigit() else key for key in place.split(".")]
     owner = reduce(getitem, outer, header)
-    if isinstance(owner[last], np.ndarray):
+    if isinstance(owner[last], np.ndarray) and value is not None:
         owner[last] = owner[last].astype(np.result_type(owner[last], np.min_scalar_type(value)))
         owner[last].flat[0] = value
     else:
@@ -179,6 +180,29 @@ def test_bad_contents_under_a_good_checksum_are_named(name, place, value, path):
     expected = "children" if last in ("root", "n_splits") else last
     with pytest.raises(ModelFileError, match=rf"damaged: header\..*({expected}|{last})"):
         load(path)
+
+
+def test_what_devices_or_numpy_would_misread_is_refused(path):
+    header = header_of("classifier", path)
+    header["bags"]["fits"][0]["draws"] |= {"replace": False, "drops": np.ones(20, "u1")}
+    write_file(path, header)
+    assert_refused(path, path.read_bytes(), "drops need draws with replacement")
+    header["classes"]["labels"] = np.arange(3).view("M8")
+    write_file(path, header)
+    assert_refused(path, path.read_bytes(), "labels are malformed")
+
+
+def test_a_high_tree_number_costs_a_warm_start_no_memory(path):
+    header = header_of("regressor", path)
+    header["bags"]["numbers"] = np.arange(3) + 3 * 10**7
+    write_file(path, header)
+    forest = load(path).set_params(warm_start=True, n_estimators=4, oob_score=False)
+    tracemalloc.start()
+    forest.fit(FRAME, TARGET)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(forest) == 4
+    assert peak < 10**8  # the keys before its own would take 240 MB
 
 
 def places_in(entry, outer=()):

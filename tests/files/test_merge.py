@@ -59,9 +59,30 @@ def test_repeated_trees_are_refused(tmp_path):
             merge([forest, other])
     with pytest.raises(ValueError, match="tree 0 of forest 2 is the same as tree 1 of forest 0"):
         merge([forest[:2], reseeded(forest).fit(X, Y), forest[1:]])
-    theirs = ensemble.RandomForestClassifier(2).fit(X, Y)
+
+
+def test_repeated_trees_from_scikit_learn_are_refused(tmp_path):
+    two, three, other = (
+        from_sklearn(ensemble.RandomForestClassifier(n, random_state=seed).fit(X, Y), "cpu")
+        for n, seed in [(2, 0), (3, 0), (2, 1)]
+    )
+    with pytest.raises(ValueError, match="tree 0 of forest 1 is the same as tree 1 of forest 0"):
+        merge([two, round_trip(three[1:], tmp_path)])
+    assert len(merge([two, three[2], other])) == 5
+    exported = classifier().fit(X, Y).to_sklearn()  # its trees have no seeds
     with pytest.raises(ValueError, match="repeated trees"):
-        merge([from_sklearn(theirs), from_sklearn(theirs)])
+        merge([from_sklearn(exported), from_sklearn(exported)])
+
+
+def test_trees_of_other_rows_keep_their_own_weights(tmp_path):
+    weights = np.arange(1.0, 101)
+    first = classifier().fit(X, Y, weights)
+    expected = oob_importance(first, X, Y, random_state=0).importances_mean
+    merged = merge([first, reseeded(first).fit(X[:60], Y[:60], weights[40:])])
+    grown = first[:].set_params(warm_start=True, n_estimators=5).fit(X[:60], Y[:60])
+    for forest in (merged, round_trip(merged, tmp_path), grown):
+        found = oob_importance(forest[:3], X, Y, random_state=0).importances_mean
+        assert_array_equal(found, expected)
 
 
 def test_trees_that_are_equal_by_chance_are_no_repeats():

@@ -1,4 +1,7 @@
-"""Counter-based randomness: any draw can be made again from its key and number."""
+"""Counter-based randomness: any draw can be made again from its key and number.
+
+Model files rely on the hashes and on `draw_features`, as docs/plans.md defines them.
+"""
 
 import numpy as np
 

@@ -1,0 +1,105 @@
+"""A file's digests and bags are what the manual says, also where tables are large.
+
+Old files rely on these definitions, so a failure here is never mended by changing the test.
+"""
+
+import hashlib
+
+import numpy as np
+import pytest
+
+from gpuforest._files.container import read_file
+from gpuforest.sampling import RandomUnderSampler
+from tests.forest.common import classifier
+
+WORD, HALF = 2**64, 2**32
+
+
+def mix64(x):
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % WORD
+    x = (x ^ x >> 27) * 0x94D049BB133111EB % WORD
+    return x ^ x >> 31
+
+
+def mix32(x):
+    x = (x ^ x >> 16) * 0x85EBCA6B % HALF
+    x = (x ^ x >> 13) * 0xC2B2AE35 % HALF
+    return x ^ x >> 16
+
+
+def hash64(key, j):
+    return mix64((key + (j + 1) * 0x9E3779B97F4A7C15) % WORD)
+
+
+def place_in_order(k, x, n):
+    b = max((n - 1).bit_length(), 4)
+    f = (b + 1) // 2
+    while True:
+        for r in (mix32(k ^ salt) for salt in (0x243F6A88, 0x13198A2E, 0xA4093822)):
+            x = (x + r) * (r >> 15 | 1) % 2**b
+            x ^= (x >> f) * r % HALF >> (32 - f)
+        if x < n:
+            return (x + k * n // HALF) % n
+
+
+def draw(key, draws, n):
+    counts = np.zeros(n, int)
+    for j in range(draws["count"]):
+        unit = hash64(key, j) * n // WORD if draws["replace"] else place_in_order(key % HALF, j, n)
+        drops = 0 if draws["drops"] is None or j == 0 else draws["drops"][unit]
+        counts[unit] += hash64(key, j) % 256 >= drops
+    return counts
+
+
+def thin(key, counts, balance):
+    """Class 0 shrinks, and class 1 stays."""
+    labels, targets, k = balance["labels"], balance["targets"], hash64(~key, 3) ^ balance["seed"]
+    drawn = np.bincount(labels, counts)
+    rates = int(min(drawn[1] / targets[1] * targets[0] / drawn[0], 1) * HALF), HALF
+    pairs = enumerate(zip(counts.tolist(), labels, strict=True))
+    return [(count * rates[label] + (hash64(k, i) >> 32)) >> 32 for i, (count, label) in pairs]
+
+
+def sample(values, most):
+    n, m = len(values), min(len(values), most)
+    return values[[i * (n - 1) // max(m - 1, 1) for i in range(m)]].astype("<f8").tobytes()
+
+
+def bags_in_file(forest, folder):
+    forest.save(folder / "model.forest")
+    return read_file(folder / "model.forest")["bags"]
+
+
+@pytest.mark.parametrize("shape", [(12_000, 3), (30, 3000)])
+def test_digests_are_of_the_sampled_rows(shape, tmp_path):
+    X = np.random.default_rng(0).normal(size=shape)
+    X[1, :2], keep = (np.nan, 0), np.arange(len(X)) % 7 > 0
+    y = X[:, 2] > 0
+    forest = classifier(n_estimators=1, max_depth=1).fit(X, y, keep)
+
+    content = f"({keep.sum()}, {shape[1]})".encode() + np.packbits(keep).tobytes()
+    content += sample(X[keep], max(16384 // shape[1], 8))
+    expected = [hashlib.sha256(content + end).digest() for end in (b"", sample(y[keep], 8192))]
+    assert bags_in_file(forest, tmp_path)["fits"][0]["digests"].tobytes() == b"".join(expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"class_weight": "balanced"},
+        {"bootstrap": False, "max_samples": 0.6},
+        {"sampler": RandomUnderSampler()},
+    ],
+    ids=["drops", "order", "balance"],
+)
+def test_bags_follow_from_the_file(options, tmp_path):
+    X = np.arange(2500.0)[:, None]
+    forest = classifier(n_estimators=2, max_depth=1, **options).fit(X, X[:, 0] % 5 == 0)
+    bags = bags_in_file(forest, tmp_path)
+    (fit,) = bags["fits"]
+
+    assert bags["keys"].tolist() == [hash64(mix64(bags["seed"]), tree) for tree in range(2)]
+    for key, rows in zip(bags["keys"].tolist(), forest.estimators_samples_, strict=True):
+        counts = draw(key, fit["draws"], len(X))
+        expected = thin(key, counts, fit["balance"]) if fit["balance"] else counts.tolist()
+        assert np.bincount(rows, minlength=len(X)).tolist() == expected
