@@ -62,6 +62,7 @@ def emulator(request, monkeypatch):
 def gpu():
     """The first real GPU, for tests marked `gpu`."""
     runtime = device_choice.open_runtime(0)
+    runtime._modules.pop(("example",), None)  # tests write many kernel files of this name
     with runtime.activate():
         yield runtime
 
