@@ -38,14 +38,14 @@ __device__ inline double add_votes(double sum, const LeafValues& leaves, int fir
 // Writes   means  (n_rows, width)
 // Shared   Per thread, `width` doubles and n_features cells, which no other thread touches.
 // Holds    Values are added in tree order.
-extern "C" __global__ void __launch_bounds__(1024)
+extern "C" __global__ void __launch_bounds__(1024, 1)
 predict_tiles(const Value* __restrict__ X, PackedTrees trees, LeafValues leaves,
-              double* __restrict__ means, int* infinite, i64 n_rows, int n_features,
-              int in_step) {
+              double* __restrict__ means, int* infinite, i64 n_rows, int n_features) {
     const int stride = blockDim.x, width = leaves.width;
     double* sums = (double*)dynamic_shared + threadIdx.x;
     Word* cells = (Word*)((double*)dynamic_shared + width * stride) + threadIdx.x;
-    const i64 row = min(thread_in_grid(), n_rows - 1);  // spare threads stay for the barriers
+    const i64 row = thread_in_grid();
+    if (row >= n_rows) return;
 
     int infinite_here = 0;
     for (int column = 0; column < n_features; column++) {
@@ -57,7 +57,6 @@ predict_tiles(const Value* __restrict__ X, PackedTrees trees, LeafValues leaves,
     for (int column = 0; column < width; column++) sums[column * stride] = 0;
 
     for (int first = 0; first < trees.n_trees; first += WALKS) {
-        if (in_step) __syncthreads();  // only for speed: warps in the same trees share the cache
         PackedNode ends[WALKS];
         walk(trees, first, [=](u32 column) { return cells[column * stride]; }, ends);
         int votes[WALKS];
@@ -86,9 +85,8 @@ predict_tiles(const Value* __restrict__ X, PackedTrees trees, LeafValues leaves,
             }
         }
     }
-    if (thread_in_grid() < n_rows)
-        for (int column = 0; column < width; column++)
-            means[row * width + column] = sums[column * stride] / trees.n_trees;
+    for (int column = 0; column < width; column++)
+        means[row * width + column] = sums[column * stride] / trees.n_trees;
 }
 
 // Find each row's leaf in each tree.

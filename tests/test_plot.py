@@ -28,6 +28,7 @@ y = CLASSES[(X[COLUMNS[1]] > 0.6).to_numpy(int)]
 @pytest.fixture(autouse=True)
 def _without_windows():
     pyplot.switch_backend("agg")
+    pyplot.close("all")  # the examples in the docs leave figures open
     yield
     pyplot.close("all")
 

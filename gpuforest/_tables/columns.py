@@ -76,7 +76,7 @@ class Column:
     def is_empty(self) -> bool:
         """Whether every row is missing."""
         if self.index is not None:
-            if self.values.dtype.kind != "f":
+            if self.values.dtype.kind != "f" or not np.isnan(self.values).any():
                 return bool(self.index.max() < 0)
             return bool(np.isnan(self.values[self.counts() > 0]).all())
         values = self.values

@@ -16,9 +16,9 @@ from gpuforest._backends.cuda.runtime import Kernel, Runtime, Shape
 from gpuforest._backends.cuda.source import COMPILER_OPTIONS, Source
 from gpuforest._trees.nodes import Array
 
-# The driver copies ordinary host memory with one thread, far slower than the bus. So large arrays
-# go in pieces, through a pinned buffer for each of several threads.
-PIECE_BYTES = 2 << 20
+# The driver copies ordinary host memory with one thread: 112 MB took 16 ms to an H200, against
+# 4 ms in pieces of this size, through a pinned buffer for each of several threads.
+PIECE_BYTES = 4 << 20
 COPY_THREADS = 8
 AHEAD_BYTES = 64 << 20  # of chunks on their way while an earlier one is in use
 

@@ -9,7 +9,7 @@ from gpuforest._trees.settings import Criterion, GrowthSettings
 N_ZOOMS = 2  # take a shift of 10, the most that 16-bit codes need, down to 0
 CLASS_TILE = 16  # classes counted in one pass over the rows
 GLOBAL_CELLS = N_BUCKETS + 4  # in a plane of a large node's histogram
-COUNT_STEPS, PARTITION_STEPS = 8, 4  # rows that a lane loads before it uses the first
+COUNT_STEPS, PARTITION_STEPS = 8, 8  # rows that a lane loads before it uses the first
 SMALL_CODES = 512  # codes that a warp holds on chip for a small node
 
 # One-warp blocks whose registers must fit one multiprocessor.

@@ -26,13 +26,12 @@ from gpuforest._trees.nodes import Array, Trees
 
 PACK_THREADS = 512
 WALKS = 4  # trees that a thread walks at once
-IN_STEP = True  # whether a tile's warps wait for each other between trees
 MIN_TILE_ROWS = 128
-MAX_TILE_ROWS = 1024
+MAX_TILE_ROWS = 512
 MAX_TILE_BYTES = 2**17  # what a tile leaves of the on-chip memory caches nodes
 FEW_ROWS = 8192  # a call with fewer rows spreads over trees
 NARROW_ROUTE_BITS = 30  # an 8-byte node's room for a column and a pair of children
-UPLOAD_ROWS_PER_MULTIPROCESSOR = 512  # in a chunk of host rows
+UPLOAD_ROWS_PER_MULTIPROCESSOR = 1024  # in a chunk of host rows
 CHUNK_BYTES = 2**28  # for a chunk's rows and scratch arrays
 DOWNLOAD_BYTES = 2**28  # of results that wait on the device for the host
 
@@ -237,7 +236,7 @@ class Predictor:
         share = ceil_div(n_rows, self._runtime.n_multiprocessors)
         n_waves = ceil_div(share, self._tile_rows(packed, n_features))
         rows = WARP * ceil_div(share, n_waves * WARP)
-        arguments = (X, packed.trees, packed.leaves, means, infinite, n_rows, n_features, IN_STEP)
+        arguments = (X, packed.trees, packed.leaves, means, infinite, n_rows, n_features)
         shared_bytes = rows * self._tile_row_bytes(packed, n_features)
         packed.module.launch(
             "predict_tiles", ceil_div(n_rows, rows), rows, *arguments, shared_bytes=shared_bytes
