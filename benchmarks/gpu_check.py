@@ -30,8 +30,17 @@ def check_commands() -> dict[str, list[str]]:
     script = [sys.executable, "-m", "benchmarks.sanitized"]
     return {
         "tests": [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-n", str(n_workers)],
-        # CuPy probes for driver features with calls that may fail, and sorts with CUB's kernels.
-        "memcheck": [*sanitizer, "--tool", "memcheck", "--report-api-errors", "no", *script],
+        # CuPy probes for driver features with calls that may fail.
+        "memcheck": [
+            *sanitizer,
+            "--tool",
+            "memcheck",
+            "--report-api-errors",
+            "no",
+            *script,
+            "9001",
+        ],
+        # This tool is much slower. Its fewer rows still give nodes of every size.
         "racecheck": [
             *sanitizer,
             "--tool",
@@ -39,6 +48,7 @@ def check_commands() -> dict[str, list[str]]:
             "--kernel-name-exclude",
             "kns=cub",
             *script,
+            "901",
         ],
     }
 

@@ -1,5 +1,6 @@
 """Small calls that reach every step, for compute-sanitizer to watch. They must match the CPU."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -130,4 +131,4 @@ if __name__ == "__main__":
     import cupy
 
     cupy.cuda.set_allocator(None)  # inside a pool's large blocks, an overrun would go unseen
-    run(n_rows=9001)
+    run(n_rows=int(sys.argv[1]))
