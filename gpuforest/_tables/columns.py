@@ -1,10 +1,12 @@
 """One column of any type, from a NumPy array or from Python objects, with every value exact."""
 
 import datetime as dt
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum, StrEnum
+from itertools import count
 from numbers import Integral, Real
 from typing import Any
 from uuid import UUID
@@ -12,6 +14,8 @@ from uuid import UUID
 import numpy as np
 
 EXACT_LIMIT = 2**53  # float64 holds every integer up to here
+COMMON_ROWS = 3  # no reader asks how much more often than this a value occurs
+STEP_ROWS = 2**16  # of an index, are widened at a time: NumPy widens what it counts or looks up
 
 # Lengths in attoseconds, NumPy's finest unit.
 SECOND = 10**18
@@ -56,11 +60,12 @@ class Column:
     def __len__(self) -> int:
         return len(self.values if self.index is None else self.index)
 
-    def look_up(self, index: np.ndarray) -> "Column":
+    def look_up(self, index: np.ndarray, is_category: bool = False) -> "Column":
         """The column whose row i is this one's row `index[i]`, or missing for -1."""
         if self.index is not None:
-            index = np.append(self.index, -1)[index]
-        return replace(self, index=index)
+            narrow = self.index.astype(np.min_scalar_type(-len(self.values) - 1))
+            index = _look_up(narrow, index, -1)
+        return Column(self.kind, self.values, index, self.tick, self.is_category or is_category)
 
     def take(self, rows: np.ndarray) -> "Column":
         if self.index is None:
@@ -68,25 +73,33 @@ class Column:
         return replace(self, index=self.index[rows])
 
     def counts(self) -> np.ndarray:
-        """How many rows hold each of `values`."""
+        """How many rows hold each of `values`. The count stops once they are all common."""
         if self.index is None:
             return np.ones(len(self.values), np.intp)
-        return np.bincount(np.add(self.index, 1, dtype=np.intp), minlength=len(self.values) + 1)[1:]
+        counts = np.zeros(len(self.values), np.intp)
+        step = max(STEP_ROWS, 4 * len(counts))
+        for start in range(0, len(self.index), step):
+            places = np.add(self.index[start : start + step], 1, dtype=np.intp)
+            counts += np.bincount(places, minlength=len(counts) + 1)[1:]
+            if (counts >= COMMON_ROWS).all():
+                break
+        return counts
 
     def is_empty(self) -> bool:
         """Whether every row is missing."""
-        if self.index is not None:
-            if self.values.dtype.kind != "f" or not np.isnan(self.values).any():
-                return bool(self.index.max() < 0)
-            return bool(np.isnan(self.values[self.counts() > 0]).all())
-        values = self.values
-        return bool(values.dtype.kind == "f" and np.isnan(values[0]) and np.isnan(values).all())
+        values, index = self.values, self.index
+        first = 0 if index is None else index[0]
+        if first >= 0 and (values.dtype.kind != "f" or values[first] == values[first]):
+            return False
+        if index is None:
+            return bool(np.isnan(values).all())
+        if values.dtype.kind != "f" or not np.isnan(values).any():
+            return bool(index.max() < 0)
+        return bool(np.isnan(values[self.counts() > 0]).all())
 
     def spread(self, per_value: np.ndarray) -> np.ndarray:
         """Each row's entry of `per_value`, which must be floats if there is an index."""
-        if self.index is None:
-            return per_value
-        return np.append(per_value, per_value.dtype.type(np.nan)).take(self.index)
+        return per_value if self.index is None else _look_up(per_value, self.index, np.nan)
 
 
 def missing_column(n_rows: int) -> Column:
@@ -123,12 +136,17 @@ def read_objects(values: Sequence[Any]) -> Column:
     if types <= {float, type(None)}:
         return Column(Kind.NUMBERS, np.array(values, np.float64))
     try:
-        places = dict.fromkeys(values, 0)
+        distinct, index = list_objects(values)
     except TypeError:  # unhashable
         raise _unknown(next(kind for kind in types if kind.__hash__ is None)) from None
-    places.update(zip(places, range(len(places)), strict=True))
+    return read_distinct(distinct).look_up(index)
+
+
+def list_objects(values: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
+    """Each value once, and each row's place in that list. TypeError if one cannot be hashed."""
+    places: dict[Any, int] = defaultdict(count().__next__)
     index = np.fromiter(map(places.__getitem__, values), np.intp, len(values))
-    return read_distinct(list(places)).look_up(index)
+    return list(places), index
 
 
 def read_distinct(values: Sequence[Any]) -> Column:
@@ -169,6 +187,16 @@ def is_wide(values: np.ndarray) -> bool:
     if values.dtype.kind not in "iu" or values.itemsize < 8 or not values.size:
         return False
     return bool(values.max() > EXACT_LIMIT or values.min() < -EXACT_LIMIT)
+
+
+def _look_up(entries: np.ndarray, index: np.ndarray, missing: float) -> np.ndarray:
+    """`entries[index]`, and `missing` where the index is -1."""
+    padded, found = np.empty(len(entries) + 1, entries.dtype), np.empty(len(index), entries.dtype)
+    padded[:-1], padded[-1] = entries, missing
+    for start in range(0, len(index), STEP_ROWS):
+        rows = slice(start, start + STEP_ROWS)
+        padded.take(index[rows], out=found[rows], mode="wrap")
+    return found
 
 
 def _read_present(values: np.ndarray, missing: np.ndarray) -> Column:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpuforest._backends.constants import MISSING_CODE
-from gpuforest._tables.columns import Column, ColumnError, Kind
+from gpuforest._tables.columns import COMMON_ROWS, Column, ColumnError, Kind
 
 MAX_LEVELS = MISSING_CODE
 # A column names its rows if more than this many of them, and this share, have a value of their own.
+# It then keeps only its common values.
 IDENTIFIER_ROWS = 1000
 IDENTIFIER_SHARE = 0.9
-COMMON_ROWS = 3  # such a column keeps only the values that occur this often
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,14 @@ class Levels:
     n_dropped: int = 0  # rare values that count as missing
 
     def encode(self, column: Column) -> np.ndarray:
-        """Each row's level number as float32; NaN if it is missing or was not seen."""
+        """Each row's level number, which float32 holds; NaN if it is missing or was not seen."""
         column = with_index(column)
-        keys = _keys(column, column.values)
-        found = np.fromiter(map(self.numbers.get, keys, repeat(np.nan)), np.float32, len(keys))
-        if column.kind != Kind.TEXT:
+        keys, index = _keys(column, column.values), column.index
+        numbers = list(map(self.numbers.get, keys, repeat(np.nan)))
+        if index is not None and numbers == list(range(len(keys))) and index.min() >= 0:
+            return index
+        found = np.array(numbers, np.float32)
+        if column.kind != Kind.TEXT and np.nan in numbers:
             unseen = [i for i in np.flatnonzero(np.isnan(found)) if _is_fraction(keys[i])]
             found[unseen] = self._match_rounded([keys[i] for i in unseen]) if unseen else []
         return column.spread(found)
@@ -73,10 +76,15 @@ def with_index(column: Column) -> Column:
 
 def _list_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each value once, perhaps among others, and each row's place in that list."""
-    if values.dtype.kind != "O" and values.min() >= 0 and float(values.max()) < len(values):
-        index = values.astype(np.intp)
+    values = np.ascontiguousarray(values)  # it is read four times
+    if (
+        values.dtype.kind != "O"
+        and values.min() >= 0
+        and (top := float(values.max())) < len(values)
+    ):
+        index = values.astype(np.min_scalar_type(-int(top) - 1))
         if (index == values).all():  # the usual codes 0, 1, 2, ... need no sort
-            return np.arange(index.max() + 1), index
+            return np.arange(int(top) + 1), index
     return np.unique(values, return_inverse=True)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest._backends.by_column import ColumnTable
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables.columns import Column, ColumnError, Kind, is_wide
 from gpuforest._tables.sources import Source, open_table
@@ -21,7 +22,7 @@ def as_table(X: Any) -> Array:
     common = np.result_type(*{values.dtype for values in columns})
     if common == np.float64:
         columns = source.map_columns(lambda j: _exact_floats(columns[j]), positions)
-    return source.stack(columns, common)
+    return source.stack(ColumnTable(columns, common))
 
 
 def refuse_sparse(source: Source) -> None:

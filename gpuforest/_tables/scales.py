@@ -72,12 +72,16 @@ def learn_scale(column: Column) -> Scale:
     return _keep_apart(scale, values)
 
 
-def float_dtype(values: np.ndarray) -> np.dtype:
-    """The smaller of float32 and float64 that is sure to hold these values."""
-    if values.dtype.kind in "iu" and values.itemsize >= 4 and values.size:
-        is_small = values.min() >= -FLOAT32_LIMIT and values.max() <= FLOAT32_LIMIT
-        return np.dtype(np.float32 if is_small else np.float64)
-    return np.promote_types(values.dtype, np.float32)
+def float_dtype(*arrays: np.ndarray) -> np.dtype:
+    """The smaller of float32 and float64 that is sure to hold all these values."""
+    dtypes = {values.dtype for values in arrays}
+    integers = {dtype for dtype in dtypes if dtype.kind in "iu" and dtype.itemsize >= 4}
+    common = np.result_type(np.float32, *dtypes - integers)
+    if integers and common == np.float32:
+        for values in (values for values in arrays if values.dtype in integers and values.size):
+            if values.min() < -FLOAT32_LIMIT or values.max() > FLOAT32_LIMIT:
+                return np.dtype(np.float64)
+    return common
 
 
 def in_units(ticks: np.ndarray, tick: int, unit: int) -> tuple[np.ndarray, np.ndarray | None]:

@@ -12,13 +12,14 @@ import numpy as np
 from scipy import sparse
 
 from gpuforest._backends import get_backend
+from gpuforest._backends.by_column import ColumnTable
 from gpuforest._backends.constants import MAX_ROWS
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables.choice import chosen_columns
-from gpuforest._tables.columns import Column, ColumnError, Kind, is_wide
+from gpuforest._tables.columns import COMMON_ROWS, Column, ColumnError, Kind, is_wide
 from gpuforest._tables.dlpack import device_of, to_device, to_host
-from gpuforest._tables.levels import COMMON_ROWS, Levels, learn_levels, with_index
+from gpuforest._tables.levels import Levels, learn_levels, with_index
 from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
 from gpuforest._tables.sources import Source, column_label, open_table
 from gpuforest._tables.targets import check_sample_counts
@@ -28,6 +29,7 @@ MAX_FEATURES = 2**24
 MAX_TOTAL_LEVELS = 2**31 - 1  # `level_starts` is int32
 
 Encoding = Scale | Levels
+Encoder = Callable[[int, Column], np.ndarray]  # takes a column's position too
 EMPTY = Levels(Kind.NOTHING, {})  # no tree can use the column, so anything may stand in it later
 
 
@@ -47,10 +49,16 @@ class Schema:
             starts[position + 1] = _n_levels(encoding)
         return starts.cumsum(dtype=np.int32) if starts.any() else None
 
-    def read(self, X: Any, model_name: str = "gpuforest", keep: np.ndarray | None = None) -> Array:
+    def read(
+        self,
+        X: Any,
+        model_name: str = "gpuforest",
+        keep: np.ndarray | None = None,
+        by_column: bool = False,
+    ) -> Array:
         """`X`, or the rows that `keep` marks, as a table for the fitted trees.
 
-        Columns go by position: check their names first.
+        Columns go by position: check their names first. `by_column` allows a ColumnTable.
         """
         source = open_table(X)
         if source.shape[1] != self.n_features:
@@ -62,7 +70,7 @@ class Schema:
             source = _take_rows(source, np.flatnonzero(keep))
         if source.block is not None and not self.encodings:
             return source.block
-        return _assemble(source, sorted(self.encodings), self._encode)
+        return self._assemble(source, self._encode, by_column)
 
     def read_more(
         self, X: Any, categorical_features: Any, keep: np.ndarray | None
@@ -78,8 +86,13 @@ class Schema:
         elif source.block is not None and not self.encodings:
             return source.block, replace(self, raw_integers=self.raw_integers or _is_raw(source))
         else:
-            return _assemble(source, sorted(self.encodings), self._encode_every_level), self
+            return self._assemble(source, self._encode_every_level, by_column=False), self
         raise ValueError(f"A warm start needs the same {needed}. Set warm_start=False to refit.")
+
+    def _assemble(self, source: Source, encode: Encoder, by_column: bool) -> Array:
+        checks_all = self.raw_integers and source.block is None
+        special = range(self.n_features) if checks_all else sorted(self.encodings)
+        return _assemble(source, special, encode, by_column)
 
     def _encode_every_level(self, position: int, column: Column) -> np.ndarray:
         """Growth takes a categorical column's codes for its level numbers, so all must occur."""
@@ -114,11 +127,15 @@ class Schema:
 
 
 def read_training_table(
-    X: Any, categorical_features: Any = "from_dtype", keep: np.ndarray | None = None
+    X: Any,
+    categorical_features: Any = "from_dtype",
+    keep: np.ndarray | None = None,
+    by_column: bool = False,
 ) -> tuple[Array, Schema]:
     """The rows of `X` that the boolean mask `keep` marks, and no others, as a back end's table.
 
     ValueError unless the mask has one entry per row. The table has `shape` and `dtype`.
+    `by_column` allows a ColumnTable, which spares a long data frame a copy.
     """
     source = _open_training_rows(X, keep)
     n_features = source.shape[1]
@@ -149,7 +166,8 @@ def read_training_table(
             learned[position] = learn_scale(column)
         return learned[position].encode(column)
 
-    table = _assemble(source, sorted(special), learn)
+    positions = range(n_features) if block is None else sorted(special)
+    table = _assemble(source, positions, learn, by_column)
     encodings = {j: learned[j] for j in sorted(learned) if learned[j] != PLAIN}
     _check_limit(sum(map(_n_levels, encodings.values())), MAX_TOTAL_LEVELS, "levels in all")
     _warn_of_dropped_levels(source.names, encodings)
@@ -179,43 +197,46 @@ def _is_raw(source: Source) -> bool:
     return bool(not source.is_frame and block.dtype.kind in "iu" and block.dtype.itemsize == 8)
 
 
-def _assemble(
-    source: Source, special: Sequence[int], encode: Callable[[int, Column], np.ndarray]
-) -> Array:
-    """A table of floats. Of a block, only the `special` columns need to go through `encode`."""
+def _assemble(source: Source, special: Sequence[int], encode: Encoder, by_column: bool) -> Array:
+    """A table of floats. Plain numbers go through `encode` only in the `special` columns."""
     block = source.block
     if device := device_of(block):
         on_host = replace(source, block=to_host(block))
-        return to_device(_assemble(on_host, special, encode), device)
-    if isinstance(block, SparseTable):
-        source = replace(source, block=(block := block.by_columns()))
-        pieces = source.map_columns(lambda j: block.pack(encode(j, source.column(j))), special)
-        return block.with_columns(special, pieces)
+        return to_device(_assemble(on_host, special, encode, by_column), device)
 
-    def read(position: int) -> tuple[np.ndarray, np.dtype]:
-        values = encode(position, source.column(position))
-        return values, float_dtype(values)
+    def read(position: int) -> np.ndarray:
+        return encode(position, source.column(position))
 
     def pack(position: int) -> Any:
-        values, dtype = read(position)
-        return SparseTable.pack(values.astype(dtype, copy=False))
+        values = read(position)
+        return SparseTable.pack(values.astype(float_dtype(values), copy=False))
 
-    positions = range(source.shape[1]) if block is None else special
+    if isinstance(block, SparseTable):
+        source = replace(source, block=(block := block.by_columns()))
+        return block.with_columns(special, source.map_columns(pack, special))
     if source.is_mostly_sparse:
-        return SparseTable(sparse.hstack(source.map_columns(pack, positions), "csc"))
-    columns, dtypes = zip(*source.map_columns(read, positions), strict=True)
-    if block is None:
-        return source.stack(columns, np.result_type(*set(dtypes)))
-    table = block.astype(np.result_type(float_dtype(block), *set(dtypes)))
-    for position, values in zip(special, columns, strict=True):
-        table[:, position] = values
-    return table
+        return SparseTable(sparse.hstack(source.map_columns(pack, range(source.shape[1])), "csc"))
+    if block is not None:
+        encoded = source.map_columns(read, special)
+        table = block.astype(float_dtype(block, *encoded))
+        for position, values in zip(special, encoded, strict=True):
+            table[:, position] = values
+        return table
+
+    columns: list[Any] = list(source.arrays) or [None] * source.shape[1]
+    unread = sorted({*special, *(j for j, values in enumerate(columns) if values is None)})
+    for position, values in zip(unread, source.map_columns(read, unread), strict=True):
+        columns[position] = values
+    table = ColumnTable(columns, float_dtype(*columns))
+    return table if by_column and source.is_long else source.stack(table)
 
 
 def _take_rows(source: Source, rows: np.ndarray) -> Source:
     block, shape = source.block, (len(rows), source.shape[1])
     if block is None:
-        return replace(source, shape=shape, read_column=lambda j: source.column(j).take(rows))
+        return replace(
+            source, shape=shape, arrays=(), read_column=lambda j: source.column(j).take(rows)
+        )
     if isinstance(block, SparseTable):
         return replace(source, shape=shape, block=SparseTable(block.matrix[rows]))
     backend = get_backend(device_of(block) or "cpu")

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuforest._backends.by_column import ColumnTable
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables.columns import (
@@ -20,14 +21,7 @@ from gpuforest._tables.columns import (
     read_array,
 )
 from gpuforest._tables.dlpack import as_array
-from gpuforest._tables.frames import (
-    LONG_ROWS,
-    Frame,
-    as_frame,
-    column_reader,
-    frame_block,
-    is_mostly_sparse,
-)
+from gpuforest._tables.frames import LONG_ROWS, Columns, frame_labels, native_frame, open_columns
 from gpuforest._trees.nodes import Array
 
 MAX_THREADS = 8  # more do not copy any faster
@@ -37,7 +31,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Either `block`, a table of numbers that a back end can take as it is, or `read_column`."""
+    """Either `block`, a table of numbers that a back end can take as it is, or columns."""
 
     shape: tuple[int, int]
     names: np.ndarray | None = None
@@ -45,9 +39,16 @@ class Source:
     read_column: Callable[[int], Column] | None = None
     is_frame: bool = False
     is_mostly_sparse: bool = False  # of columns that are read one by one
+    arrays: Sequence[np.ndarray | None] = ()  # columns of plain numbers need no `read_column`
+
+    @property
+    def is_long(self) -> bool:
+        return self.shape[0] >= LONG_ROWS
 
     def column(self, position: int) -> Column:
         """One column of a table on the host."""
+        if self.arrays and (values := self.arrays[position]) is not None:
+            return read_array(values)
         if self.read_column is not None:
             return self.read_column(position)
         block: Any = self.block
@@ -65,16 +66,18 @@ class Source:
                 raise kind(f"Column {column_label(self.names, position)} of X {error}") from None
 
         with name_infinite_column(self.names):
-            if self.shape[0] < LONG_ROWS:
+            if not self.is_long:
                 return list(map(run, positions))
             with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
                 return list(pool.map(run, positions))
 
-    def stack(self, columns: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
+    def stack(self, table: ColumnTable) -> np.ndarray:
         """The columns as one column-major array."""
-        table = np.empty((len(columns), len(columns[0])), dtype)
-        self.map_columns(lambda j: np.copyto(table[j], columns[j]), range(len(columns)))
-        return table.T
+        if not self.is_long:
+            return np.asarray(table)
+        stacked = np.empty(table.shape[::-1], table.dtype)
+        self.map_columns(lambda j: np.copyto(stacked[j], table.columns[j]), range(len(stacked)))
+        return stacked.T
 
 
 def open_table(X: Any) -> Source:
@@ -85,7 +88,7 @@ def open_table(X: Any) -> Source:
         return _open_sparse(X)
     if isinstance(X, list | tuple):
         return _open_array(_read_rows(X))
-    if (frame := as_frame(X)) is not None:
+    if (frame := native_frame(X)) is not None:
         return _open_frame(frame)
     array = as_array(X)
     if array.ndim == 0:
@@ -97,7 +100,9 @@ def column_names(X: Any) -> np.ndarray | None:
     """The names of a data frame's columns or of an array's fields, if they are strings."""
     if isinstance(X, np.ndarray):
         return None if X.dtype.names is None else _as_names(X.dtype.names)
-    return None if (frame := as_frame(X)) is None else _as_names(frame.columns)
+    if isinstance(X, list | tuple) or issparse(X) or (frame := native_frame(X)) is None:
+        return None
+    return _as_names(frame_labels(frame))
 
 
 def remember_columns(estimator: Any, n_features: int, names: np.ndarray | None) -> None:
@@ -145,12 +150,12 @@ def _open_sparse(X: Any) -> Source:
     return Source(shape, block=SparseTable(X))
 
 
-def _open_frame(frame: Frame) -> Source:
-    shape, names = _checked_shape(frame.shape), _as_names(frame.columns)
-    if (block := frame_block(frame)) is None:
-        return Source(shape, names, None, column_reader(frame), True, is_mostly_sparse(frame))
-    opened = open_table(block)
-    return Source(shape, names, opened.block, opened.read_column, is_frame=True)
+def _open_frame(frame: Any) -> Source:
+    labels = frame_labels(frame)
+    shape, names = _checked_shape(frame.shape), _as_names(labels)
+    if isinstance(opened := open_columns(frame), Columns):
+        return Source(shape, names, None, opened.read, True, opened.is_mostly_sparse, opened.arrays)
+    return Source(shape, names, open_table(opened).block, is_frame=True)
 
 
 def _read_rows(rows: Sequence[Any]) -> np.ndarray:

@@ -1,12 +1,14 @@
 import pytest
 
-from gpuforest._tables import frames, sources
+from gpuforest._tables import columns, frames, series, sources
 
 
 @pytest.fixture(params=["short", "long"])
 def length(request, monkeypatch):
     """Sends small tables down the paths of large ones."""
     if request.param == "long":
-        monkeypatch.setattr(frames, "SHORT_ROWS", 0)
+        monkeypatch.setattr(columns, "STEP_ROWS", 2)
+        monkeypatch.setattr(series, "SHORT_ROWS", 0)
+        monkeypatch.setattr(frames, "FEW_ROWS", 0)
         monkeypatch.setattr(frames, "LONG_ROWS", 0)
         monkeypatch.setattr(sources, "LONG_ROWS", 0)

@@ -1,0 +1,159 @@
+"""One column of a pandas, polars or Arrow table, read by that library's own routines.
+
+Common types are read without narwhals, which takes longer over a column than a forest over a row.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import get_polars, get_pyarrow
+
+from gpuforest._tables.columns import (
+    EXACT_LIMIT,
+    Column,
+    ColumnError,
+    Kind,
+    missing_column,
+    read_array,
+    read_distinct,
+    read_objects,
+)
+
+SHORT_ROWS = 64  # Python reads this many objects before a library's routine has started
+FLOAT_DIGITS = 15  # float64 tells apart all decimals this short
+
+
+def is_sparse_numbers(dtype: Any) -> bool:
+    return type(dtype).__name__ == "SparseDtype" and dtype.kind in "biuf" and dtype.fill_value == 0
+
+
+def read_pandas(series: Any) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        values = series.to_numpy()
+        if dtype.kind != "O" or not isinstance(values[0], str):
+            return read_array(values)
+    elif dtype.name == "category":
+        return _read_categorical(series.array)
+    elif is_sparse_numbers(dtype):
+        return read_array(series.array.to_dense())
+    elif type(dtype).__name__ == "ArrowDtype":
+        return read_arrow(series.array.__arrow_array__())
+    if dtype.kind != "O":
+        return _read_series(series)
+    if len(series) <= SHORT_ROWS:
+        return read_objects(series.tolist())
+    return _read_coded_pandas(series.array)
+
+
+def read_polars(series: Any) -> Column:
+    polars, dtype = get_polars(), series.dtype
+    if isinstance(dtype, polars.String | polars.Categorical | polars.Enum):
+        column = _read_polars_text(series)
+        return column if isinstance(dtype, polars.String) else replace(column, is_category=True)
+    return _read_series(series)
+
+
+def read_arrow(series: Any) -> Column:
+    types, dtype = get_pyarrow().types, series.type
+    if types.is_dictionary(dtype) and series.null_count < len(series):
+        return replace(_read_coded_arrow(series), is_category=True)
+    if types.is_string(dtype) or types.is_large_string(dtype):
+        return _read_coded_arrow(series)
+    return _read_series(series)
+
+
+def _read_categorical(array: Any) -> Column:
+    levels, index = array.categories, array.codes
+    if len(levels) > max(len(index), 4 * SHORT_ROWS):  # a few rows need not pay for every level
+        used = np.unique(index[index >= 0])
+        levels, index = levels.take(used), np.where(index < 0, -1, used.searchsorted(index))
+    if not len(levels):
+        return replace(missing_column(len(index)), is_category=True)
+    if levels.dtype.kind == "O":
+        column = read_distinct(levels.tolist())
+    elif isinstance(levels.dtype, np.dtype):
+        column = read_array(levels.to_numpy())
+    else:
+        column = read_pandas(levels.to_series())
+    return column.look_up(index, is_category=True)
+
+
+def _read_series(native: Any) -> Column:
+    series = nw.from_native(native, series_only=True)
+    dtype, n_missing = series.dtype, series.null_count()
+    if n_missing == len(series):  # its type is only the library's guess
+        return missing_column(len(series))
+    if dtype.is_nested():
+        raise ColumnError(f"is nested: it has the type {dtype}. Give each part its own column.")
+    if dtype == nw.Datetime and getattr(dtype, "time_zone", None) is not None:
+        return replace(read_array(series.to_numpy()), kind=Kind.INSTANTS)  # these are in UTC
+    if dtype in (nw.Datetime, nw.Date, nw.Duration):
+        return read_array(series.to_numpy())
+    if dtype == nw.Time:  # Python's own times have no nanoseconds
+        nanoseconds = series.cast(nw.Time).cast(nw.Int64).cast(nw.Duration("ns"))
+        return replace(read_array(nanoseconds.to_numpy()), kind=Kind.CLOCK)
+    if dtype == nw.Boolean and n_missing:
+        return read_array(series.cast(nw.Float32).to_numpy())
+    if dtype == nw.Decimal:
+        # Through text, since the libraries' casts to float do not all give the nearest.
+        text = series.cast(nw.String)
+        if text.str.len_chars().max() <= FLOAT_DIGITS:
+            return read_array(text.cast(nw.Float64).to_numpy())
+    elif (dtype.is_numeric() and dtype not in (nw.Int128, nw.UInt128)) or dtype == nw.Boolean:
+        values = series.to_numpy()  # floats, if any are missing
+        if not (dtype.is_integer() and n_missing and np.nanmax(np.abs(values)) >= EXACT_LIMIT):
+            return read_array(values)
+    if series.implementation.is_pandas():
+        return _read_coded_pandas(native.array)
+    if dtype in (nw.Object, nw.Unknown):
+        return read_objects(series.to_list())
+    return (_read_coded_polars if series.implementation.is_polars() else _read_coded_arrow)(native)
+
+
+def _read_coded_pandas(array: Any) -> Column:
+    """Read each distinct value once, as the next three do."""
+    try:
+        index, distinct = array.factorize()
+    except TypeError:  # unhashable objects, which the next line names
+        return read_objects(array.tolist())
+    return read_distinct(distinct.to_numpy(object).tolist()).look_up(index)
+
+
+def _read_coded_polars(series: Any) -> Column:
+    if len(series) <= SHORT_ROWS:
+        return read_objects(series.to_list())
+    distinct = series.drop_nulls().unique()
+    places = series.replace_strict(distinct, np.arange(len(distinct)), default=None)
+    return read_distinct(distinct.to_list()).look_up(_polars_index(places))
+
+
+def _read_polars_text(series: Any) -> Column:
+    if len(series) <= 16 * SHORT_ROWS:  # each of polars' routines plans a query
+        return read_objects(series.to_list())
+    polars = get_polars()
+    if isinstance(series.dtype, polars.Enum) and len(series.dtype.categories) <= len(series):
+        levels = series.dtype.categories.to_list()
+    else:
+        levels = sorted(set(series.unique().to_list()) - {None})
+        series = series.cast(polars.Enum(levels))
+    return read_distinct(levels).look_up(_polars_index(series.to_physical()))
+
+
+def _polars_index(places: Any) -> np.ndarray:
+    if places.null_count():
+        places = places.cast(get_polars().Int32).fill_null(-1)
+    return np.asarray(places.to_numpy())
+
+
+def _read_coded_arrow(series: Any) -> Column:
+    if len(series) <= SHORT_ROWS:
+        return read_objects(series.to_pylist())
+    coded = series if get_pyarrow().types.is_dictionary(series.type) else series.dictionary_encode()
+    coded = coded.chunk(0) if coded.num_chunks == 1 else coded.combine_chunks()
+    places = coded.indices
+    if places.null_count or places.type == get_pyarrow().uint64():
+        places = places.cast("int32").fill_null(-1)
+    return read_distinct(coded.dictionary.to_pylist()).look_up(places.to_numpy())
