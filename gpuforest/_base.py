@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gpuforest._backends import get_backend
+from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend
@@ -105,7 +106,9 @@ class BaseForest(ScoredForest, ABC):
         elif isinstance(X, SharedTable):
             table, schema, codings = X.read(self.categorical_features, weights.keep)
         else:
-            table, schema = read_training_table(X, self.categorical_features, weights.keep)
+            table, schema = read_training_table(
+                X, self.categorical_features, weights.keep, by_column=True
+            )
         if weights.keep is not None:
             targets = targets[weights.keep]
         check_sample_counts(table.shape[0], len(targets))
@@ -220,7 +223,7 @@ class BaseForest(ScoredForest, ABC):
 
 
 def _is_small(table: Array, backend: Backend) -> bool:
-    return isinstance(table, np.ndarray) and table.nbytes < TABLE_SHARE * backend.free_bytes()
+    return isinstance(table, HostTable) and table.nbytes < TABLE_SHARE * backend.free_bytes()
 
 
 @contextmanager

@@ -134,15 +134,15 @@ class FittedTrees(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._model
 
-    def _read(self, X: Any, keep: np.ndarray | None = None) -> Array:
+    def _read(self, X: Any, keep: np.ndarray | None = None, by_column: bool = False) -> Array:
         """`X`, or the rows that `keep` marks, as the trees read it."""
         _check_names(column_names(X), self._schema.names, type(self).__name__)
-        return self._schema.read(X, type(self).__name__, keep)
+        return self._schema.read(X, type(self).__name__, keep, by_column)
 
     def _predict(self, X: Any, output: Output, hard_votes: bool = False) -> Array:
         """The predictor's output, on the host or on the GPU that holds X."""
         model, schema = self._fitted_model(), self._schema
-        table = self._read(X)
+        table = self._read(X, by_column=True)
         data_device = device_of(table)
         backend, predictor = model.predictor(self.device, self.n_jobs, data_device)
         with backend.activate(), name_infinite_column(schema.names):

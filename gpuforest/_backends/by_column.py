@@ -1,6 +1,5 @@
 """A long data frame's columns, which a back end reads where they lie."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +13,7 @@ class ColumnTable:
     Each column has a number dtype of its own, and `dtype` holds all their values exactly.
     """
 
-    columns: Sequence[np.ndarray]
+    columns: list[np.ndarray]
     dtype: np.dtype
 
     @property

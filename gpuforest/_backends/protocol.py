@@ -203,7 +203,8 @@ class Backend(Protocol):
     """One device. Call its methods inside `activate()`.
 
     A table `X` is 2-D and not empty. On the host it is a NumPy array of any boolean, integer or
-    float dtype up to 64 bits, with any strides. On a device it comes from `asarray`.
+    float dtype up to 64 bits, with any strides. `code_table` and a predictor also take a
+    ColumnTable. On a device it comes from `asarray`.
     """
 
     @property

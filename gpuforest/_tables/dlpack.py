@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest._backends import get_backend
+from gpuforest._backends.by_column import ColumnTable
 from gpuforest._backends.protocol import Backend
 from gpuforest._trees.nodes import Array
 
@@ -54,7 +55,7 @@ def move_to(backend: Backend, array: Array) -> Array:
 
 def to_device(array: Array, device: str | None) -> Array:
     """`array` on the GPU that `device_of` calls `device`, or on the host for None."""
-    if device_of(array) == device:
+    if device_of(array) == device and not isinstance(array, ColumnTable):
         return array
     if device is None:
         return to_host(array)

@@ -75,7 +75,7 @@ class Schema:
     def read_more(
         self, X: Any, categorical_features: Any, keep: np.ndarray | None
     ) -> tuple[Array, "Schema"]:
-        """As `read_training_table`, for trees that will join those fitted with this schema."""
+        """As `read_training_table` by column, for trees that will join the fitted ones."""
         source = _open_training_rows(X, keep)
         if source.shape[1] != self.n_features or not np.array_equal(
             np.asarray(source.names), np.asarray(self.names)
@@ -86,7 +86,7 @@ class Schema:
         elif source.block is not None and not self.encodings:
             return source.block, replace(self, raw_integers=self.raw_integers or _is_raw(source))
         else:
-            return self._assemble(source, self._encode_every_level, by_column=False), self
+            return self._assemble(source, self._encode_every_level, by_column=True), self
         raise ValueError(f"A warm start needs the same {needed}. Set warm_start=False to refit.")
 
     def _assemble(self, source: Source, encode: Encoder, by_column: bool) -> Array:

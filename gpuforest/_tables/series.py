@@ -133,13 +133,15 @@ def _read_coded_polars(series: Any) -> Column:
 def _read_polars_text(series: Any) -> Column:
     if len(series) <= 16 * SHORT_ROWS:  # each of polars' routines plans a query
         return read_objects(series.to_list())
-    polars = get_polars()
-    if isinstance(series.dtype, polars.Enum) and len(series.dtype.categories) <= len(series):
-        levels = series.dtype.categories.to_list()
+    polars, distinct = get_polars(), series.unique().drop_nulls()
+    if isinstance(series.dtype, polars.String):
+        column, series = read_distinct(distinct.to_list()), series.cast(polars.Enum(distinct))
     else:
-        levels = sorted(set(series.unique().to_list()) - {None})
-        series = series.cast(polars.Enum(levels))
-    return read_distinct(levels).look_up(_polars_index(series.to_physical()))
+        codes = distinct.to_physical().to_numpy()
+        places = np.full(int(codes.max(initial=0)) + 1, -1, np.int32)
+        places[codes] = np.arange(len(codes))
+        column = read_distinct(distinct.to_list()).look_up(places)
+    return column.look_up(_polars_index(series.to_physical()))
 
 
 def _polars_index(places: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuforest._backends import get_backend
+from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables import device_of
 from gpuforest._trees.nodes import Array
@@ -49,6 +50,8 @@ def sample_rows(table: Array, most: int) -> np.ndarray:
     rows = _spaced(table.shape[0], most)
     if isinstance(table, SparseTable):
         return np.asarray(table.matrix[rows].toarray())
+    if isinstance(table, HostTable):
+        return np.asarray(table[rows])
     backend = get_backend(device_of(table) or "cpu")
     with backend.activate():
         return backend.to_host(backend.take(table, backend.asarray(rows)))

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.constants import MIN_EXPONENT
 from gpuforest._backends.cpu.combinations import CODE_VALUES
 from gpuforest._backends.moments import finite_ranges, refuse_large_values
 from gpuforest._backends.protocol import Backend, CodedTable
-from gpuforest._tables import dense_chunks
+from gpuforest._tables import dense_chunks, move_to
 from gpuforest._trees.checksum import sample_rows
 from gpuforest._trees.nodes import Array, Columns
 
@@ -21,8 +22,8 @@ def standardize_table(
     backend: Backend, table: Array, columns: Columns
 ) -> tuple[CodedTable, Columns]:
     """`TrainingSet.table`, and `columns` with centres and factors: its own, or else the table's."""
-    if isinstance(table, np.ndarray):
-        table = backend.asarray(table)  # it is read three times
+    if isinstance(table, HostTable):
+        table = move_to(backend, table)  # it is read three times
     centres, factors = columns.centres, columns.factors
     if centres is None or factors is None:
         centres, factors = _measure(backend, table, columns.level_starts)

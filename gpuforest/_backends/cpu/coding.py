@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuforest._backends.by_column import ColumnTable, HostTable
 from gpuforest._backends.code_budget import GAP_SHIFT, MASS_SHIFT, CodeBudget
 from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.protocol import CodedTable, InfiniteValueError
@@ -14,7 +15,7 @@ SLAB_BYTES = 64  # of each row, are transposed together at least
 TRANSPOSE_ROWS = 1024
 
 
-def code_table(X: np.ndarray | SparseTable) -> CodedTable:
+def code_table(X: HostTable | SparseTable) -> CodedTable:
     if isinstance(X, SparseTable):
         return _code_sparse(X)
     n_rows, n_features = X.shape
@@ -38,10 +39,14 @@ def _code_sparse(X: SparseTable) -> CodedTable:
     return CodedTable(codes, entries.lows, entries.highs, entries.starts)
 
 
-def _column_groups(X: np.ndarray, dtype: np.dtype) -> Iterator[tuple[int, np.ndarray]]:
+def _column_groups(X: HostTable, dtype: np.dtype) -> Iterator[tuple[int, np.ndarray]]:
     """Each group's first column, and a copy of the group, (n_columns, n_rows)."""
     n_rows, n_features = X.shape
     group_size = max(GROUP_CELLS // n_rows, 1)
+    if isinstance(X, ColumnTable):
+        for first in range(0, n_features, group_size):
+            yield first, np.array(X.columns[first : first + group_size], dtype)
+        return
     slab_size = max(SLAB_BYTES // dtype.itemsize, group_size)
     for first in range(0, n_features, slab_size):
         source = X[:, first : first + slab_size].T

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
+from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.cuda import (
     bag_sums,
     bags,
@@ -46,7 +47,7 @@ class CudaBackend:
         self.runtime.synchronize()
 
     def asarray(self, array: Array) -> Array:
-        if isinstance(array, np.ndarray):
+        if isinstance(array, HostTable):
             return self.runtime.upload(array)
         return self.runtime.adopt(array)
 

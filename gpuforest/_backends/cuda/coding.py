@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.code_budget import CodeBudget
 from gpuforest._backends.cuda.code_ranges import N_GAP_CLASSES, find_code_ranges
 from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
@@ -133,17 +134,18 @@ class _Coder:
     ) -> Iterator[tuple[Array, Struct, tuple[int, int], int, int]]:
         """Device buffers that cover a group: each with its window, shape, first row and column."""
         X, n_rows, n_columns = self.X, self.n_rows, stop - first
-        if not isinstance(X, np.ndarray):
+        if not isinstance(X, HostTable):
             yield X, self._window(first, self.n_features, 1), (n_rows, n_columns), 0, 0
-        elif abs(X.strides[0]) < abs(X.strides[1]):  # column-major: spare the host a transpose
+        elif isinstance(X, np.ndarray) and abs(X.strides[0]) < abs(X.strides[1]):
+            # Column-major: spare the host a transpose.
             for column, chunk in self._upload(X[:, first:stop].T):
                 yield chunk, self._window(0, 1, n_rows), (n_rows, len(chunk)), 0, column
         else:
             for row, chunk in self._upload(X[:, first:stop]):
                 yield chunk, self._window(0, n_columns, 1), (len(chunk), n_columns), row, 0
 
-    def _upload(self, array: np.ndarray) -> Iterator[tuple[int, Array]]:
-        step = max(CHUNK_BYTES // array[0].nbytes, 1)
+    def _upload(self, array: HostTable) -> Iterator[tuple[int, Array]]:
+        step = max(CHUNK_BYTES // array[:1].nbytes, 1)
         return zip(range(0, len(array), step), self.runtime.upload_chunks(array, step), strict=True)
 
     def _window(self, start: int, row_stride: int, column_stride: int) -> Struct:

@@ -12,6 +12,7 @@ import numpy as np
 from joblib import cpu_count
 from numpy.typing import DTypeLike
 
+from gpuforest._backends.by_column import ColumnTable, HostTable
 from gpuforest._backends.cuda.runtime import Kernel, Runtime, Shape
 from gpuforest._backends.cuda.source import COMPILER_OPTIONS, Source
 from gpuforest._trees.nodes import Array
@@ -21,6 +22,8 @@ from gpuforest._trees.nodes import Array
 PIECE_BYTES = 4 << 20
 COPY_THREADS = 8
 AHEAD_BYTES = 64 << 20  # of chunks on their way while an earlier one is in use
+
+Host = Any  # a NumPy array, or a list of its rows, which may need a cast
 
 
 def versions() -> dict[str, str]:
@@ -64,10 +67,10 @@ class CupyRuntime(Runtime):
     def zeros(self, shape: Shape, dtype: DTypeLike) -> Array:
         return cupy.zeros(shape, dtype)
 
-    def upload(self, array: np.ndarray) -> Array:
+    def upload(self, array: HostTable) -> Array:
         return _finished(*self._start_upload(array))
 
-    def upload_chunks(self, array: np.ndarray, chunk_rows: int) -> Iterator[Array]:
+    def upload_chunks(self, array: HostTable, chunk_rows: int) -> Iterator[Array]:
         ahead = max(AHEAD_BYTES // array[:chunk_rows].nbytes, 1)
         started: deque[tuple[Array, list[Future[None]]]] = deque()
         for start in range(0, len(array), chunk_rows):
@@ -84,14 +87,17 @@ class CupyRuntime(Runtime):
         flat = out.reshape(-1)
         return _finished(out, self._start_copy(flat, array.reshape(-1), to_device=False))
 
-    def _start_upload(self, array: np.ndarray) -> tuple[Array, list[Future[None]]]:
+    def _start_upload(self, array: HostTable) -> tuple[Array, list[Future[None]]]:
+        if isinstance(array, ColumnTable) and array.nbytes >= PIECE_BYTES:
+            by_column = cupy.empty(array.shape[::-1], array.dtype)  # `_finished` turns it
+            return by_column.T, self._start_copy(array.columns, by_column, to_device=True)
         copy = cupy.empty(array.shape, array.dtype.newbyteorder("="))
         if array.nbytes < PIECE_BYTES:
             copy.set(np.ascontiguousarray(array, copy.dtype))
             return copy, []
         return copy, self._start_copy(array, copy, to_device=True)
 
-    def _start_copy(self, host: np.ndarray, device: Array, to_device: bool) -> list[Future[None]]:
+    def _start_copy(self, host: Host, device: Array, to_device: bool) -> list[Future[None]]:
         queued = cupy.cuda.get_current_stream().record()  # work that may still use this memory
         return [
             self._copiers.submit(self._copy_piece, *pieces, queued, to_device)
@@ -99,7 +105,7 @@ class CupyRuntime(Runtime):
         ]
 
     def _copy_piece(
-        self, host: np.ndarray, device: Array, queued: cupy.cuda.Event, to_device: bool
+        self, host: Host, device: Array, queued: cupy.cuda.Event, to_device: bool
     ) -> None:
         mine = self._copier
         if not hasattr(mine, "stream"):
@@ -109,7 +115,10 @@ class CupyRuntime(Runtime):
         pinned = np.frombuffer(mine.buffer, device.dtype, device.size).reshape(device.shape)
         mine.stream.wait_event(queued)
         if to_device:
-            np.copyto(pinned, host)
+            if isinstance(host, list):
+                np.stack(host, out=pinned)
+            else:
+                np.copyto(pinned, host)
             device.data.copy_from_host_async(mine.buffer.ptr, device.nbytes, mine.stream)
             mine.stream.synchronize()
         else:
@@ -154,9 +163,9 @@ class CupyRuntime(Runtime):
         return launch
 
 
-def _pieces(host: np.ndarray, device: Array) -> Iterator[tuple[np.ndarray, Array]]:
+def _pieces(host: Host, device: Array) -> Iterator[tuple[Host, Array]]:
     """Matching parts of two arrays of one shape, each contiguous on the device."""
-    n_rows = PIECE_BYTES // host[:1].nbytes
+    n_rows = PIECE_BYTES // device[:1].nbytes
     for start in range(0, len(host), max(n_rows, 1)):
         if n_rows:
             yield host[start : start + n_rows], device[start : start + n_rows]
@@ -167,4 +176,4 @@ def _pieces(host: np.ndarray, device: Array) -> Iterator[tuple[np.ndarray, Array
 def _finished(result: Array, copies: list[Future[None]]) -> Array:
     for copy in copies:
         copy.result()
-    return result
+    return result if result.flags.c_contiguous else result.copy(order="C")

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.cuda.importance import sum_rises
 from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
 from gpuforest._backends.cuda.source import C_TYPES
@@ -68,7 +69,7 @@ class Predictor:
         packed, (n_rows, n_features) = self._packed_for(X, hard_votes), X.shape
         row_shape, dtype = result_layout(self._trees, output)
         part_rows = max(1, DOWNLOAD_BYTES // (math.prod(row_shape) * dtype.itemsize))
-        if n_rows <= part_rows or not isinstance(X, np.ndarray):
+        if n_rows <= part_rows or not isinstance(X, HostTable):
             result, column = self._predict_part(packed, X, output)
         else:
             result, column = np.empty((n_rows, *row_shape), dtype), n_features
@@ -177,7 +178,7 @@ class Predictor:
             )
             start += len(rows)
 
-        if isinstance(X, np.ndarray):
+        if isinstance(X, HostTable):
             result, infinite = unpack(runtime.download(buffer))
         else:
             infinite = runtime.download(infinite)
@@ -194,7 +195,7 @@ class Predictor:
 
     def _chunks(self, packed: _Packed, X: Array, output: Output, tiled: bool) -> Iterator[Array]:
         """`X` on the device, in equal chunks that need at most `CHUNK_BYTES` each."""
-        on_host = isinstance(X, np.ndarray)
+        on_host = isinstance(X, HostTable)
         row_bytes = X.shape[1] * (X.dtype.itemsize + packed.dtype.itemsize)
         row_bytes += 0 if tiled else 4 * len(self._trees)
         row_bytes += 8 * self._width if output == "classes" else 0

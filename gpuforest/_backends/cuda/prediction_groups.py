@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.cuda.prediction import Predictor
 from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._backends.importance import Trial
@@ -36,7 +37,7 @@ class GroupingPredictor:
             self._whole = whole = None  # releases its arrays
         with explain_shortage(self._runtime, "predict with one tree at a time"):
             result = self._predict_in_groups(X, output, hard_votes)
-            return result if isinstance(X, np.ndarray) else self._runtime.upload(result)
+            return result if isinstance(X, HostTable) else self._runtime.upload(result)
 
     def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
         return self._all_trees().tally(blocks, scoring)
