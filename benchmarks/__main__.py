@@ -1,98 +1,113 @@
 """Time gpuforest against its targets, beside its peers."""
 
 import argparse
-import json
 import sys
 import tempfile
 import traceback
 from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 from benchmarks import report
 from benchmarks.breakdown import break_down
 from benchmarks.jobs import OURS, PEERS, Setup
-from benchmarks.measure import Measurement, measure_row
-from benchmarks.rows import ROWS, Row, select_rows
+from benchmarks.machine import current_commit, describe_machine
+from benchmarks.measure import measure_row
+from benchmarks.results import Measurement, Result, Run, Target
+from benchmarks.rows import ROWS, Row, rows_of_tables, select_rows
+from benchmarks.tables import find_tables
 from gpuforest._backends import DeviceError, get_backend
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Exits with 1 if gpuforest failed on a row. A missed target is only reported."""
     options = _parse(arguments)
-    record: dict[str, Any] = {
-        "commit": options.commit or report.current_commit(),
-        "machine": report.describe_machine(options.device),
-        "scale": options.scale,
-        "n_jobs": options.n_jobs,
-        "rows": [],
-    }
-    results: list[report.Result] = []
+    if options.list:
+        print(report.format_rows(options.rows))
+        return 0
+    commit = options.commit or current_commit()
+    run = Run(commit, describe_machine(options.device), options.scale, options.n_jobs)
     with tempfile.TemporaryDirectory() as scratch, get_backend(options.device).activate():
         folder = options.cache or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
+        setup = Setup(options.device, options.n_jobs, run.scale == "small", folder, Path(scratch))
         for row in options.rows:
-            times = {result.row.name: result.measurements[OURS].seconds for result in results}
-            plain = times.get(row.baseline) if row.baseline else None
-            results.append(replace(_run_row(row, options, folder), baseline_seconds=plain))
-            record["rows"].append(_as_json(results[-1]))
+            result = _run_row(row, replace(setup, device="cpu") if row.cpu_only else setup, options)
+            times = {earlier.name: earlier.ours.seconds for earlier in run.results}
+            run.results.append(replace(result, baseline_seconds=times.get(row.baseline or "")))
             if options.json:  # after each row, so that a run that is stopped loses little
-                options.json.write_text(json.dumps(record, indent=1) + "\n")
-    machine = record["machine"]
-    print(f"\n{machine.get('gpu', 'No GPU')}; {machine['cpu']}, {machine['n_cores']} cores")
-    print(report.format_table(results))
-    return int(any(result.measurements[OURS].note == "failed" for result in results))
+                run.write(options.json)
+    print(f"\n{report.describe_run(run)}\n{report.format_table(run.results)}")
+    return int(any(result.ours.note == "failed" for result in run.results))
 
 
-def _run_row(row: Row, options: argparse.Namespace, folder: Path) -> report.Result:
-    device = "cpu" if row.cpu_only else options.device
-    setup = Setup(device, options.n_jobs, options.scale == "small", folder)
-    peers = [] if row.kernel_cache else [peer for peer in row.job.peers if peer in options.peers]
+def _run_row(row: Row, setup: Setup, options: argparse.Namespace) -> Result:
     measurements = {}
-    for library in [OURS, *peers]:
+    for library in [OURS, *(peer for peer in row.peers if peer in options.peers)]:
         try:
             found = measure_row(row, library, setup, options.repeats, options.peer_budget)
         except Exception:  # the other rows are still worth having
             traceback.print_exc()
             found = Measurement(note="failed")
+        if library == OURS or found.note not in ("not installed", "needs a GPU"):
+            print(f"{row.name}, {library}: {report.format_measurement(found)}", flush=True)
         measurements[library] = found
-        print(f"{row.name}, {library}: {report.format_measurement(found)}", flush=True)
-    breakdown = None
+    profile = None
     wanted = any(fnmatchcase(row.name, pattern) for pattern in options.profile.split(","))
     if wanted and setup.on_gpu and not row.kernel_cache and measurements[OURS].seconds:
-        breakdown = break_down(row.job.prepare(OURS, setup), device)
+        breakdown = break_down(row.job.prepare(OURS, setup), setup.device)
         print(f"\n{report.format_breakdown(row.name, breakdown)}\n", flush=True)
-    return report.Result(row, device, setup.small, measurements, breakdown)
-
-
-def _as_json(result: report.Result) -> dict[str, Any]:
-    return {**asdict(result.row), "target_met": result.target_met, "ratio": result.ratio} | {
-        key: value for key, value in asdict(result).items() if key not in ("row", "small")
-    }
+        profile = asdict(breakdown)
+    applies = not setup.small and (setup.on_gpu or row.cpu_only)
+    return Result(
+        row.name,
+        str(row.job),
+        setup.device,
+        measurements,
+        target=row.target if applies else Target(),
+        target_peer=row.peers[0] if row.target.speedup else None,
+        baseline=row.baseline,
+        profile=profile,
+    )
 
 
 def _parse(arguments: list[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
-        "python -m benchmarks",
-        description=__doc__,
-        epilog="Rows: " + ", ".join(row.name for row in ROWS),
-    )
-    add = parser.add_argument
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument_group("what to time").add_argument
+    add("--list", action="store_true", help="only show the rows, with their sizes and peers")
     add("--rows", metavar="PATTERNS", help="such as 'fit-1m*,smote*' (default: the device's rows)")
+    add(
+        "--tables",
+        type=Path,
+        metavar="FOLDER",
+        help="time your own .parquet tables instead; each needs a column named target, "
+        "which holds floats for a regression and anything else for classes",
+    )
     add("--device", default="auto", help="auto, cpu, cuda or cuda:N; cpu-* rows always use the CPU")
     add("--scale", choices=["full", "small"], default="full", help="small only tests the benchmark")
-    add("--n-jobs", type=int, default=-1, help="CPU threads of each forest (default: all cores)")
-    add("--repeats", type=int, default=5, help="timed calls after the warm-up (default: 5)")
-    add("--peers", nargs="+", choices=PEERS, default=PEERS, help="(default: all)")
-    add("--no-peers", dest="peers", action="store_const", const=())
+
+    add = parser.add_argument_group("how").add_argument
+    add("--n-jobs", type=int, default=-1, metavar="N", help="CPU threads (default: all cores)")
+    add("--repeats", type=int, default=5, metavar="N", help="calls after the first (default: 5)")
+    add(
+        "--peers",
+        nargs="+",
+        choices=PEERS,
+        default=PEERS,
+        metavar="NAME",
+        help=f"of {', '.join(PEERS)} (default: all that are installed)",
+    )
+    add("--no-peers", dest="peers", action="store_const", const=(), help="time only gpuforest")
     add(
         "--peer-budget",
         type=float,
-        default=60,
+        default=300,
         metavar="SECONDS",
-        help="stop a peer after this long on a row (default: 60)",
+        help="stop a peer after this long on a row (default: 300)",
     )
+    add("--cache", type=Path, metavar="FOLDER", help="keep the generated workloads here")
+
+    add = parser.add_argument_group("output").add_argument
     add(
         "--profile",
         nargs="?",
@@ -101,19 +116,22 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
         metavar="PATTERNS",
         help="show each kernel's time, for all rows or for these",
     )
-    add("--cache", type=Path, metavar="FOLDER", help="keep the generated workloads here")
-    add("--json", type=Path, metavar="FILE", help="write every measurement here")
+    add("--json", type=Path, metavar="FILE", help="write the results, for benchmarks.publish")
     add("--commit", help="for the JSON file, where git cannot tell")
+
     options = parser.parse_args(arguments)
     try:
         options.device = get_backend(options.device, options.n_jobs).name
         on_cpu = options.device == "cpu"
-        default_rows = [row for row in ROWS if row.cpu_only == on_cpu]
-        options.rows = select_rows(options.rows) if options.rows else default_rows
+        rows = rows_of_tables(find_tables(options.tables)) if options.tables else ROWS
+        default_rows = [row for row in rows if row.cpu_only == on_cpu]
+        options.rows = select_rows(options.rows, rows) if options.rows else default_rows
     except (DeviceError, ValueError) as error:
         parser.error(str(error))
     if options.profile and on_cpu:
         parser.error("--profile needs a GPU")
+    if options.json and not options.json.parent.is_dir():
+        parser.error(f"--json: there is no folder {options.json.parent}")
     return options
 
 

@@ -1,6 +1,6 @@
 """Workloads, generated once and then read from a folder that every process shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from scipy import sparse
 from benchmarks import workloads
 from gpuforest._tables import to_device
 
+TEST_ROWS = 50_000
+
 
 @dataclass(frozen=True)
 class Data:
@@ -20,13 +22,24 @@ class Data:
     n_rows: int
     n_columns: int = 28
     seed: int = 0
+    n_classes: int | None = None  # of `multiclass`, if not its default
+
+    def __str__(self) -> str:
+        kind = f"{self.n_classes} classes" if self.n_classes else self.kind
+        return f"{kind}, {self.n_rows:,} \N{MULTIPLICATION SIGN} {self.n_columns:,}"
+
+    def for_testing(self, n_rows: int = TEST_ROWS) -> "Data":
+        return replace(self, n_rows=n_rows, seed=1)
 
     def generate(self, folder: Path) -> list[Path]:
         """The files of X and y, written unless they are there."""
-        stem = f"{self.kind}-{self.n_rows}x{self.n_columns}-{self.seed}"
+        stem = f"{self.kind}{self.n_classes or ''}-{self.n_rows}x{self.n_columns}-{self.seed}"
         paths = [folder / f"{stem}-{name}.npy" for name in "Xy"]
         if not all(path.exists() for path in paths):
-            arrays = getattr(workloads, self.kind)(self.n_rows, self.n_columns, seed=self.seed)
+            options = {"seed": self.seed} | (
+                {"n_classes": self.n_classes} if self.n_classes else {}
+            )
+            arrays = getattr(workloads, self.kind)(self.n_rows, self.n_columns, **options)
             for path, array in zip(paths, arrays, strict=True):
                 partial = path.with_suffix(".partial.npy")
                 np.save(partial, array)
@@ -38,10 +51,10 @@ class Data:
         return X, y
 
 
-def in_form(X: np.ndarray, form: str, device: str) -> Any:
-    """A C-ordered float32 table, as a user might hold it instead."""
+def in_form(X: Any, form: str, device: str) -> Any:
+    """A C-ordered float32 table, as a user might hold it instead. A real table stays as read."""
     match form:
-        case "float32":
+        case "float32" | "as-read":
             return X
         case "float64":
             return X.astype(np.float64)

@@ -1,43 +1,55 @@
-"""Model files, against scikit-learn's pickles. Reads come from the operating system's cache."""
+"""The jobs that store a forest, or exchange it with scikit-learn."""
 
 import pickle
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import gpuforest
-from benchmarks.data import Data
-from benchmarks.jobs import OURS, Fit, Setup, Trial
+from benchmarks.fitting import OnForest
+from benchmarks.jobs import OURS, Setup, Trial
 
 
 @dataclass(frozen=True)
-class Save:
-    """Scored by the accuracy or R² of what the file holds. Only gpuforest waits for the disk."""
-
-    fit: Fit
-
-    peers: ClassVar = ("sklearn",)
+class Save(OnForest):
+    """Against a pickle, and scored by what the file holds. Only gpuforest waits for the disk."""
 
     @property
-    def inputs(self) -> tuple[Data, Data]:
-        return self.fit.data, replace(self.fit.data, n_rows=50_000, seed=1)
+    def peers(self) -> tuple[str, ...]:
+        return ("sklearn",)
 
     def prepare(self, library: str, setup: Setup) -> Trial:
-        training, test = map(setup.load, self.inputs)
-        forest, path = self.fit.forest(library, setup).fit(*training), setup.folder / library
+        forest, path = self.fit.fitted(library, setup), setup.folder / library
         return Trial(
             run=lambda: _save(library, forest, path),
-            score=lambda _: _load(library, path).score(*test),
+            score=lambda _: self.fit.score(_load(library, path), library, setup),
         )
 
 
 @dataclass(frozen=True)
 class Load(Save):
+    """Reads come from the operating system's cache."""
+
     def prepare(self, library: str, setup: Setup) -> Trial:
-        training, test = map(setup.load, self.inputs)
         path = setup.folder / library
-        _save(library, self.fit.forest(library, setup).fit(*training), path)
-        return Trial(run=lambda: _load(library, path), score=lambda forest: forest.score(*test))
+        _save(library, self.fit.fitted(library, setup), path)
+        score = partial(self.fit.score, library=library, setup=setup)
+        return Trial(lambda: _load(library, path), score)
+
+
+@dataclass(frozen=True)
+class Exchange(OnForest):
+    """Scored by the converted forest."""
+
+    to_sklearn: bool
+
+    def prepare(self, library: str, setup: Setup) -> Trial:
+        forest = self.fit.fitted(library, setup)
+        score = partial(self.fit.score, library=library, setup=setup)
+        if self.to_sklearn:
+            return Trial(forest.to_sklearn, score)
+        return Trial(partial(gpuforest.from_sklearn, forest.to_sklearn(), setup.device), score)
 
 
 def _save(library: str, forest: Any, path: Path) -> None:

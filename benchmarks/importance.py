@@ -1,47 +1,35 @@
 """The jobs that rank columns and choose by out-of-bag results."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 from sklearn.inspection import permutation_importance
 
-from benchmarks.data import Data
-from benchmarks.jobs import OURS, Fit, Setup, Trial
+from benchmarks.fitting import OnForest
+from benchmarks.jobs import OURS, Setup, Trial
 from gpuforest.inspection import oob_importance
 from gpuforest.selection import OOBFeatureSelector, OOBSearch
 
 
 @dataclass(frozen=True)
-class Importance:
+class Importance(OnForest):
     """One repeat. scikit-learn measures the whole forest's score, so the values do not compare."""
 
-    fit: Fit
-
-    peers: ClassVar = ("sklearn",)
-
     @property
-    def inputs(self) -> tuple[Data]:
-        return (self.fit.data,)
+    def peers(self) -> tuple[str, ...]:
+        return ("sklearn",)
 
     def prepare(self, library: str, setup: Setup) -> Trial:
-        X, y = setup.load(self.fit.data)
-        forest = self.fit.forest(library, setup).fit(X, y)
+        (X, y), forest = setup.load(self.fit.data), self.fit.fitted(library, setup)
         measure = oob_importance if library == OURS else permutation_importance
-        return Trial(lambda: [measure(forest, X, y, n_repeats=1, random_state=0).importances_mean])
+        return Trial(lambda: measure(forest, X, y, n_repeats=1, random_state=0).importances_mean)
 
 
 @dataclass(frozen=True)
-class Choice:
+class Choice(OnForest):
     """A search of `grid`, or else a selection of half the columns. Scored out of bag."""
 
-    fit: Fit
     grid: dict[str, list[Any]] | None = None
-
-    peers: ClassVar = ()
-
-    @property
-    def inputs(self) -> tuple[Data]:
-        return (self.fit.data,)
 
     def prepare(self, library: str, setup: Setup) -> Trial:
         (X, y), forest = setup.load(self.fit.data), self.fit.forest(library, setup)

@@ -3,33 +3,25 @@
 import math
 import multiprocessing
 import os
-import re
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
-from pathlib import Path
-from typing import Any
 
-from benchmarks.jobs import OURS, Fit, Job, Setup, Smote, Trial
+from threadpoolctl import threadpool_limits
+
+from benchmarks import memory
+from benchmarks.jobs import OURS, Job, Setup, Trial
+from benchmarks.results import Measurement
 from benchmarks.rows import Row
 
-ENOUGH_SECONDS = 10.0  # no further repeat starts after this much time
+ENOUGH_SECONDS = 5.0  # no repeat starts once the calls have taken this long
 BRIEF_SECONDS = 0.2  # quick calls are repeated for at least this long, up to
 MOST_REPEATS = 100
-
-
-@dataclass(frozen=True)
-class Measurement:
-    seconds: float | None = None  # the median of `runs`, or the first call's time if there are none
-    first_seconds: float | None = None  # the warm-up
-    runs: list[float] = field(default_factory=list)
-    score: float | None = None
-    peak_bytes: int | None = None  # above the input: CuPy's pool on a GPU, resident on the CPU
-    note: str = ""  # why it was not measured
 
 
 def measure_row(row: Row, library: str, setup: Setup, repeats: int, budget: float) -> Measurement:
@@ -39,23 +31,20 @@ def measure_row(row: Row, library: str, setup: Setup, repeats: int, budget: floa
     if find_spec(library) is None:
         return Measurement(note="not installed")
     if library != OURS:
-        return measure_apart(row.job, library, setup, repeats, budget)
+        theirs = replace(setup, device="cpu") if library in ("sklearn", "imblearn") else setup
+        return measure_apart(row.job, library, theirs, repeats, budget)
     if row.kernel_cache:
         return _measure_first_call(row, setup)
     if setup.on_gpu:
         return measure_on_gpu(row.job, setup, repeats)
-    return measure_apart(row.job, OURS, setup, repeats)  # a new process shows the true peak memory
+    return measure_apart(row.job, OURS, setup, repeats)
 
 
 def measure_on_gpu(job: Job, setup: Setup, repeats: int) -> Measurement:
     import cupy
 
-    trial = job.prepare(OURS, setup)
-    pool = cupy.get_default_memory_pool()
-    pool.free_all_blocks()
-    before = pool.total_bytes()
-    *_, last = time_trial(trial, repeats, wait_for_gpu, lambda: pool.total_bytes() - before)
-    pool.free_all_blocks()  # leaves the GPU to the peers' processes
+    *_, last = time_trial(job.prepare(OURS, setup), repeats, memory.pool_peak, on_gpu=True)
+    cupy.get_default_memory_pool().free_all_blocks()  # leaves the GPU to the peers' processes
     return last
 
 
@@ -66,29 +55,35 @@ def wait_for_gpu() -> None:
 
 
 def time_trial(
-    trial: Trial, repeats: int, wait: Callable[[], None], peak_bytes: Callable[[], int | None]
+    trial: Trial, repeats: int, watch: memory.Watch, on_gpu: bool
 ) -> Iterator[Measurement]:
-    """Ever fuller measurements: after the warm-up, after its score, and after each repeat."""
+    """Ever fuller measurements: after the first call, after its score, and after each repeat.
 
-    def call() -> tuple[float, Any]:
+    A long first call on the CPU is not repeated. On a GPU it may have compiled kernels, so it is.
+    """
+
+    def call() -> tuple[float, object]:
         start = time.perf_counter()
         result = trial.run()
-        wait()
+        if on_gpu:
+            wait_for_gpu()
         return time.perf_counter() - start, result
 
-    first, result = call()
-    found = Measurement(seconds=first, first_seconds=first, peak_bytes=peak_bytes())
+    with watch() as peak:
+        first, result = call()
+        found = Measurement(seconds=first, first_seconds=first, peak_bytes=peak())
     yield found
     if trial.score:
         found = replace(found, score=float(trial.score(result)))
         yield found
     del result
     runs: list[float] = []
-    while sum(runs) < ENOUGH_SECONDS and (
+    while sum(runs) + (0 if on_gpu else first) < ENOUGH_SECONDS and (
         len(runs) < repeats or (sum(runs) < BRIEF_SECONDS and len(runs) < MOST_REPEATS)
     ):
-        runs = [*runs, call()[0]]
-        yield replace(found, seconds=statistics.median(runs), runs=runs)
+        runs.append(call()[0])
+        median, spread = statistics.median(runs), max(runs) / min(runs)
+        yield replace(found, seconds=median, n_repeats=len(runs), spread=spread)
 
 
 def measure_apart(
@@ -97,14 +92,19 @@ def measure_apart(
     setup: Setup,
     repeats: int,
     budget: float = math.inf,
-    environment: dict[str, str] | None = None,
+    first_use: dict[str, str] | None = None,
 ) -> Measurement:
-    """The fullest measurement that a new process reaches within `budget` seconds of its start."""
+    """The fullest measurement that a new process reaches within `budget` seconds of its start.
+
+    With `first_use`, which is added to the environment, nothing is rehearsed before the first call.
+    """
     for data in job.inputs:
         setup.scaled(data).generate(setup.folder)
-    context = multiprocessing.get_context("spawn")
+    # Each process is a copy of one that has only imported the jobs, which saves seconds a row.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "sklearn.ensemble"])
     receiver, sender = context.Pipe(duplex=False)
-    worker = context.Process(target=_work, args=(sender, job, library, setup, repeats, environment))
+    worker = context.Process(target=_work, args=(sender, job, library, setup, repeats, first_use))
     worker.start()
     sender.close()
     found = Measurement(note=f"over {budget:g} s")
@@ -113,9 +113,6 @@ def measure_apart(
         deadline = time.monotonic() + budget
         while receiver.poll(None if budget == math.inf else max(deadline - time.monotonic(), 0)):
             found = receiver.recv()
-            scored = found.score is not None
-            if scored and time.monotonic() + (found.seconds or 0) > deadline:
-                break  # another call would not finish
     except EOFError:
         worker.join()
         if worker.exitcode:
@@ -133,28 +130,29 @@ def _work(
     library: str,
     setup: Setup,
     repeats: int,
-    environment: dict[str, str] | None,
+    first_use: dict[str, str] | None,
 ) -> None:
-    os.environ.update(environment or {})
+    os.environ.update(first_use or {})
     __import__(library)
     sender.send(None)
-    on_gpu = setup.on_gpu and library not in ("sklearn", "imblearn")
-    trial = job.prepare(library, setup if on_gpu else replace(setup, device="cpu"))
-    before = _resident_bytes("VmRSS")
+    if setup.on_gpu and library != OURS:
+        import cupy
 
-    def peak_bytes() -> int | None:
-        peak = _resident_bytes("VmHWM")
-        fresh = isinstance(job, Fit | Smote)  # others' set-up has already raised the peak
-        return peak - before if peak and before and fresh and not on_gpu else None
+        cupy.cuda.runtime.setDevice(int(setup.device.removeprefix("cuda:")))
+    watch: memory.Watch = memory.no_peak
+    if first_use is None:
+        _rehearse(job, library, setup)
+        watch = memory.device_peak if setup.on_gpu else memory.resident_peak
+    trial = job.prepare(library, setup)
+    with threadpool_limits(setup.n_jobs if setup.n_jobs > 0 else None):  # BLAS and OpenMP
+        for found in time_trial(trial, repeats, watch, setup.on_gpu):
+            sender.send(found)
 
-    for found in time_trial(trial, repeats, wait_for_gpu if on_gpu else lambda: None, peak_bytes):
-        sender.send(found)
 
-
-def _resident_bytes(key: str) -> int | None:
-    status = Path("/proc/self/status")
-    found = re.search(rf"{key}:\s*(\d+) kB", status.read_text()) if status.exists() else None
-    return int(found[1]) * 1024 if found else None
+def _rehearse(job: Job, library: str, setup: Setup) -> None:
+    """Run the job on a few rows, so that what loads on first use counts as no time or memory."""
+    with warnings.catch_warnings(action="ignore"):  # of too few trees
+        job.prepare(library, replace(setup, small=True)).run()
 
 
 def _measure_first_call(row: Row, setup: Setup) -> Measurement:
@@ -165,7 +163,7 @@ def _measure_first_call(row: Row, setup: Setup) -> Measurement:
             environment = {"CUPY_CACHE_DIR": empty, "CUDA_CACHE_DISABLE": "1"}
         else:
             measure_on_gpu(row.job, setup, 1)  # fills the cache on disk
-        found = measure_apart(row.job, OURS, setup, 1, environment=environment)
+        found = measure_apart(row.job, OURS, setup, 1, first_use=environment)
     if found.first_seconds is None or found.seconds is None:
         return found
     return replace(found, seconds=found.first_seconds - found.seconds)

@@ -1,33 +1,24 @@
 """What is built on proximities, timed on the training rows. No peer has it."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.data import Data
-from benchmarks.jobs import Fit, Setup, Trial
+from benchmarks.fitting import OnForest
+from benchmarks.jobs import Setup, Trial
 from gpuforest.inspection import embed, outlier_scores, proximity
 
 
 @dataclass(frozen=True)
-class Proximity:
+class Proximity(OnForest):
     """Scored by how well the result tells the classes apart, or finds flipped labels."""
 
-    fit: Fit
     kind: str  # "top-10", "top-10-oob", "outliers" or "embed"
 
-    peers: ClassVar[tuple[str, ...]] = ()
-
-    @property
-    def inputs(self) -> tuple[Data]:
-        return (self.fit.data,)
-
     def prepare(self, library: str, setup: Setup) -> Trial:
-        X, y = setup.load(self.fit.data)
-        forest = self.fit.forest(library, setup).fit(X, y)
+        (X, y), forest = setup.load(self.fit.data), self.fit.fitted(library, setup)
         if self.kind == "embed":
             return Trial(
                 lambda: embed(forest, X),

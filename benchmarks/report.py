@@ -1,90 +1,102 @@
-"""Results as a table, and the facts that a JSON file needs to stand on its own."""
+"""Figures as text, for the terminal."""
 
-import os
-import platform
-import re
-import shutil
-import subprocess
-import sys
-from dataclasses import dataclass
-from importlib import metadata
-from pathlib import Path
-from typing import Any
+from dataclasses import asdict
 
 from benchmarks.breakdown import Breakdown
 from benchmarks.jobs import OURS, PEERS
-from benchmarks.measure import Measurement
+from benchmarks.results import Measurement, Result, Run
 from benchmarks.rows import Row
-from gpuforest._backends import device as devices
 
-_PACKAGES = re.compile(r"numpy|scipy|scikit-learn|pandas|imbalanced-learn|(cupy|cuml|xgboost).*")
-
-
-@dataclass(frozen=True)
-class Result:
-    row: Row
-    device: str
-    small: bool
-    measurements: dict[str, Measurement]  # by library
-    breakdown: Breakdown | None = None
-    baseline_seconds: float | None = None  # of the row's baseline, if this run measured it
-
-    @property
-    def ratio(self) -> float | None:
-        seconds = self.measurements[OURS].seconds
-        return seconds / self.baseline_seconds if seconds and self.baseline_seconds else None
-
-    def speedup(self, peer: str) -> float | None:
-        ours = self.measurements[OURS].seconds
-        theirs = self.measurements.get(peer, Measurement()).seconds
-        return theirs / ours if ours and theirs else None
-
-    @property
-    def target_met(self) -> bool | None:
-        """None where the target does not apply to this run, or something was not measured."""
-        row, seconds = self.row, self.measurements[OURS].seconds
-        if self.small or seconds is None:
-            return None
-        if row.target_seconds and self.device != "cpu":
-            return seconds <= row.target_seconds
-        if row.target_speedup and (speedup := self.speedup(row.job.peers[0])):
-            return speedup >= row.target_speedup
-        if row.target_ratio and self.ratio:
-            return self.ratio <= row.target_ratio
-        return None
+_LIMITS = {"speedup": "{:g}x as fast", "memory": "{:g}x the memory", "ratio": "{:g}x plain"}
 
 
 def format_table(results: list[Result]) -> str:
-    peers = [peer for peer in PEERS if any(peer in result.measurements for result in results)]
-    lines = [["row", "device", OURS, "over plain", "target", "", *peers]]
+    lines = [["row", OURS, "fastest peer", "", "speed-up", "over plain", "target"]]
     for result in results:
+        peer = result.fastest_peer
         lines.append(
             [
-                result.row.name,
-                result.device,
-                format_measurement(result.measurements[OURS]),
-                f"{result.ratio:.2f}x" if result.ratio else "",
-                _format_target(result.row),
-                {True: "met", False: "MISSED", None: ""}[result.target_met],
-                *(_format_peer(result, peer) for peer in peers),
+                result.name,
+                format_measurement(result.ours),
+                peer or "",
+                format_measurement(result.of(peer)) if peer else "",
+                format_ratio(result.speedup),
+                format_ratio(result.ratio),
+                "; ".join(
+                    text + {True: ": met", False: ": MISSED", None: ""}[met]
+                    for text, met in judged_targets(result)
+                ),
             ]
         )
     legend = (
-        "Cells: median time after a warm-up (* the first call alone), test score, peak memory,\n"
-        "and for a peer its time over ours. Targets in seconds are for an H100 at full scale."
+        "Cells: median time of the calls after the first (* the first alone), score, peak memory.\n"
+        "Targets in seconds are for an H100."
     )
     return f"{_align(lines)}\n{legend}"
+
+
+def format_rows(rows: list[Row]) -> str:
+    return _align([[row.name, str(row.job), ", ".join(row.peers)] for row in rows])
 
 
 def format_measurement(found: Measurement) -> str:
     if found.seconds is None:
         return f"not measured ({found.note})"
-    parts = [_format_seconds(found.seconds) + ("" if found.runs else "*")]
-    if found.score is not None:
-        parts.append(f"{found.score:.4f}")
-    if found.peak_bytes is not None:
-        parts.append(f"{found.peak_bytes / 1e6:,.0f} MB")
-    return ", ".join(parts)
+    parts = [format_time(found), format_score(found), format_memory(found)]
+    return ", ".join(part for part in parts if part)
+
+
+def format_time(found: Measurement) -> str:
+    if found.seconds is None:
+        return found.note
+    return _format_seconds(found.seconds) + ("" if found.n_repeats else "*")
+
+
+def format_score(found: Measurement) -> str:
+    return "" if found.score is None else f"{found.score:.3f}"
+
+
+def format_memory(found: Measurement) -> str:
+    if found.peak_bytes is None:
+        return ""
+    return f"{found.peak_bytes / 1e6:,.{int(found.peak_bytes < 1e7)}f} MB"
+
+
+def format_ratio(ratio: float | None) -> str:
+    return "" if ratio is None else f"{ratio:,.{2 if ratio < 2 else 1 if ratio < 20 else 0}f}"
+
+
+def judged_targets(result: Result) -> list[tuple[str, bool | None]]:
+    """Each part of the target in words, and whether it is met, if that was measured."""
+    verdicts = result.verdicts()
+    return [
+        (
+            _LIMITS[part].format(limit) if part in _LIMITS else _format_seconds(limit),
+            verdicts.get(part),
+        )
+        for part, limit in asdict(result.target).items()
+        if limit
+    ]
+
+
+def describe_run(run: Run) -> str:
+    """Its hardware, threads, peers and commit."""
+    machine = run.machine
+    threads = "all" if run.n_jobs == -1 else run.n_jobs
+    parts = [machine["gpu"]] if "gpu" in machine else []
+    parts.append(f"{machine['cpu']}, {threads} of {machine['n_cores']} cores")
+    timed = {
+        name for result in run.results for name in result.measurements if result.of(name).seconds
+    }
+    versions = [
+        f"{title} {version}"
+        for peer, title in PEERS.items()
+        for package, version in machine["packages"].items()
+        if peer in timed and package.startswith(title.lower())
+    ]
+    parts += [", ".join(versions)] if versions else []
+    parts.append(f"commit {run.commit or 'unknown'}")
+    return "; ".join(parts + (["TEST SIZES"] if run.scale == "small" else []))
 
 
 def format_breakdown(name: str, breakdown: Breakdown) -> str:
@@ -104,54 +116,6 @@ def format_breakdown(name: str, breakdown: Breakdown) -> str:
             line("total", breakdown.seconds),
         ]
     )
-
-
-def describe_machine(device: str) -> dict[str, Any]:
-    cpu_info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else None
-    machine: dict[str, Any] = {
-        "cpu": model[1] if model else platform.machine(),
-        "n_cores": os.cpu_count(),
-        "system": platform.platform(),
-        "python": sys.version.split()[0],
-        "packages": {
-            package.name: package.version
-            for package in metadata.distributions()
-            if _PACKAGES.fullmatch(package.name or "")
-        },
-    }
-    if device != "cpu":
-        from gpuforest._backends.cuda.cupy_runtime import versions
-
-        runtime: Any = devices.open_runtime(int(device.removeprefix("cuda:")))
-        machine |= {"gpu": runtime.model, "gpu_bytes": runtime.total_bytes, "cuda": versions()}
-    return machine
-
-
-def current_commit() -> str | None:
-    """The checkout's commit, marked if files have changed; None outside git."""
-    root = Path(__file__).parents[1]
-    if not (root / ".git").exists() or shutil.which("git") is None:
-        return None
-    command = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=12"]
-    return (
-        subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip() or None
-    )
-
-
-def _format_target(row: Row) -> str:
-    if row.target_speedup:
-        return f"{row.target_speedup:g}x {row.job.peers[0]}"
-    if row.target_ratio:
-        return f"{row.target_ratio:g}x {row.baseline}"
-    return _format_seconds(row.target_seconds) if row.target_seconds else ""
-
-
-def _format_peer(result: Result, peer: str) -> str:
-    if peer not in result.measurements:
-        return ""
-    speedup = result.speedup(peer)
-    return format_measurement(result.measurements[peer]) + (f", {speedup:.2f}x" if speedup else "")
 
 
 def _format_seconds(seconds: float) -> str:

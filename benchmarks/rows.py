@@ -1,14 +1,22 @@
-"""Every row of the benchmark, with its target."""
+"""Every row of the benchmark: each device's targets, then one list that is sized for either."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, Literal
 
 from benchmarks.data import Data
-from benchmarks.files import Load, Save
+from benchmarks.files import Exchange, Load, Save
+from benchmarks.fitting import Fit
 from benchmarks.importance import Choice, Importance
-from benchmarks.jobs import Boost, Fit, Job, Neighbors, Paths, Predict, Smote, Stages
+from benchmarks.jobs import Job
+from benchmarks.prediction import Predict, Stages, Walk
 from benchmarks.proximity import Proximity
+from benchmarks.results import Target
+from benchmarks.sampling import Neighbors, Resample
+from benchmarks.scales import CPU, GPU, HOST_FORMS, Scale
+from benchmarks.tables import BUNDLED, Table
 from gpuforest.sampling import SMOTE, RandomUnderSampler
 
 
@@ -16,65 +24,62 @@ from gpuforest.sampling import SMOTE, RandomUnderSampler
 class Row:
     name: str
     job: Job
-    target_seconds: float | None = None  # on an H100
-    target_speedup: float | None = None  # on the CPU, over the job's first peer
+    target: Target = field(default_factory=Target)
+    baseline: str | None = None  # the plain row that this one adds a feature to
+    alone: bool = False  # the baseline is the point, so no peer is timed again
     # If set, the row is the time that the first call in a new process adds, with such a cache.
     kernel_cache: Literal["cold", "warm"] | None = None
-    baseline: str | None = None  # the plain row that this one adds a feature to
-    target_ratio: float | None = None  # the most time it may take, over that row's
 
     @property
     def cpu_only(self) -> bool:
-        return self.name.startswith("cpu-")
+        return self.name.startswith(CPU.prefix)
 
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return () if self.alone or self.kernel_cache else self.job.peers
 
-_HEADLINE = Fit(Data("binary", 1_000_000))
-_CPU_SIZES = {"2k": 2_000, "20k": 20_000, "200k": 200_000}
-_CPU_MODEL = Fit(Data("binary", 20_000), max_depth=None)
 
 GPU_TARGETS = [
-    Row("fit-1m", _HEADLINE, 0.25),
-    Row("fit-1m-deep", replace(_HEADLINE, max_depth=None), 0.5),
-    Row("fit-1m-wide", Fit(Data("binary", 1_000_000, 220)), 0.65),
-    Row("fit-1m-regression", Fit(Data("regression", 1_000_000), all_columns=True), 1.0),
-    Row("fit-1m-multiclass", Fit(Data("multiclass", 1_000_000, 54)), 0.5),
-    Row("fit-10m", Fit(Data("binary", 10_000_000)), 3.0),
-    Row("fit-10k", Fit(Data("binary", 10_000), max_depth=None), 0.020),
-    Row("predict-500k-device", Predict(_HEADLINE, 500_000, "cupy"), 0.005),
-    Row("predict-500k-host", Predict(_HEADLINE, 500_000), 0.010),
-    Row("neighbors", Neighbors(Data("imbalanced", 400_000, 32), n_queries=4_000, k=10), 0.0048),
-    Row("smote-2m", Smote(Data("imbalanced", 2_000_000, 32)), 0.4),
-    Row("first-fit-cold", _HEADLINE, 15.0, kernel_cache="cold"),
-    Row("first-fit-warm", _HEADLINE, 1.0, kernel_cache="warm"),
+    Row("fit-1m", GPU.fit, Target(0.25)),
+    Row("fit-1m-deep", replace(GPU.fit, max_depth=None), Target(0.5)),
+    Row("fit-1m-wide", Fit(Data("binary", 1_000_000, 220)), Target(0.65)),
+    Row("fit-1m-regression", GPU.regression, Target(1.0)),
+    Row("fit-1m-multiclass", Fit(Data("multiclass", 1_000_000, 54)), Target(0.5)),
+    Row("fit-10m", Fit(Data("binary", 10_000_000)), Target(3.0)),
+    Row("fit-10k", Fit(Data("binary", 10_000), max_depth=None), Target(0.020)),
+    Row("predict-500k-device", Predict(GPU.fit, GPU.predict_rows, "cupy"), Target(0.005)),
+    Row("predict-500k-host", Predict(GPU.fit, GPU.predict_rows), Target(0.010)),
+    Row("neighbors", Neighbors(Data("imbalanced", 400_000, 32), 4_000, k=10), Target(0.0048)),
+    Row("smote-2m", Resample(GPU.smote), Target(0.4)),
+    Row("first-fit-cold", GPU.fit, Target(15.0), kernel_cache="cold"),
+    Row("first-fit-warm", GPU.fit, Target(1.0), kernel_cache="warm"),
 ]
 CPU_TARGETS = [
     *(
-        Row(f"cpu-fit-{size}{suffix}", Fit(Data(kind, n_rows), max_depth=None), target_speedup=2)
+        Row(f"cpu-fit-{size}{suffix}", Fit(Data(kind, n), None), Target(speedup=2, memory=1.5))
         for kind, suffix in (("binary", ""), ("regression", "-regression"))
-        for size, n_rows in _CPU_SIZES.items()
+        for size, n in (("2k", 2_000), ("20k", 20_000), ("200k", 200_000))
     ),
-    Row("cpu-predict-100k", Predict(_CPU_MODEL, 100_000), target_speedup=0.8),
-    Row("cpu-predict-1", Predict(_CPU_MODEL, 1), target_speedup=5),
-    Row("cpu-smote-200k", Smote(Data("imbalanced", 200_000, 32)), target_speedup=1),
-    *(  # a twentieth of the rows are rare
-        Row(f"cpu-smote-{size}x{width}", Smote(Data("imbalanced", n_rows, width)), target_speedup=1)
-        for size, n_rows in (("20k", 20_000), ("1m", 1_000_000))
+    Row("cpu-predict-100k", Predict(CPU.fit, CPU.predict_rows), Target(speedup=0.8)),
+    Row("cpu-smote-200k", Resample(CPU.smote), Target(speedup=1)),
+    *(
+        Row(f"cpu-smote-{size}x{width}", Resample(Data("imbalanced", n, width)), Target(speedup=1))
+        for size, n in (("20k", 20_000), ("1m", 1_000_000))
         for width in (6, 32)
     ),
 ]
 
-# What each feature changes in a plain fit, and its target ratio.
+
+# What each feature changes in a plain fit, and the most time it may take over that fit's.
 _FEATURES: dict[str, tuple[dict[str, Any], float | None]] = {
-    "pandas": ({"form": "pandas"}, 1.1),
-    "polars": ({"form": "polars"}, 1.1),
-    "arrow": ({"form": "arrow"}, None),
-    "sparse": ({"form": "sparse"}, None),
+    "entropy": ({"entropy": True}, None),
+    "extra": ({"family": "ExtraTrees"}, None),
+    "oblique": ({"options": {"feature_combinations": 3}}, 3),
+    "subspace": ({"options": {"max_features_per_tree": 0.5}}, None),
     "weights": ({"weighted": True}, 1.5),
     "balanced": ({"options": {"class_weight": "balanced"}}, 1.5),
     "categories": ({"form": "categories"}, 1.5),
-    "oblique": ({"options": {"feature_combinations": 3}}, 3),
-    "extra": ({"family": "ExtraTrees"}, None),
-    "subspace": ({"options": {"max_features_per_tree": 0.5}}, None),
+    "nan": ({"form": "nan"}, None),
     "half-bags": ({"options": {"max_samples": 0.5}}, None),
     "no-replacement": ({"options": {"bootstrap": False, "max_samples": 0.632}}, None),
     "groups": ({"grouped": True}, None),
@@ -82,138 +87,143 @@ _FEATURES: dict[str, tuple[dict[str, Any], float | None]] = {
     "pruned": ({"options": {"max_leaf_nodes": 1000}}, None),
     "ccp-alpha": ({"options": {"ccp_alpha": 1e-5}}, None),
 }
+_SAMPLERS = {
+    "clusters": "ClusterSMOTE",
+    "borderline": "BorderlineSMOTE",
+    "adasyn": "ADASYN",
+    "random-over": "RandomOverSampler",
+    "random-under": "RandomUnderSampler",
+}
 
 
-def _feature_rows(fit_name: str, fit: Fit, predict_name: str, predict: Predict) -> list[Row]:
-    fits = {name: replace(fit, **changes) for name, (changes, _) in _FEATURES.items()}
-    predictions = {
-        "categories": replace(predict, fit=fits["categories"], form="categories"),
-        "oblique": replace(predict, fit=fits["oblique"]),
-        "hard": replace(predict, fit=replace(fit, options={"voting": "hard"})),
-        "staged": Stages(fit, predict.n_rows),
+def _variant(baseline: str, name: str, job: Job, ratio: float | None = None) -> Row:
+    return Row(f"{baseline}-{name}", job, Target(ratio=ratio), baseline)
+
+
+def _input_row(baseline: str, form: str, job: Job, ratio: float | None) -> Row:
+    """Peers are timed again only on CuPy arrays, which spare those on a GPU an upload."""
+    return replace(_variant(baseline, form, job, ratio), alone=form != "cupy")
+
+
+def _fit_rows(scale: Scale) -> Iterator[Row]:
+    fit, n_rows = scale.fit, scale.fit.data.n_rows
+    plain = scale.name("fit", n_rows)
+    for name, (changes, ratio) in _FEATURES.items():
+        yield _variant(plain, name, replace(fit, **changes), ratio)
+    yield _variant(plain, "oob", replace(fit, options={"oob_score": True}), scale.oob_ratio)
+    yield _variant(f"{plain}-regression", "extra", replace(scale.regression, family="ExtraTrees"))
+    for form in scale.forms:
+        ratio = scale.frame_ratio if form in ("pandas", "polars") else scale.form_ratio
+        yield _input_row(plain, form, replace(fit, form=form), ratio)
+    sparse = replace(fit, data=Data("binary", n_rows // 10), form="sparse-wide")
+    yield Row(scale.name("fit", n_rows // 10) + "-sparse-wide", sparse)
+
+    rare = Fit(Data("imbalanced", n_rows, 32))
+    yield Row(f"{plain}-imbalanced", rare)
+    for name, sampler in (("smote", SMOTE()), ("under", RandomUnderSampler())):
+        yield _variant(f"{plain}-imbalanced", name, replace(rare, options={"sampler": sampler}))
+
+    boosting = scale.name("boost", scale.boost.data.n_rows)
+    yield Row(boosting, scale.boost, scale.speedup(2))
+    yield _variant(boosting, "resample", replace(scale.boost, options={"resample": True}))
+
+
+def _prediction_rows(scale: Scale) -> Iterator[Row]:
+    fit, n_rows = scale.fit, scale.predict_rows
+    plain = scale.name("predict", n_rows) + scale.predict_suffix
+    yield Row(f"{scale.prefix}predict-1", Predict(fit, 1), scale.speedup(5))
+    for size in (1_000, 1_000_000):
+        yield Row(scale.name("predict", size), Predict(fit, size))
+    fits = {name: replace(fit, **_FEATURES[name][0]) for name in ("oblique", "categories", "nan")}
+    fits |= {"regression": scale.regression, "hard": replace(fit, options={"voting": "hard"})}
+    for name, other in fits.items():
+        yield _variant(plain, name, Predict(other, n_rows))
+    yield _variant(plain, "staged", Stages(fit, n_rows))
+    yield _variant(plain, "leaves", Walk(fit, n_rows))
+    for form in HOST_FORMS:  # on CuPy arrays it is a target row
+        yield _input_row(plain, form, Predict(replace(fit, form=form), n_rows), scale.form_ratio)
+    yield Row(scale.name("paths", 10_000), Walk(fit, 10_000, method="decision_path"))
+
+
+def _sampler_rows(scale: Scale) -> Iterator[Row]:
+    plain = scale.name("smote", scale.smote.n_rows)
+    for name, sampler in _SAMPLERS.items():
+        yield _variant(plain, name, Resample(scale.smote, sampler))
+    yield _variant(plain, "categories", Resample(scale.smote, form="categories"))
+    for form in scale.forms:
+        baseline, job = plain, Resample(scale.smote, form=form)
+        if form == "sparse":  # which the samplers that blend rows refuse
+            baseline, job = f"{plain}-random-over", replace(job, sampler="RandomOverSampler")
+        yield replace(_variant(baseline, form, job, scale.form_ratio), alone=True)
+
+
+def _shape_rows(scale: Scale) -> Iterator[Row]:
+    for name, fit in scale.shapes.items():
+        yield Row(f"{scale.prefix}fit-{name}", fit)
+        yield Row(f"{scale.prefix}predict-{name}", Predict(fit, fit.data.n_rows))
+        yield Row(f"{scale.prefix}smote-{name}", Resample(fit.data), scale.speedup(1))
+    for table in map(Table, BUNDLED):
+        yield from _table_rows(scale, table, "float32")
+        if table.kind != "regression":
+            yield Row(f"{scale.prefix}smote-{table.name}", Resample(table), scale.speedup(1))
+
+
+def _table_rows(scale: Scale, table: Table, form: str) -> Iterator[Row]:
+    plain, fit = f"{scale.prefix}fit-{table.name}", Fit(table, max_depth=None, form=form)
+    yield Row(plain, fit)
+    yield _variant(plain, "extra", replace(fit, family="ExtraTrees"))
+    yield Row(f"{scale.prefix}predict-{table.name}", Predict(fit, table.for_testing().n_rows))
+
+
+def _fitted_forest_rows(scale: Scale) -> Iterator[Row]:
+    fit, name = scale.fit, partial(scale.name, n_rows=scale.fit.data.n_rows)
+    yield Row(name("importance"), Importance(fit), replace(scale.speedup(5), ratio=3), name("fit"))
+    jobs: dict[str, Job] = {
+        "search": Choice(fit, {"min_samples_leaf": [1, 3], "max_features": [3, 5]}),
+        "select": Choice(fit),
+        "to-sklearn": Exchange(fit, to_sklearn=True),
+        "from-sklearn": Exchange(fit, to_sklearn=False),
     }
+    for operation, job in jobs.items():
+        yield Row(name(operation), job, baseline=name("fit"))
+    for suffix, model in (("", fit), ("-regression", scale.regression)):
+        yield Row(name("save") + suffix, Save(model))
+        yield Row(name("load") + suffix, Load(model), scale.speedup(1))
+    deep = Fit(Data("binary", 100_000), max_depth=None)
+    for kind in ("top-10", "top-10-oob", "outliers", "embed"):
+        yield Row(f"{scale.prefix}proximity-100k-{kind}", Proximity(deep, kind))
+
+
+def _common_rows(scale: Scale) -> list[Row]:
+    groups = _fit_rows, _prediction_rows, _sampler_rows, _shape_rows, _fitted_forest_rows
+    return [row for group in groups for row in group(scale)]
+
+
+# A baseline comes before its variants.
+ROWS = GPU_TARGETS + _common_rows(GPU) + CPU_TARGETS + _common_rows(CPU)
+
+
+def rows_of_tables(tables: list[Table]) -> list[Row]:
+    """A fit, a fit of extra-trees and a prediction for each table, on either device."""
     return [
-        *(
-            Row(f"{fit_name}-{name}", fits[name], baseline=fit_name, target_ratio=ratio)
-            for name, (_, ratio) in _FEATURES.items()
-        ),
-        *(
-            Row(f"{predict_name}-{name}", job, baseline=predict_name)
-            for name, job in predictions.items()
-        ),
+        row
+        for scale in (GPU, CPU)
+        for table in tables
+        for row in _table_rows(scale, table, "as-read")
     ]
 
 
-def _sampler_rows(name: str, data: Data) -> list[Row]:
-    jobs = {
-        "categories": Smote(data, form="categories"),
-        "clusters": Smote(data, "ClusterSMOTE"),
-        "borderline": Smote(data, "BorderlineSMOTE"),
-        "adasyn": Smote(data, "ADASYN"),
-        "random-over": Smote(data, "RandomOverSampler"),
-        "random-under": Smote(data, "RandomUnderSampler"),
-    }
-    return [Row(f"{name}-{kind}", job, baseline=name) for kind, job in jobs.items()]
+def select_rows(patterns: str, rows: Sequence[Row] = ROWS) -> list[Row]:
+    names = select_names(patterns, [row.name for row in rows])
+    return [row for row in rows if row.name in names]
 
 
-def _choosing_rows(prefix: str, size: str, fit: Fit) -> list[Row]:
-    plain, speedup = f"{prefix}fit-{size}", 5 if prefix else None
-    grid = {"min_samples_leaf": [1, 3], "max_features": [3, 5]}
-    return [
-        Row(
-            f"{prefix}importance-{size}",
-            Importance(fit),
-            target_speedup=speedup,
-            baseline=plain,
-            target_ratio=3,
-        ),
-        Row(f"{prefix}search-{size}", Choice(fit, grid), baseline=plain),
-        Row(f"{prefix}select-{size}", Choice(fit), baseline=plain),
-    ]
-
-
-def _oob_row(name: str, fit: Fit, target_ratio: float) -> Row:
-    job = replace(fit, options={"oob_score": True})
-    return Row(f"{name}-oob", job, baseline=name, target_ratio=target_ratio)
-
-
-def _bag_sampler_rows(name: str, fit: Fit) -> list[Row]:
-    samplers = {"smote": SMOTE(), "under": RandomUnderSampler()}
-    return [
-        Row(name, fit),
-        *(
-            Row(f"{name}-{kind}", replace(fit, options={"sampler": sampler}), baseline=name)
-            for kind, sampler in samplers.items()
-        ),
-    ]
-
-
-def _boosting_rows(name: str, n_rows: int, speedup: float | None = None) -> list[Row]:
-    job = Boost(Data("binary", n_rows))
-    return [
-        Row(name, job, target_speedup=speedup),
-        Row(f"{name}-resample", replace(job, options={"resample": True}), baseline=name),
-    ]
-
-
-def _proximity_rows(name: str) -> list[Row]:
-    fit = Fit(Data("binary", 100_000), max_depth=None)
-    kinds = ("top-10", "top-10-oob", "outliers", "embed")
-    return [Row(f"{name}-{kind}", Proximity(fit, kind)) for kind in kinds]
-
-
-def _file_rows(prefix: str, size: str, fit: Fit) -> list[Row]:
-    return [
-        Row(f"{prefix}save-{size}", Save(fit)),
-        Row(f"{prefix}load-{size}", Load(fit), target_speedup=1 if prefix else None),
-    ]
-
-
-GPU_VARIANTS = [
-    *_file_rows("", "1m", _HEADLINE),
-    *_proximity_rows("proximity-100k"),
-    *_boosting_rows("boost-1m", 1_000_000),
-    *_bag_sampler_rows("fit-1m-imbalanced", Fit(Data("imbalanced", 1_000_000, 32))),
-    _oob_row("fit-1m", _HEADLINE, 1.2),
-    *_sampler_rows("smote-2m", Data("imbalanced", 2_000_000, 32)),
-    *(
-        Row(f"fit-1m-{form}", replace(_HEADLINE, form=form), baseline="fit-1m")
-        for form in ("float64", "fortran", "cupy", "nan")
-    ),
-    Row("fit-1m-entropy", replace(_HEADLINE, entropy=True), baseline="fit-1m"),
-    *_feature_rows("fit-1m", _HEADLINE, "predict-500k-host", Predict(_HEADLINE, 500_000)),
-    Row(
-        "fit-100k-sparse-wide",
-        Fit(Data("binary", 100_000), form="sparse-wide", options={"max_features": "sqrt"}),
-    ),
-    *_choosing_rows("", "1m", _HEADLINE),
-    Row("predict-1", Predict(_HEADLINE, 1)),
-    Row("paths-10k", Paths(_HEADLINE, 10_000)),
-]
-CPU_VARIANTS = _feature_rows(
-    "cpu-fit-20k", _CPU_MODEL, "cpu-predict-100k", Predict(_CPU_MODEL, 100_000)
-)
-CPU_VARIANTS += _sampler_rows("cpu-smote-20kx32", Data("imbalanced", 20_000, 32))
-CPU_VARIANTS += _choosing_rows("cpu-", "20k", _CPU_MODEL)
-CPU_VARIANTS += [_oob_row("cpu-fit-20k", _CPU_MODEL, 1.4)]
-CPU_VARIANTS += _boosting_rows("cpu-boost-100k", 100_000, speedup=2)
-CPU_VARIANTS += _bag_sampler_rows("cpu-fit-20k-imbalanced", Fit(Data("imbalanced", 20_000, 32)))
-CPU_VARIANTS += [Row("cpu-paths-10k", Paths(_CPU_MODEL, 10_000))]
-CPU_VARIANTS += _proximity_rows("cpu-proximity-100k")
-CPU_VARIANTS += _file_rows("cpu-", "20k", _CPU_MODEL)
-CPU_VARIANTS += _file_rows(
-    "cpu-", "20k-regression", Fit(Data("regression", 20_000), max_depth=None)
-)
-ROWS = GPU_TARGETS + GPU_VARIANTS + CPU_TARGETS + CPU_VARIANTS  # a baseline comes first
-
-
-def select_rows(patterns: str) -> list[Row]:
-    """The rows that match any of the comma-separated shell patterns."""
-    names: set[str] = set()
+def select_names(patterns: str, names: list[str]) -> set[str]:
+    """The names that match any of the comma-separated shell patterns."""
+    chosen: set[str] = set()
     for pattern in patterns.split(","):
-        matches = {row.name for row in ROWS if fnmatchcase(row.name, pattern)}
+        matches = {name for name in names if fnmatchcase(name, pattern)}
         if not matches:
-            known = ", ".join(row.name for row in ROWS)
-            raise ValueError(f"No row matches {pattern!r}. The rows are {known}.")
-        names |= matches
-    return [row for row in ROWS if row.name in names]
+            raise ValueError(f"No row matches {pattern!r}.")
+        chosen |= matches
+    return chosen

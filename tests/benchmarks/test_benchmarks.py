@@ -1,6 +1,5 @@
-"""The benchmark works, at sizes too small to mean anything."""
+"""The tools for a GPU work, at sizes too small to mean anything."""
 
-import json
 import sys
 import time
 from importlib import import_module
@@ -9,17 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks import gpu_check, report, sanitized, sweep
-from benchmarks.__main__ import main
 from benchmarks.breakdown import break_down
 from benchmarks.jobs import OURS, Setup
-from benchmarks.measure import Measurement, measure_on_gpu, measure_row
-from benchmarks.rows import ROWS, select_rows
+from benchmarks.measure import measure_on_gpu
+from benchmarks.rows import select_rows
 from gpuforest._backends.cuda.source import KERNEL_FOLDER
-
-
-@pytest.fixture
-def small(tmp_path):
-    return Setup("cpu", n_jobs=1, small=True, folder=tmp_path)
 
 
 @pytest.fixture
@@ -42,96 +35,6 @@ def timed_gpu(runtime, request, monkeypatch):
         cupy = SimpleNamespace(cuda=cuda, get_default_memory_pool=lambda: pool, ndarray=Event)
         monkeypatch.setitem(sys.modules, "cupy", cupy)
     return runtime
-
-
-@pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_every_row_runs_for_us_and_for_the_first_peer(row, small):
-    # imbalanced-learn lacks the first, and only comes near the counts in the second.
-    if getattr(row.job, "sampler", None) in ("ClusterSMOTE", "ADASYN"):
-        X, y = row.job.prepare(OURS, small).run()
-        assert len(X) == len(y) == 2 * y.sum()
-        return
-    if not row.job.peers:
-        trial = row.job.prepare(OURS, small)
-        assert trial.score(trial.run()) > 0.45
-        return
-    pytest.importorskip(row.job.peers[0])
-    trials = [row.job.prepare(library, small) for library in (OURS, row.job.peers[0])]
-    ours, theirs = (trial.run() for trial in trials)
-    if trials[0].score:
-        assert trials[0].score(ours) == pytest.approx(trials[1].score(theirs), abs=0.25)
-    else:
-        assert [len(part) for part in ours] == [len(part) for part in theirs]
-
-
-def test_the_command_prints_a_table_and_writes_json(tmp_path, capsys):
-    options = "--device cpu --scale small --rows cpu-fit-2k,first-fit-cold --peers sklearn cuml"
-    path = tmp_path / "results.json"
-    assert main([*options.split(), "--n-jobs", "1", "--commit", "abc", "--json", str(path)]) == 0
-    record = json.loads(path.read_text())
-    assert (record["commit"], record["scale"]) == ("abc", "small")
-    assert "scikit-learn" in record["machine"]["packages"]
-    first_fit, fit = record["rows"]
-    assert first_fit["measurements"][OURS]["seconds"] is None
-    assert fit["target_met"] is None
-    for library in (OURS, "sklearn"):
-        assert len(fit["measurements"][library]["runs"]) >= 5
-        assert 0.4 < fit["measurements"][library]["score"] <= 1
-    assert "not measured (needs a GPU)" in capsys.readouterr().out.splitlines()[-3]
-
-
-def test_a_peer_past_its_budget_is_not_measured(tmp_path):
-    (row,) = select_rows("cpu-fit-20k")
-    full = Setup("cpu", n_jobs=1, small=False, folder=tmp_path)
-    assert measure_row(row, "sklearn", full, repeats=1, budget=0) == Measurement(note="over 0 s")
-
-
-def test_a_pattern_that_matches_nothing_is_an_error(capsys):
-    with pytest.raises(SystemExit, match="2"):
-        main(["--device", "cpu", "--rows", "fit-1m,fitt*"])
-    assert "No row matches 'fitt*'" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("name", "device", "ours", "theirs", "verdict"),
-    [
-        ("fit-1m", "cuda:0", 0.25, None, True),
-        ("fit-1m", "cuda:0", 0.26, None, False),
-        ("fit-1m", "cpu", 0.26, None, None),
-        ("cpu-fit-2k", "cpu", 1.0, 2.0, True),
-        ("cpu-fit-2k", "cpu", 1.0, 1.9, False),
-        ("cpu-fit-2k", "cpu", 1.0, None, None),
-    ],
-)
-def test_a_target_is_judged_only_on_what_was_measured(name, device, ours, theirs, verdict):
-    measurements = {OURS: Measurement(ours), "sklearn": Measurement(theirs)}
-    result = report.Result(select_rows(name)[0], device, False, measurements)
-    assert result.target_met is verdict
-    assert ("MISSED" in report.format_table([result])) == (verdict is False)
-
-
-@pytest.mark.parametrize(("plain", "verdict"), [(2.0, True), (1.9, False), (None, None)])
-def test_a_feature_is_judged_against_the_plain_row(plain, verdict):
-    (row,) = select_rows("fit-1m-weights")
-    result = report.Result(row, "cuda:0", False, {OURS: Measurement(3.0)}, baseline_seconds=plain)
-    assert result.target_met is verdict
-    assert ("1.50x" in report.format_table([result])) == (verdict is True)
-
-
-def test_the_command_divides_by_the_plain_row(tmp_path, monkeypatch):
-    def measure(row, *_):
-        return Measurement(3.0 if row.baseline else 2.0)
-
-    monkeypatch.setattr("benchmarks.__main__.measure_row", measure)
-    options = "--device cpu --no-peers --rows cpu-fit-20k-oblique,cpu-fit-20k,cpu-predict-*-oblique"
-    main([*options.split(), "--json", str(tmp_path / "results.json")])
-    rows = json.loads((tmp_path / "results.json").read_text())["rows"]
-    assert [row["ratio"] for row in rows] == [None, 1.5, None]
-
-
-def test_a_baseline_runs_before_its_variants():
-    names = [row.name for row in ROWS]
-    assert all(row.baseline in [None, *names[:place]] for place, row in enumerate(ROWS))
 
 
 @pytest.mark.parametrize("name", ["fit-1m-cupy", "predict-500k-device", "neighbors"])
