@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuforest._backends.cpu.prediction_nodes import PackedTrees
-from gpuforest._backends.cpu.prediction_rows import Reader, Translator, make_reader
+from gpuforest._backends.cpu.prediction_rows import Read, Translator, make_reader
 from gpuforest._backends.cpu.random import below, draw_features, hash64
 from gpuforest._backends.cpu.standardize import standardize
 from gpuforest._backends.cpu.walk import walk
@@ -103,8 +103,9 @@ class _Walker:
         X = tables[0] if len(tables) == 1 else np.concatenate(tables, dtype=packed.limit.dtype)
         X = np.require(X, packed.limit.dtype, ["C_CONTIGUOUS", "ALIGNED"])
         has_nan = bool(np.isnan(X.min()))
-        self._read, self._row_size = make_reader(packed, X, has_nan)
-        self._read_oblique: Reader | None = None
+        reader = make_reader(packed, X, has_nan)
+        self._read, self._row_size = reader.read, reader.row_size
+        self._read_oblique: Read | None = None
         if packed.splits == Splits.OBLIQUE:
             self._read_oblique = _ChangingTranslator(packed, X, has_nan).read
 

@@ -3,17 +3,20 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from gpuforest._backends.cpu.importance import sum_rises
+from gpuforest._backends.cpu.prediction_crowns import Crowns
 from gpuforest._backends.cpu.prediction_nodes import PackedTrees
-from gpuforest._backends.cpu.prediction_rows import make_reader
+from gpuforest._backends.cpu.prediction_rows import Reader, make_reader
 from gpuforest._backends.cpu.standardize import standardize
 from gpuforest._backends.cpu.tally import Tally
 from gpuforest._backends.cpu.walk import walk
 from gpuforest._backends.importance import Trial
 from gpuforest._backends.prediction import (
+    Splits,
     check_voting,
     comparison_dtype,
     kind_of_splits,
@@ -25,7 +28,10 @@ from gpuforest._trees.nodes import Trees
 from gpuforest._trees.votes import with_hard_votes
 
 WALKERS = 2**15  # enough to hide the cost of a NumPy call, and few enough to stay in the cache
-BLOCK_CELLS = 2**17  # of a block's rows, or of its sums
+BLOCK_ROWS = 2**13  # likewise, for a column at a time
+BLOCK_CELLS = 2**19  # of a block's rows, or of its sums
+CROWN_TREES = 64  # at most this many have their crowns together
+CROWN_WALKERS = 2**16  # fewer are not worth choosing crowns for
 TALLY_CELLS = 2**18  # of the leaf values of out-of-bag pairs that are tallied at once
 WALKS_PER_THREAD = 2**17  # fewer are not worth starting a thread for
 FEW_SUMS = 128  # a block with fewer sums adds up its trees in one call
@@ -37,6 +43,7 @@ class Predictor:
         self._n_threads = n_threads
         self._splits = kind_of_splits(trees)
         self._packed: dict[tuple[np.dtype, bool], PackedTrees] = {}
+        self._crowns: dict[PackedTrees, list[Crowns]] = {}
         self._lock = threading.Lock()
 
     def predict(self, X: np.ndarray, output: Output, hard_votes: bool = False) -> np.ndarray:
@@ -76,6 +83,7 @@ class Predictor:
     ) -> None:
         """Give `job` each block of `X`, its rows as the walk reads them, and whether any is NaN."""
         centres, factors = self._trees.columns.centres, self._trees.columns.factors
+        X = np.asarray(X)  # stacks a ColumnTable
 
         def run(block: slice) -> None:
             rows = X[block]
@@ -87,7 +95,8 @@ class Predictor:
             job(block, np.require(rows, packed.limit.dtype, ["C_CONTIGUOUS", "ALIGNED"]), has_nan)
 
         n_threads = max(1, min(self._n_threads, len(X) * len(self._trees) // WALKS_PER_THREAD))
-        most_rows = max(1, min(WALKERS, BLOCK_CELLS // max(X.shape[1], packed.values.width)))
+        fitting_rows = BLOCK_CELLS // max(X.shape[1], packed.values.width)
+        most_rows = max(1, min(max(BLOCK_ROWS, WALKERS // len(self._trees)), fitting_rows))
         n_blocks = n_threads * -(-len(X) // (n_threads * most_rows))
         size = -(-len(X) // n_blocks)
         blocks = [slice(start, start + size) for start in range(0, len(X), size)]
@@ -96,7 +105,7 @@ class Predictor:
     def _predict_block(
         self, packed: PackedTrees, X: np.ndarray, has_nan: bool, output: Output, out: np.ndarray
     ) -> None:
-        groups = find_leaves(packed, X, has_nan)
+        groups = self._find_leaves(packed, X, has_nan)
         if output == "leaves":
             for trees, ends in groups:
                 out[:, trees] = ~packed.link.take(ends).T
@@ -115,12 +124,49 @@ class Predictor:
         sums /= len(self._trees)
         out[:] = sums.reshape(out.shape) if output == "values" else sums.argmax(axis=1)
 
+    def _find_leaves(
+        self, packed: PackedTrees, X: np.ndarray, has_nan: bool
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each group of trees in turn, with the slots (n_trees, n_rows) where the rows end."""
+        reader = make_reader(packed, X, has_nan)
+        size = min(max(1, WALKERS // len(X)), len(packed.roots))
+        row_starts = np.tile(np.arange(len(X)) * reader.row_size, size)
+        for run, exits, places in self._descend_crowns(packed, reader, len(X)):
+            for start in range(0, len(run), size):
+                part, group = slice(start, start + size), run[start : start + size]
+                if places is None:
+                    slots = exits[part].repeat(len(X))
+                else:
+                    firsts = np.arange(len(group))[:, None] * exits.shape[1]
+                    slots = exits[part].take(places[part] + firsts, mode="wrap").ravel()
+                ends = walk(packed, reader.read, slots, row_starts[: len(slots)])
+                yield slice(group.start, group.stop), ends.reshape(-1, len(X))
+
+    def _descend_crowns(
+        self, packed: PackedTrees, reader: Reader, n_rows: int
+    ) -> Iterator[tuple[range, np.ndarray, np.ndarray | None]]:
+        """Runs of trees, with their crowns' exits and the rows' places; or else their roots."""
+        n_trees = len(packed.roots)
+        n_runs = -(-n_trees // CROWN_TREES)
+        if self._splits == Splits.OBLIQUE or n_rows * n_trees < CROWN_WALKERS * n_runs:
+            yield range(n_trees), packed.roots, None
+            return
+        with self._lock:
+            if packed not in self._crowns:
+                ends = pairwise(n_trees * k // n_runs for k in range(n_runs + 1))
+                self._crowns[packed] = [Crowns(self._trees, packed, range(*run)) for run in ends]
+        for crowns in self._crowns[packed]:
+            if crowns.pays_for(n_rows):
+                yield crowns.run, crowns.exits, crowns.descend(reader, n_rows)
+            else:
+                yield crowns.run, packed.roots[crowns.run], None
+
 
 def _tally_block(
     tally: Tally, packed: PackedTrees, given: BaggedRows, block: slice, X: np.ndarray, has_nan: bool
 ) -> None:
     """Walk only the pairs that are out of bag, a group of trees at a time."""
-    read, row_size = make_reader(packed, X, has_nan)
+    reader = make_reader(packed, X, has_nan)
     first_row = given.first_row + block.start
     is_out = given.bags[:, first_row : first_row + len(X)] == 0
     n_walkers = min(WALKERS, TALLY_CELLS // packed.values.width)
@@ -128,22 +174,8 @@ def _tally_block(
     for start in range(0, len(is_out), size):
         trees, rows = np.divmod(np.flatnonzero(is_out[start : start + size]), len(X))
         trees += given.first_tree + start
-        ends = walk(packed, read, packed.roots.take(trees), rows * row_size)
+        ends = walk(packed, reader.read, packed.roots.take(trees), rows * reader.row_size)
         tally.add(trees, first_row + rows, packed.values[packed.vote.take(ends)])
-
-
-def find_leaves(
-    packed: PackedTrees, X: np.ndarray, has_nan: bool
-) -> Iterator[tuple[slice, np.ndarray]]:
-    """Each group of trees in turn, with the slots (n_trees, n_rows) where the rows end in them."""
-    read, row_size = make_reader(packed, X, has_nan)
-    size = min(max(1, WALKERS // len(X)), len(packed.roots))
-    row_starts = np.tile(np.arange(len(X)) * row_size, size)
-    for start in range(0, len(packed.roots), size):
-        trees = slice(start, start + size)
-        slots = packed.roots[trees].repeat(len(X))
-        ends = walk(packed, read, slots, row_starts[: len(slots)])
-        yield trees, ends.reshape(-1, len(X))
 
 
 def _first_infinite_column(X: np.ndarray) -> int:

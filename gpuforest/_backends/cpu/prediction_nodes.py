@@ -1,11 +1,12 @@
 """Trees laid out for walking. The twin of `kernels/prediction_nodes.cuh`."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from gpuforest._backends.prediction import kind_of_splits
+from gpuforest._backends.cpu.combinations import CODE_VALUES, code_of, level_value
+from gpuforest._backends.prediction import Splits, kind_of_splits
 from gpuforest._trees.nodes import Trees
 from gpuforest._trees.votes import LeafValues
 
@@ -27,15 +28,14 @@ class PackedTrees:
         self.term_features = np.zeros((trees.term_features.shape[1], n_slots), np.int32)
         self.term_weights = np.zeros(self.term_features.shape, np.float32)
         self.missing_right = np.zeros(n_slots, bool)
-        self.limit = np.full(n_slots, np.inf if dtype.kind == "f" else np.iinfo(dtype).max, dtype)
+        self.no_limit = np.inf if dtype.kind == "f" else np.iinfo(dtype).max
+        self.limit = np.full(n_slots, self.no_limit, dtype)
         self.child = np.arange(n_slots)
         self.link = np.empty(n_slots, np.int32)
         self.vote = np.zeros(n_slots, np.intp)  # a leaf's index in `values`
         self.values = LeafValues(trees)
-        if (ranks := trees.columns.level_ranks) is not None:  # where a slot's tree has its ranks
-            self.rank_start = (np.arange(len(trees)) * ranks.shape[1]).repeat(
-                np.diff(self.roots, prepend=-1)
-            )
+        if (starts := trees.columns.level_starts) is not None:
+            self._pack_ranks(trees, np.diff(starts))
         self.link[self.roots] = trees.root
         firsts = np.flatnonzero(np.diff(self.roots // RUN_SLOTS, prepend=-1))
         for first_tree, stop_tree in pairwise([*firsts, len(trees)]):
@@ -45,6 +45,27 @@ class PackedTrees:
     def paired_feature(self) -> np.ndarray:
         """For rows that hold each value twice: with NaN as it is, and with NaN as +inf."""
         return 2 * self.feature + self.missing_right
+
+    def sources(self, slots: np.ndarray) -> np.ndarray:
+        """Numbers that rise with the column, and are equal for splits that read equal values."""
+        features = self.feature[slots]
+        sources: np.ndarray = 2 * features + self.missing_right[slots]
+        if (starts := self.columns.level_starts) is None:
+            return sources
+        is_ranked = starts[features + 1] > starts[features]
+        return np.asarray(sources * len(self.roots) + is_ranked * self.roots.searchsorted(slots))
+
+    def _pack_ranks(self, trees: Trees, n_levels: np.ndarray) -> None:
+        """Each tree's `ranks` are a 0 and then what its levels stand for."""
+        ranks = trees.columns.level_ranks
+        assert ranks is not None
+        if self.splits == Splits.OBLIQUE:
+            ranks = level_value(ranks, n_levels.repeat(n_levels))
+        padded = np.zeros((len(ranks), 1 + ranks.shape[1]), np.float32)
+        padded[:, 1:] = ranks
+        self.ranks = padded.ravel()
+        tree_starts = np.arange(len(ranks)) * padded.shape[1]
+        self.rank_start = tree_starts.repeat(np.diff(self.roots, prepend=-1))  # of each slot
 
     def _pack_run(self, trees: Trees, first_tree: int, stop_tree: int) -> None:
         starts = trees.split_starts[first_tree : stop_tree + 1]
@@ -61,15 +82,35 @@ class PackedTrees:
         self.term_features[:, slots] = trees.term_features[splits].T
         self.term_weights[:, slots] = trees.term_weights[splits].T
         self.missing_right[slots] = trees.missing_left[splits] == 0
-        self.limit[slots], all_right = round_down(
+        limits, all_right = round_down(
             trees.threshold[splits], trees.threshold_rest[splits], self.limit.dtype
         )
+        if self.splits == Splits.OBLIQUE:  # a threshold is on what a code stands for
+            limits = _code_floors()[CODE_VALUES[0].searchsorted(limits, side="right")]
+        self.limit[slots] = limits
         self.child[slots] = 2 * splits + tree + all_right
 
         places = np.flatnonzero(links < 0)
         tree = owners[places]
         leaves = trees.split_starts[tree] + tree + ~links[places]
         self.vote[first + places] = LeafValues.index(trees, tree, leaves)
+
+
+@cache
+def _code_floors() -> np.ndarray:
+    """For each code and one more, the greatest float32 that has a lower code. By bisection."""
+    codes = np.arange(1, CODE_VALUES.size)
+    sign = np.int32(-(2**31))
+
+    def as_float(ranks: np.ndarray) -> np.ndarray:
+        return np.where(ranks < 0, sign - ranks, ranks).astype(np.int32).view(np.float32)
+
+    greatest = np.finfo(np.float32).max
+    floors = np.full(len(codes), -int(greatest.view(np.int32)))
+    for bit in reversed(range(32)):
+        tried = np.minimum(floors + (1 << bit), greatest.view(np.int32))
+        floors = np.where(code_of(as_float(tried)) < codes, tried, floors)
+    return np.concatenate([[-np.inf], as_float(floors), [greatest]], dtype=np.float32)
 
 
 def round_down(

@@ -3,30 +3,25 @@
 import numpy as np
 
 from gpuforest._backends.cpu.prediction_nodes import PackedTrees
-from gpuforest._backends.cpu.prediction_rows import Reader
+from gpuforest._backends.cpu.prediction_rows import Read
 
 STEPS_PER_CHECK = 3
 MOVING_SHARE = 0.7  # finished walkers are dropped once at most this share still moves
 
 
-def walk(
-    packed: PackedTrees, read: Reader, slots: np.ndarray, row_starts: np.ndarray
-) -> np.ndarray:
+def walk(packed: PackedTrees, read: Read, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
     """The slot of the leaf that each walker reaches."""
     drops = []
-    while True:
-        for _ in range(STEPS_PER_CHECK):
-            right = read(slots, row_starts) > packed.limit.take(slots, mode="wrap")
-            previous, slots = slots, packed.child.take(slots, mode="wrap")
-            slots += right
-        moved = slots != previous
-        n_moved = np.count_nonzero(moved)
-        if n_moved == 0:
-            break
-        if n_moved <= MOVING_SHARE * len(slots):
-            (kept,) = moved.nonzero()
+    children = packed.child.take(slots, mode="wrap")
+    while n_moving := np.count_nonzero(moves := children != slots):
+        if n_moving <= MOVING_SHARE * len(slots):
+            (kept,) = moves.nonzero()
             drops.append((slots, kept))
             slots, row_starts = slots.take(kept, mode="wrap"), row_starts.take(kept, mode="wrap")
+            children = children.take(kept, mode="wrap")
+        for _ in range(STEPS_PER_CHECK):
+            children += read(slots, row_starts) > packed.limit.take(slots, mode="wrap")
+            slots, children = children, packed.child.take(children, mode="wrap")
 
     for before, kept in reversed(drops):
         before[kept] = slots
