@@ -47,7 +47,7 @@ struct Batch {
     const int* subspaces;    // (n_trees, n_columns)
     const u16* level_ranks;  // (n_trees, n_levels)
 
-    const int* tree_starts;  // (n_trees + 1,) positions
+    const int* run_ends;     // (n_trees, n_runs) positions, see row_lists.cu
     u32* row_indices;        // (2, n_positions), see Rows
     u32* row_loads;
     u16* staged;             // (n_draws, n_positions) the candidates' codes
@@ -58,6 +58,7 @@ struct Batch {
     i64 n_positions;
     int n_trees;
     int n_table_rows;
+    int n_runs;
     int n_features;
     int n_columns;  // that a tree may use
     int n_codes;
@@ -74,6 +75,11 @@ struct Batch {
     int medium_rows;  // one warp splits a node of up to this many rows
     int chunk_rows;   // a larger node is shared among warps in chunks of this many
 };
+
+// The first position of a tree, or for n_trees the end of the list.
+__device__ inline int tree_start(const Batch& batch, int tree) {
+    return tree ? batch.run_ends[tree * batch.n_runs - 1] : 0;
+}
 
 // Rows from some position of a buffer on. Most steps read only an index or only a load, which is a
 // weight and a target of 16 bits each, so the two lie apart.

@@ -19,7 +19,7 @@ struct alignas(8) Chunk {
     int offset;  // from the node's start
 };
 
-// The nodes that the next level will work on.
+// The nodes that the next level will work on, and small ones, which may wait longer.
 struct Queues {
     Node* small;
     Node* medium;

@@ -12,7 +12,7 @@ extern "C" __global__ void count_marks(Batch batch, int* counts) {
 // Writes   first_leaves  (n_trees + 1,)
 extern "C" __global__ void find_first_leaves(Batch batch, const int* marked, int* first_leaves) {
     const i64 tree = thread_in_grid();
-    if (tree <= batch.n_trees) first_leaves[tree] = tree ? leaf_at(batch, marked, batch.tree_starts[tree] - 1) + 1 : 0;
+    if (tree <= batch.n_trees) first_leaves[tree] = tree ? leaf_at(batch, marked, tree_start(batch, tree) - 1) + 1 : 0;
 }
 
 // Threads  One per 32 positions.

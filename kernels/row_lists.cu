@@ -21,12 +21,12 @@ extern "C" __global__ void measure_runs(
     if (lane_index() == 0) sizes[run] = size;
 }
 
-// Reads    ends  the running total of `sizes`
+// Reads    batch.run_ends  the running total of `sizes`
 // Writes   the first buffer of the row list, each bag in table order
-extern "C" __global__ void list_rows(Batch batch, const int* ends, int n_runs) {
-    const int run = warp_in_grid(), tree = run / n_runs;
+extern "C" __global__ void list_rows(Batch batch) {
+    const int run = warp_in_grid(), n_runs = batch.n_runs, tree = run / n_runs;
     if (tree >= batch.n_trees) return;
-    int position = run ? ends[run - 1] : 0;
+    int position = run ? batch.run_ends[run - 1] : 0;
     for (int step = 0; step < RUN_ROWS; step += WARP) {
         Row row = {(u32)(run % n_runs * RUN_ROWS + step + lane_index())};
         if (row.index < batch.n_table_rows) {
@@ -46,6 +46,6 @@ extern "C" __global__ void list_rows(Batch batch, const int* ends, int n_runs) {
 extern "C" __global__ void queue_roots(Batch batch, Queues next) {
     const int tree = warp_in_grid();
     if (tree >= batch.n_trees) return;
-    const int start = batch.tree_starts[tree], n_rows = batch.tree_starts[tree + 1] - start;
+    const int start = tree_start(batch, tree), n_rows = tree_start(batch, tree + 1) - start;
     enqueue(batch, next, {start, n_rows, 0, tree, 0, root_key(batch.tree_keys[tree]), 2u * start, 0});
 }

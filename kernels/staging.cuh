@@ -2,7 +2,7 @@
 #include "candidates.cuh"
 
 // Candidates gathered in one pass over the rows.
-constexpr int DRAW_TILE = N_TERMS == 1 ? 8 : N_TERMS < 16 ? 16 / N_TERMS : 1;
+constexpr int DRAW_TILE = N_TERMS == 1 ? PLAIN_DRAW_TILE : N_TERMS < 16 ? 16 / N_TERMS : 1;
 
 // Which of a block's BLOCK_WARPS copies of a shared array is this warp's.
 __device__ inline int warp_slot() { return BLOCK_WARPS == 1 ? 0 : warp_in_block(); }

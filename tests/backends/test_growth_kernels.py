@@ -10,9 +10,10 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 
 from gpuforest._backends import get_backend
+from gpuforest._backends.constants import SMALL_NODE
 from gpuforest._backends.cpu.combinations import CODE_VALUES
 from gpuforest._backends.cpu.random import mix64
-from gpuforest._backends.cuda import growth
+from gpuforest._backends.cuda import growth, levels
 from gpuforest._backends.protocol import CodedTable, TrainingSet, TreePlans
 from gpuforest._trees.nodes import join_trees
 from gpuforest._trees.settings import Criterion, GrowthSettings
@@ -273,16 +274,36 @@ def test_batches_and_chunks_of_any_size_give_the_same_trees(cuda_backend, monkey
     assert_same_trees(join_trees(apart, np.concatenate), together)
 
 
-def test_64_trees_need_no_more_launches_or_waits_than_4(emulator):
-    X, y = problem(1200, 4, 2)
-    settings = settings_for(TASKS["two-class gini"], max_depth=6)
-    work = []
-    for trees in (range(4), list(range(4)) * 16):  # the same trees, so the same levels
+def test_small_nodes_wait_until_their_queue_is_full(emulator, monkeypatch):
+    X = np.random.default_rng(0).lognormal(0, 3, (300, 1))  # random cuts peel off a few rows
+    y = np.arange(len(X)) % 2
+    settings, launches = settings_for(TASKS["two-class gini"], n_draws=1, random_cuts=True), []
+    monkeypatch.setattr(levels, "ZEROED_LEVELS", 2)
+    for queue_rows in (levels.SMALL_QUEUE_ROWS, SMALL_NODE // 2):
+        monkeypatch.setattr(levels, "SMALL_QUEUE_ROWS", queue_rows)
         emulator.reset_counters()
-        grow(get_backend("cuda"), X, y, settings, trees)
-        work.append((emulator.launches, emulator.n_synchronizations))
-    assert work[0] == work[1]
-    assert work[0][1] < 30
+        assert_twins_agree(get_backend("cuda"), X, y, settings)
+        launches.append(emulator.launches["grow_small_subtrees"])
+    assert launches[0] == 1 < launches[1]
+
+
+@pytest.mark.parametrize(("n_codes", "n_zooms"), [(2048, 1), (2049, 2)])
+def test_zooms_are_as_few_as_single_codes_need(emulator, n_codes, n_zooms):
+    X = np.arange(n_codes, dtype=float)[:, None]
+    settings = settings_for(TASKS["two-class gini"], n_draws=1, max_depth=1)
+    trees = assert_twins_agree(get_backend("cuda"), X, X[:, 0] > 1000, settings, options=())
+    assert trees.threshold.tolist() == [1000.5] * 2
+    assert emulator.launches["count_chunks"] == 1 + n_zooms
+
+
+def test_zooms_reach_single_ranks_of_more_levels_than_rows(cuda_backend):
+    X, ranks = np.arange(400.0)[:, None], np.zeros((1, 5000), np.uint16)
+    ranks[0, :400] = np.append(np.arange(399), 4999)
+    y = cuda_backend.asarray((X[:, 0] > 200).astype(np.uint16))
+    data = TrainingSet(cuda_backend.code_table(X), y, None, np.int32([0, 5000]))
+    settings = settings_for(TASKS["two-class gini"], n_draws=1, max_depth=1)
+    trees = cuda_backend.grow_trees(data, settings, TreePlans(np.uint64([1]), level_ranks=ranks))
+    assert cuda_backend.to_host(trees.leaf_rows).tolist() == [201, 199]
 
 
 @pytest.mark.gpu

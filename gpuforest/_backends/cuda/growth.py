@@ -48,15 +48,13 @@ def grow_trees(
     sizes = runtime.empty(n_trees * n_runs, np.int32)
     module.launch_warps("measure_runs", len(sizes), plans.counts, sizes, n_rows, n_runs, n_trees)
     ends = runtime.cumsum(sizes)
-    tree_starts = np.insert(runtime.download(ends)[n_runs - 1 :: n_runs], 0, 0)
-    batch = _new_batch(runtime, module, data, settings, plans, tree_starts)
-    module.launch_warps("list_rows", len(ends), batch, ends, n_runs)
+    batch = _new_batch(runtime, module, data, settings, plans, ends)
+    module.launch_warps("list_rows", len(ends), batch)
 
-    splitter = Splitter(runtime, batch, settings)
-    queues: Struct | None = splitter.new_queues(n_trees)
-    module.launch_warps("queue_roots", n_trees, batch, queues)
-    while queues is not None:
-        queues = splitter.split_level(queues)
+    splitter = Splitter(runtime, batch, settings, _count_codes(data))
+    module.launch_warps("queue_roots", n_trees, batch, splitter.queues)
+    splitter.split_levels()
+    del splitter  # and its queues
     return collect_trees(runtime, data.table, settings, batch)
 
 
@@ -66,14 +64,14 @@ def _new_batch(
     data: TrainingSet,
     settings: GrowthSettings,
     plans: TreePlans,
-    tree_starts: np.ndarray,
+    run_ends: Array,
 ) -> Struct:
     """The `Batch` of kernels/batch.cuh."""
 
     def upload(array: np.ndarray | None) -> Array:
         return None if array is None else runtime.upload(array)
 
-    table, n_positions = data.table, int(tree_starts[-1])
+    table, n_positions = data.table, int(runtime.download(run_ends[-1:])[0])
     n_rows, n_features = table.codes.shape
     n_columns = n_features if plans.subspaces is None else plans.subspaces.shape[1]
     chunk_rows = n_positions // (CHUNKS_PER_MULTIPROCESSOR * runtime.n_multiprocessors)
@@ -95,7 +93,7 @@ def _new_batch(
         min_leaf_weights=upload(plans.min_leaf_weights),
         subspaces=upload(plans.subspaces),
         level_ranks=upload(plans.level_ranks),
-        tree_starts=upload(tree_starts),
+        run_ends=run_ends,
         row_indices=runtime.empty((2, n_positions), np.uint32),
         row_loads=runtime.empty((2, n_positions), np.uint32),
         staged=runtime.empty((settings.n_draws, n_positions), np.uint16),
@@ -105,6 +103,7 @@ def _new_batch(
         n_positions=n_positions,
         n_trees=len(plans.keys),
         n_table_rows=n_rows,
+        n_runs=len(run_ends) // len(plans.keys),
         n_features=n_features,
         n_columns=n_columns,
         n_codes=table.lows.shape[1],
@@ -120,6 +119,12 @@ def _new_batch(
         medium_rows=_medium_rows(settings, chunk_rows),
         chunk_rows=chunk_rows,
     )
+
+
+def _count_codes(data: TrainingSet) -> int:
+    """A bound on any candidate's codes. Those of a categorical column are ranks of its levels."""
+    n_levels = 0 if data.level_starts is None else int(np.diff(data.level_starts).max())
+    return max(data.table.lows.shape[1], n_levels)
 
 
 def _medium_rows(settings: GrowthSettings, chunk_rows: int) -> int:

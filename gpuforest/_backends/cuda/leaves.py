@@ -41,7 +41,7 @@ def collect_trees(
     module.launch_threads("measure_leaves", batch["n_positions"], batch, leaves)
     splits = _splits(runtime, numbering, table, settings, batch, leaves)
     if settings.n_classes:
-        values = _classes(runtime, module, batch, leaves, host_first_leaves)
+        values = _classes(runtime, module, batch, leaves)
     else:
         values = _means(runtime, module, batch, leaves)
     rows, weights = runtime.empty(n_leaves, np.int32), runtime.empty(n_leaves, np.float64)
@@ -96,15 +96,13 @@ def _means(runtime: Runtime, module: Module, batch: Struct, leaves: Struct) -> d
     }
 
 
-def _classes(
-    runtime: Runtime, module: Module, batch: Struct, leaves: Struct, first_leaves: np.ndarray
-) -> dict[str, Array]:
+def _classes(runtime: Runtime, module: Module, batch: Struct, leaves: Struct) -> dict[str, Array]:
     n_leaves = leaves["n_leaves"]
-    mixed = runtime.empty(n_leaves, np.int32)
-    module.launch_threads("find_mixed_leaves", n_leaves, leaves, mixed)
+    mixed = runtime.empty(n_leaves + 1, np.int32)
+    module.launch_threads("find_mixed_leaves", n_leaves + 1, leaves, mixed)
     mixed = runtime.cumsum(mixed)
-    share_ends = runtime.download(runtime.take(mixed, runtime.upload(first_leaves[1:] - 1)))
-    sums = runtime.zeros((int(share_ends[-1]), batch["n_classes"]), np.uint64)
+    share_starts = runtime.download(runtime.take(mixed, leaves["first_leaves"]))
+    sums = runtime.zeros((int(share_starts[-1]), batch["n_classes"]), np.uint64)
     classes = runtime.empty(n_leaves, np.int32)
     module.launch_threads("sum_classes", batch["n_positions"], batch, leaves, mixed, sums)
     module.launch_threads("classify_leaves", n_leaves, batch, leaves, mixed, classes, sums)
@@ -112,5 +110,5 @@ def _classes(
         "leaf_mean": runtime.empty(0, np.float64),
         "leaf_class": classes,
         "shares": sums.view(np.float64),
-        "share_starts": np.insert(share_ends, 0, 0).astype(np.int64),
+        "share_starts": share_starts.astype(np.int64),
     }

@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.cuda.source import Source, Variable
 from gpuforest._trees.nodes import Array
 
 WARP = 32
+_NULL = np.uint64(0)
 
 Shape = int | tuple[int, ...]
 # Takes the grid, the block, dynamic shared bytes, and one NumPy scalar or record per parameter.
@@ -45,7 +47,7 @@ class Runtime(ABC):
             self._modules[key] = Module(self, Source(name, macros))
         return self._modules[key]
 
-    def upload_chunks(self, array: np.ndarray, chunk_rows: int) -> Iterator[Array]:
+    def upload_chunks(self, array: HostTable, chunk_rows: int) -> Iterator[Array]:
         """Upload `array` by rows. A runtime may copy later chunks while earlier ones are in use."""
         for start in range(0, len(array), chunk_rows):
             yield self.upload(array[start : start + chunk_rows])
@@ -71,7 +73,7 @@ class Runtime(ABC):
         """An array of zeros."""
 
     @abstractmethod
-    def upload(self, array: np.ndarray) -> Array:
+    def upload(self, array: HostTable) -> Array:
         """A C-ordered device copy of a host array of any strides, in native byte order."""
 
     @abstractmethod
@@ -125,6 +127,11 @@ class Module:
         self._runtime = runtime
         self._source = source
         self._kernels = runtime.compile(source)
+        self._parameters = {
+            kernel: [self._converter(parameter) for parameter in parameters]
+            for kernel, parameters in source.kernels.items()
+        }
+        self._fields: dict[str, dict[str, Callable[[Any], Any]]] = {}
 
     def launch(
         self, kernel: str, grid: Shape, block: Shape, *arguments: Any, shared_bytes: int = 0
@@ -132,11 +139,11 @@ class Module:
         """Queue a kernel, unless its grid is empty. `None` is a null pointer."""
         grid = grid if isinstance(grid, tuple) else (grid,)
         block = block if isinstance(block, tuple) else (block,)
-        parameters = self._source.kernels[kernel]
+        parameters = self._parameters[kernel]
         if len(arguments) != len(parameters):
             raise TypeError(f"{kernel} takes {len(parameters)} arguments, not {len(arguments)}")
         if 0 not in grid:
-            values = tuple(map(self._convert, parameters, arguments))
+            values = tuple(map(operator.call, parameters, arguments))
             self._kernels[kernel](grid, block, shared_bytes, values)
 
     def launch_threads(self, kernel: str, n_threads: int, *arguments: Any) -> None:
@@ -149,10 +156,12 @@ class Module:
 
     def struct(self, c_type: str, /, **fields: Any) -> Struct:
         """A struct with all its fields given."""
-        variables = self._source.fields(c_type)
-        if fields.keys() != {variable.name for variable in variables}:
-            raise TypeError(f"{c_type} has the fields {[v.name for v in variables]}")
-        values = tuple(self._convert(variable, fields[variable.name]) for variable in variables)
+        if c_type not in self._fields:
+            self._fields[c_type] = {v.name: self._converter(v) for v in self._source.fields(c_type)}
+        converters = self._fields[c_type]
+        if fields.keys() != converters.keys():
+            raise TypeError(f"{c_type} has the fields {list(converters)}")
+        values = tuple([convert(fields[name]) for name, convert in converters.items()])
         return Struct(np.array([values], self._source.dtype(c_type)), fields)
 
     def dtype(self, c_type: str) -> np.dtype:
@@ -167,23 +176,29 @@ class Module:
         """`count` structs whose bytes are zero."""
         return self._runtime.zeros((count, self.dtype(c_type).itemsize), np.uint8)
 
-    def _convert(self, variable: Variable, value: Any) -> Any:
-        dtype = variable.dtype
-        if variable.is_pointer:
+    def _converter(self, variable: Variable) -> Callable[[Any], Any]:
+        """What checks a value for this variable, and turns it into a NumPy scalar or record."""
+        dtype, scalar, runtime = variable.dtype, variable.stored_dtype.type, self._runtime
+        is_struct = dtype.names is not None
+        element = np.dtype(np.uint8) if is_struct else dtype
+
+        def pointer(value: Array) -> Any:
             if value is None:
-                return np.uint64(0)
-            if dtype.names:
-                fits = value.dtype == np.uint8 and value.shape[-1] == dtype.itemsize
-            else:
-                fits = value.dtype == dtype
-            if not fits:
+                return _NULL
+            if value.dtype != element or (is_struct and value.shape[-1] != dtype.itemsize):
                 raise TypeError(
                     f"{variable.name} points to {variable.c_type}, not {value.dtype} {value.shape}"
                 )
-            return np.uint64(self._runtime.address(value))
-        if dtype.names:
-            if value.record.dtype != dtype:
+            return scalar(runtime.address(value))
+
+        def record(value: Struct) -> np.ndarray:
+            if value.record.dtype is not dtype:
                 raise TypeError(f"{variable.name} must be a {variable.c_type}")
             return value.record
-        # NumPy raises OverflowError for a Python integer that does not fit.
-        return dtype.type(value if dtype.kind == "f" else operator.index(value))
+
+        def integer(value: int) -> Any:
+            return scalar(operator.index(value))  # an OverflowError if it does not fit
+
+        if variable.is_pointer:
+            return pointer
+        return record if is_struct else scalar if dtype.kind == "f" else integer

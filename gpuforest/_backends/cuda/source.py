@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -88,8 +88,8 @@ class Source:
     def dtype(self, c_type: str) -> np.dtype:
         """The NumPy layout of a scalar or struct. An `alignas` must not add to a struct's size."""
         if c_type not in self._dtypes:
-            layout = [(field.name, field.stored_dtype) for field in self.fields(c_type)]
-            self._dtypes[c_type] = np.dtype(layout, align=True)
+            layout = tuple((field.name, field.stored_dtype) for field in self.fields(c_type))
+            self._dtypes[c_type] = _struct_dtype(layout)
         return self._dtypes[c_type]
 
     def _variables(self, declarations: list[str]) -> list[Variable]:
@@ -101,6 +101,12 @@ class Source:
             c_type = str(self.macros.get(found[1], found[1]))
             variables.append(Variable(found[3], c_type, self.dtype(c_type), bool(found[2])))
         return variables
+
+
+@cache
+def _struct_dtype(layout: tuple[tuple[str, np.dtype], ...]) -> np.dtype:
+    """One object for all files, so that a launch can check a struct's type by identity."""
+    return np.dtype(list(layout), align=True)
 
 
 def _inline(file_name: str, seen: set[str]) -> list[str]:
