@@ -64,7 +64,7 @@ class Column:
         """The column whose row i is this one's row `index[i]`, or missing for -1."""
         if self.index is not None:
             narrow = self.index.astype(np.min_scalar_type(-len(self.values) - 1))
-            index = _look_up(narrow, index, -1)
+            index = pick(narrow, index, -1)
         return Column(self.kind, self.values, index, self.tick, self.is_category or is_category)
 
     def take(self, rows: np.ndarray) -> "Column":
@@ -99,7 +99,7 @@ class Column:
 
     def spread(self, per_value: np.ndarray) -> np.ndarray:
         """Each row's entry of `per_value`, which must be floats if there is an index."""
-        return per_value if self.index is None else _look_up(per_value, self.index, np.nan)
+        return per_value if self.index is None else pick(per_value, self.index, np.nan)
 
 
 def missing_column(n_rows: int) -> Column:
@@ -182,14 +182,7 @@ def exact_numbers(values: Sequence[Any]) -> np.ndarray:
     return objects
 
 
-def is_wide(values: np.ndarray) -> bool:
-    """Whether these are integers of which float64 may round some."""
-    if values.dtype.kind not in "iu" or values.itemsize < 8 or not values.size:
-        return False
-    return bool(values.max() > EXACT_LIMIT or values.min() < -EXACT_LIMIT)
-
-
-def _look_up(entries: np.ndarray, index: np.ndarray, missing: float) -> np.ndarray:
+def pick(entries: np.ndarray, index: np.ndarray, missing: float) -> np.ndarray:
     """`entries[index]`, and `missing` where the index is -1."""
     padded, found = np.empty(len(entries) + 1, entries.dtype), np.empty(len(index), entries.dtype)
     padded[:-1], padded[-1] = entries, missing
@@ -197,6 +190,13 @@ def _look_up(entries: np.ndarray, index: np.ndarray, missing: float) -> np.ndarr
         rows = slice(start, start + STEP_ROWS)
         padded.take(index[rows], out=found[rows], mode="wrap")
     return found
+
+
+def is_wide(values: np.ndarray) -> bool:
+    """Whether these are integers of which float64 may round some."""
+    if values.dtype.kind not in "iu" or values.itemsize < 8 or not values.size:
+        return False
+    return bool(values.max() > EXACT_LIMIT or values.min() < -EXACT_LIMIT)
 
 
 def _read_present(values: np.ndarray, missing: np.ndarray) -> Column:

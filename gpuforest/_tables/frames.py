@@ -6,11 +6,18 @@ from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals import dependencies
+from narwhals.dependencies import get_pyarrow
 from narwhals.exceptions import DuplicateError
 
 from gpuforest._tables.columns import EXACT_LIMIT, Column
-from gpuforest._tables.series import is_sparse_numbers, read_arrow, read_pandas, read_polars
+from gpuforest._tables.series import (
+    TABLE_TYPES,
+    is_sparse_numbers,
+    library_type,
+    read_arrow,
+    read_pandas,
+    read_polars,
+)
 
 Frame = nw.DataFrame[Any]
 
@@ -48,20 +55,15 @@ def as_frame(X: Any) -> Frame | None:
 
 def native_frame(X: Any) -> Any:
     """`X` as a table of one of the three libraries, or None. Theirs need not wait for narwhals."""
-    if (
-        dependencies.is_pandas_dataframe(X)
-        or dependencies.is_polars_dataframe(X)
-        or dependencies.is_pyarrow_table(X)
-    ):
+    if library_type(X) in TABLE_TYPES:
         return X
     return None if (frame := as_frame(X)) is None else frame.to_native()
 
 
 def frame_labels(frame: Any) -> list[Any]:
-    if dependencies.is_pandas_dataframe(frame):
-        labels: list[Any] = frame.columns.tolist()
-    else:
-        labels = frame.schema.names if dependencies.is_pyarrow_table(frame) else frame.columns
+    kind = library_type(frame)
+    given = frame.schema.names if kind == "pyarrow.Table" else frame.columns
+    labels: list[Any] = given.tolist() if kind == "pandas.DataFrame" else given
     if len(set(labels)) < len(labels):
         repeated = [label for label, count in Counter(labels).items() if count > 1]
         raise ValueError(f"X has duplicate column names: {repeated[:5]}.")
@@ -70,10 +72,10 @@ def frame_labels(frame: Any) -> list[Any]:
 
 def open_columns(frame: Any) -> Any:
     """The frame as one array or sparse matrix, if that is cheap and keeps its dtype. Or Columns."""
-    is_short = len(frame) < LONG_ROWS
-    if dependencies.is_pandas_dataframe(frame):
+    kind, is_short = library_type(frame), len(frame) < LONG_ROWS
+    if kind == "pandas.DataFrame":
         return _open_pandas(frame, is_short)
-    if dependencies.is_pyarrow_table(frame):
+    if kind == "pyarrow.Table":
         series, as_array, read = frame.columns, _arrow_array, read_arrow
     else:
         series, as_array, read = frame.get_columns(), _polars_array, read_polars
@@ -118,7 +120,7 @@ def _polars_array(series: Any, is_short: bool) -> np.ndarray | None:
 
 def _arrow_array(series: Any, is_short: bool) -> np.ndarray | None:
     """As `_polars_array`."""
-    types, kind = dependencies.get_pyarrow().types, series.type
+    types, kind = get_pyarrow().types, series.type
     is_float = types.is_floating(kind)
     if not (is_float or types.is_integer(kind) or types.is_boolean(kind)):
         return None

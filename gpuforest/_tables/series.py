@@ -4,6 +4,7 @@ Common types are read without narwhals, which takes longer over a column than a 
 """
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -23,6 +24,29 @@ from gpuforest._tables.columns import (
 
 SHORT_ROWS = 64  # Python reads this many objects before a library's routine has started
 FLOAT_DIGITS = 15  # float64 tells apart all decimals this short
+
+TABLE_TYPES = {"pandas.DataFrame", "polars.DataFrame", "pyarrow.Table"}
+_COLUMN_TYPES = {"pandas.Series", "polars.Series", "pyarrow.ChunkedArray"}
+
+
+def library_type(data: Any) -> str:
+    """The table or column type of one of the three libraries that `data` has. Else empty."""
+    kind: Any = type(data)
+    return _library_base(kind)
+
+
+def number_values(series: Any) -> np.ndarray | None:
+    """For a column of text or categories, small integers that are equal where the values are."""
+    match library_type(series):
+        case "pandas.Series" if series.dtype.name == "category":
+            return np.asarray(series.array.codes)
+        case "pandas.Series" if series.dtype.name in ("str", "string"):
+            return np.asarray(series.array.factorize()[0])
+        case "polars.Series" if _is_polars_text(series):
+            return _read_polars_text(series).index
+        case "pyarrow.ChunkedArray" if _is_arrow_text(series):
+            return _read_coded_arrow(series).index
+    return None
 
 
 def is_sparse_numbers(dtype: Any) -> bool:
@@ -49,20 +73,36 @@ def read_pandas(series: Any) -> Column:
 
 
 def read_polars(series: Any) -> Column:
-    polars, dtype = get_polars(), series.dtype
-    if isinstance(dtype, polars.String | polars.Categorical | polars.Enum):
-        column = _read_polars_text(series)
-        return column if isinstance(dtype, polars.String) else replace(column, is_category=True)
-    return _read_series(series)
+    if not _is_polars_text(series):
+        return _read_series(series)
+    column = _read_polars_text(series)
+    return column if series.dtype == get_polars().String else replace(column, is_category=True)
 
 
 def read_arrow(series: Any) -> Column:
+    if not _is_arrow_text(series) or series.null_count == len(series):
+        return _read_series(series)
+    column = _read_coded_arrow(series)
+    is_category = get_pyarrow().types.is_dictionary(series.type)
+    return replace(column, is_category=True) if is_category else column
+
+
+@lru_cache(64)
+def _library_base(kind: type) -> str:
+    names = (f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in kind.__mro__)
+    return next((name for name in names if name in TABLE_TYPES | _COLUMN_TYPES), "")
+
+
+def _is_polars_text(series: Any) -> bool:
+    return type(series.dtype).__name__ in ("String", "Categorical", "Enum")
+
+
+def _is_arrow_text(series: Any) -> bool:
+    """Or categories of any type."""
     types, dtype = get_pyarrow().types, series.type
-    if types.is_dictionary(dtype) and series.null_count < len(series):
-        return replace(_read_coded_arrow(series), is_category=True)
-    if types.is_string(dtype) or types.is_large_string(dtype):
-        return _read_coded_arrow(series)
-    return _read_series(series)
+    return bool(
+        types.is_dictionary(dtype) or types.is_string(dtype) or types.is_large_string(dtype)
+    )
 
 
 def _read_categorical(array: Any) -> Column:

@@ -9,8 +9,9 @@ from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
 from gpuforest._backends.constants import MAX_CLASSES, MAX_TARGET
-from gpuforest._tables.columns import EXACT_LIMIT
+from gpuforest._tables.columns import EXACT_LIMIT, list_objects, pick
 from gpuforest._tables.dlpack import as_array, to_host
+from gpuforest._tables.series import number_values
 from gpuforest._trees.nodes import Array
 
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
@@ -18,21 +19,14 @@ _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
 
 def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes in y's dtype, and each row's class number as uint16."""
-    labels = _as_vector(y)
-    if labels.dtype.kind == "f":
-        _check_classes(labels)
-    if labels.dtype.kind in "biuf" and len(labels):
-        low, high = int(labels.min()), int(labels.max())
-        if high - low < MAX_CLASSES and (labels.dtype.kind != "f" or abs(low) < 2**53):
-            return _encode_by_counting(labels, low, high)
-    if labels.dtype.kind in "SU" and isinstance(y, list | tuple):
-        labels_as_given = np.array(y, object).ravel()  # NumPy has turned any numbers into text
-        if not all(issubclass(kind, str | bytes) for kind in set(map(type, labels_as_given))):
+    examples, places = _list_labels(y)
+    labels = _as_vector(examples)
+    if labels.dtype.kind in "SU" and isinstance(examples, list | tuple):
+        as_given = np.array(examples, object).ravel()  # NumPy has turned any numbers into text
+        if not all(issubclass(kind, str | bytes) for kind in set(map(type, as_given))):
             raise _unsortable()
-    try:
-        return _encode_by_search(labels)
-    except TypeError as error:
-        raise _unsortable() from error
+    classes, codes = _encode_vector(labels)
+    return classes, codes if places is None else pick(codes, places, 0)
 
 
 def number_labels(y: Any, classes: np.ndarray) -> np.ndarray:
@@ -107,24 +101,71 @@ def _as_vector(y: Any) -> np.ndarray:
     return vector
 
 
+def _list_labels(y: Any) -> tuple[Any, np.ndarray | None]:
+    """Text or categories as a few of their rows, with each row's place among them. Else `y`."""
+    if (numbers := number_values(y)) is not None and len(numbers):
+        if numbers.min() < 0:
+            raise ValueError("y contains missing values (None, NaN or NA). Drop those rows.")
+        rows, places = _find_examples(numbers)
+        return (y.gather if hasattr(y, "gather") else y.take)(rows), places  # polars' name for it
+    is_list = isinstance(y, list | tuple)
+    if is_list or (getattr(y, "dtype", None) is np.dtype(object) and y.ndim == 1):
+        values = y if is_list else y.tolist()
+        if values and isinstance(values[0], str):
+            try:
+                distinct, places = list_objects(values)
+            except TypeError as error:
+                raise _unsortable() from error
+            return distinct if is_list else np.fromiter(distinct, object), places
+    return y, None
+
+
+def _find_examples(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row that holds each of these integers, and each row's place in that list."""
+    distinct, places = _encode_vector(numbers)
+    rows, step = np.full(len(distinct), -1), _sample_step(places)
+    rows[places[::step]] = np.arange(0, len(places), step)
+    if rows.min() < 0:
+        rows[places] = np.arange(len(places))
+    return rows, places
+
+
+def _encode_vector(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if labels.dtype.kind in "biuf" and len(labels):
+        ends = np.array([labels.min(), labels.max()])
+        _check_classes(ends)
+        low, high = map(int, ends)
+        if high - low < MAX_CLASSES and (labels.dtype.kind != "f" or abs(low) < EXACT_LIMIT):
+            return _encode_by_counting(labels, low, high)
+        _check_classes(labels)
+    try:
+        return _encode_by_search(labels)
+    except TypeError as error:
+        raise _unsortable() from error
+
+
 def _encode_by_counting(labels: np.ndarray, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
-    """For whole numbers that span less than uint16."""
-    whole = labels.astype(np.int64) if labels.dtype.kind == "f" else labels
+    """For numbers that span less than uint16."""
+    whole = labels
+    if labels.dtype.kind == "f":
+        whole = labels.astype(np.min_scalar_type(min(low, -abs(high) - 1)))
+        _check_classes(labels[whole != labels])
     codes = whole.astype(np.uint16)
     codes -= np.uint16(low % 2**16)  # wraps round, as the cast did
-    offsets = np.union1d(_sample(codes), [0, high - low])
-    if len(offsets) <= high - low:  # the sample lacks a number, so all rows must be counted
-        offsets = np.flatnonzero(np.bincount(codes))
-    if len(offsets) <= high - low:
-        ranks = np.zeros(high - low + 1, np.uint16)
+    offsets = np.union1d(codes[:: _sample_step(codes)], [0, high - low])
+    while len(offsets) <= high - low:  # twice at most: the sample may lack a rare class
+        ranks = np.full(high - low + 1, MAX_CLASSES, np.uint16)
         ranks[offsets] = np.arange(len(offsets))
-        codes = ranks.take(codes)
+        if (ranked := pick(ranks, codes, 0)).max() < MAX_CLASSES:
+            codes = ranked
+            break
+        offsets = np.union1d(offsets, codes[ranked == MAX_CLASSES])
     return (offsets.astype(object) + low).astype(labels.dtype), codes
 
 
 def _encode_by_search(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For any labels that sort. Only a sample, and the rows of classes it missed, are sorted."""
-    classes = np.unique(_sample(labels))
+    classes = np.unique(labels[:: _sample_step(labels)])
     codes = np.searchsorted(classes, labels)
     missed = classes.take(codes, mode="clip") != labels
     if missed.any():
@@ -136,8 +177,8 @@ def _encode_by_search(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes.astype(np.uint16)
 
 
-def _sample(labels: np.ndarray) -> np.ndarray:
-    return labels[:: len(labels) // _SAMPLED_LABELS + 1]
+def _sample_step(labels: np.ndarray) -> int:
+    return len(labels) // _SAMPLED_LABELS + 1
 
 
 def _check_classes(labels: np.ndarray) -> None:

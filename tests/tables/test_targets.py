@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -50,16 +51,43 @@ def test_labels_of_any_type_are_ranked(y):
     assert_encodes_like_unique(y)
 
 
-@pytest.mark.parametrize(("common", "rare"), [("m", ["z", "a"]), (0, [1, 2]), (0, [1, 3])])
+@pytest.mark.parametrize(
+    ("common", "rare"), [("m", ["z", "a"]), (0, [1, 2]), (0, [1, 3]), (-9.0, [3, 128])]
+)
 def test_a_class_of_one_row_among_many_is_found(common, rare):
     y = np.full(20_000, common)
     y[[1, 19_999]] = rare
     assert_encodes_like_unique(y)
 
 
+def stored(y):
+    """Text in each kind of column."""
+    pl = pytest.importorskip("polars")
+    declared = ["unused", *sorted(set(y) - {None}, reverse=True)]
+    yield np.array(y, object)
+    for dtype in ("string", "category", pd.CategoricalDtype(declared), object):
+        yield pd.Series(y, index=range(len(y), 0, -1), dtype=dtype)
+    for dtype in (pl.String, pl.Categorical, pl.Enum(declared)):
+        yield pl.Series(y, dtype=dtype)
+    yield pa.chunked_array([y[:1], y[1:]], pa.string())
+    yield pa.chunked_array([y[:1], y[1:]], pa.string()).dictionary_encode()
+
+
+@pytest.mark.parametrize("n_rows", [3, 9000])
+def test_text_in_any_column_is_ranked_and_may_not_be_missing(n_rows):
+    y = np.random.default_rng(0).choice(["é", "b", "", "Bb"], n_rows).tolist()
+    y[1] = "a rare one"
+    for column in stored(y):
+        assert_encodes_like_unique(column)
+    for column in stored([*y, None]):
+        with pytest.raises(ValueError, match="y contains missing"):
+            encode_labels(column)
+
+
 @pytest.mark.parametrize(
     "y",
     [
+        pd.Series([1, None], dtype="category"),
         ["a", np.nan],
         ["a", None],
         ["a", 1],
@@ -76,7 +104,7 @@ def test_missing_or_mixed_labels_are_refused(y):
         encode_labels(y)
 
 
-@pytest.mark.parametrize("y", [[0, 0.5], np.array([0, 0.5], object)])
+@pytest.mark.parametrize("y", [[0, 0.5], [0, 0.5, 1], [0, 0.5, 1e9], np.array([0, 0.5], object)])
 def test_fractions_are_not_labels(y):
     with pytest.raises(ValueError, match="continuous"):
         encode_labels(y)
