@@ -117,6 +117,26 @@ def test_values_are_distinct_up_to_the_limit(backend):
     assert_array_equal(codes_of(backend, values), values)
 
 
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("limit", [7, 65_535])
+def test_counting_whole_numbers_gives_the_codes_of_a_sort(monkeypatch, dtype, limit):
+    monkeypatch.setattr(code_budget, "MAX_CODES", limit)
+    rng = np.random.default_rng(0)
+    lows = np.repeat([0, -128, 2040, 2**24 - 3, 2**31 - 4, -(2**31) - 1, 2**40], 4)
+    with np.errstate(over="ignore"):
+        X = (lows + rng.integers(0, [1, 7, 8, 250] * 7, (300, 28))).astype(dtype)
+    if X.dtype.kind == "f":
+        X[np.isinf(X) | (rng.random(X.shape) < [0, 0.2] * 14)] = np.nan
+        X[-1, 2], X[0, 0] = 0.5, -0.0
+    expected = twin.code_table(X)
+
+    monkeypatch.setattr(twin, "GROUP_CELLS", 1)
+    found = twin.code_table(X)
+
+    for name in ("codes", "lows", "highs"):
+        assert getattr(found, name).tobytes() == getattr(expected, name).tobytes()
+
+
 def test_rare_tails_keep_their_own_codes():
     values = np.sort(np.random.default_rng(0).lognormal(0, 2, 300_000))
 

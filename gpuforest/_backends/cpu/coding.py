@@ -10,9 +10,10 @@ from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.protocol import CodedTable, InfiniteValueError
 from gpuforest._backends.sparse import SparseTable, code_entries
 
-GROUP_CELLS = 2**16  # short columns are coded together, as many as stay in the cache
-SLAB_BYTES = 64  # of each row, are transposed together at least
+GROUP_CELLS = 2**15  # short columns are coded together, as many as stay in the cache
+SLAB_BYTES = 32  # of each row, are transposed together at least
 TRANSPOSE_ROWS = 1024
+PROBE_ROWS = 64  # enough to find a fraction in most columns that have one
 
 
 def code_table(X: HostTable | SparseTable) -> CodedTable:
@@ -27,7 +28,11 @@ def code_table(X: HostTable | SparseTable) -> CodedTable:
         if columns.dtype.kind == "f":
             _tidy_floats(columns, first)
         group = slice(first, first + len(columns))
-        _code_columns(columns, budget, codes[group], lows[group], highs[group])
+        if len(columns) == 1 and (counted := _count_column(columns[0], budget)):
+            distinct, codes[first] = counted
+            lows[first, : len(distinct)] = highs[first, : len(distinct)] = distinct
+        else:
+            _code_columns(columns, budget, codes[group], lows[group], highs[group])
     return CodedTable(codes.T, lows, highs)
 
 
@@ -40,17 +45,19 @@ def _code_sparse(X: SparseTable) -> CodedTable:
 
 
 def _column_groups(X: HostTable, dtype: np.dtype) -> Iterator[tuple[int, np.ndarray]]:
-    """Each group's first column, and a copy of the group, (n_columns, n_rows)."""
+    """Each group's first column, and a copy of the group, (n_columns, n_rows), until the next."""
     n_rows, n_features = X.shape
     group_size = max(GROUP_CELLS // n_rows, 1)
-    if isinstance(X, ColumnTable):
+    if isinstance(X, ColumnTable) or X.flags.f_contiguous:
+        columns = X.columns if isinstance(X, ColumnTable) else X.T
         for first in range(0, n_features, group_size):
-            yield first, np.array(X.columns[first : first + group_size], dtype)
+            yield first, np.array(columns[first : first + group_size], dtype)
         return
-    slab_size = max(SLAB_BYTES // dtype.itemsize, group_size)
+    slab_size = min(max(SLAB_BYTES // dtype.itemsize, group_size), n_features)
+    room = np.empty((slab_size, n_rows), dtype)
     for first in range(0, n_features, slab_size):
         source = X[:, first : first + slab_size].T
-        slab = np.empty(source.shape, dtype)
+        slab = room[: len(source)]
         for row in range(0, n_rows, TRANSPOSE_ROWS):
             slab[:, row : row + TRANSPOSE_ROWS] = source[:, row : row + TRANSPOSE_ROWS]
         for offset in range(0, len(slab), group_size):
@@ -65,6 +72,30 @@ def _tidy_floats(columns: np.ndarray, first: int) -> None:
             raise InfiniteValueError(first + int(infinite.argmax()))
         columns[np.isnan(columns)] = np.inf
     columns += 0
+
+
+def _count_column(values: np.ndarray, budget: CodeBudget) -> tuple[np.ndarray, np.ndarray] | None:
+    """Distinct values and codes without a sort, for whole numbers that span less than the codes."""
+    probe, missing = values[:PROBE_ROWS], None
+    if values.dtype.kind == "f" and (probe != np.trunc(probe)).any():
+        return None
+    low, high = values.min(), values.max()
+    if high == np.inf:
+        missing = values == np.inf
+        values = np.where(missing, low, values)
+        high = values.max()
+    if not -(2**31) <= float(low) <= float(high) < min(float(low) + budget.n_codes, 2**31):
+        return None
+    steps = values.astype(np.int32)
+    if (steps != values).any():
+        return None
+    steps = np.subtract(steps, int(low), dtype=np.intp)
+    occurs = np.zeros(int(high) - int(low) + 1, bool)
+    occurs[steps] = True
+    codes = (occurs.cumsum(dtype=np.uint16) - 1).take(steps, mode="wrap")
+    if missing is not None:
+        codes[missing] = MISSING_CODE
+    return np.flatnonzero(occurs) + int(low), codes
 
 
 def _sorting_order(columns: np.ndarray) -> np.ndarray:
