@@ -5,10 +5,11 @@ import random
 import threading
 from collections import Counter
 from contextlib import nullcontext
-from functools import partial
+from functools import partial, wraps
 
 import numpy as np
 
+from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.cuda.runtime import Runtime
 from tests.emulator.arrays import DeviceArray, Memory
 from tests.emulator.native import KernelError, Library
@@ -21,11 +22,22 @@ _libraries = {}
 _lock = threading.Lock()
 
 
+def _counted(method):
+    @wraps(method)
+    def call(self, *arguments):
+        with _lock:
+            self.calls[method.__name__] += 1
+        return method(self, *arguments)
+
+    return call
+
+
 class EmulatedRuntime(Runtime):
     """A small GPU. `seed` picks the order of threads; `cpu_seconds` limits one launch.
 
-    It counts `launches` by kernel, `n_synchronizations`, `bytes_uploaded`, `bytes_downloaded`
-    and `peak_bytes`, and lists the `sources` it was asked for. `total_bytes` may be changed.
+    It counts `launches` by kernel, other `calls` by method, `n_synchronizations`, `bytes_uploaded`,
+    `bytes_downloaded` and `peak_bytes`, and lists the `sources` it was asked for. `total_bytes`
+    may be changed.
     """
 
     name = "cuda:0"
@@ -55,7 +67,7 @@ class EmulatedRuntime(Runtime):
         self.reset_counters()
 
     def reset_counters(self):
-        self.launches = Counter()
+        self.launches, self.calls = Counter(), Counter()
         self.n_synchronizations = self.bytes_uploaded = self.bytes_downloaded = 0
         self._memory.peak_bytes = self._memory.used_bytes
 
@@ -71,9 +83,25 @@ class EmulatedRuntime(Runtime):
     def total_bytes(self, n_bytes):
         self._memory.total_bytes = n_bytes
 
+    def costs(self):
+        """All that it has counted. Every new array is an allocation, and CuPy runs the routines."""
+        calls = self.calls
+        return {
+            "launches": self.n_launches,
+            "routines": calls["astype"] + calls["concatenate"] + calls["take"] + calls["cumsum"],
+            "memsets": calls["zeros"],
+            "allocations": calls["empty"],
+            "queries": calls["free_bytes"],
+            "uploads": calls["upload"],
+            "waits": self.n_synchronizations,
+            "bytes up": self.bytes_uploaded,
+            "bytes down": self.bytes_downloaded,
+        }
+
     def activate(self):
         return nullcontext()
 
+    @_counted
     def free_bytes(self):
         return max(self.total_bytes - self.used_bytes, 0)
 
@@ -81,16 +109,19 @@ class EmulatedRuntime(Runtime):
         with _lock:
             self.n_synchronizations += 1
 
+    @_counted
     def empty(self, shape, dtype):
         return self._memory.allocate(shape, dtype)
 
+    @_counted
     def zeros(self, shape, dtype):
         array = self.empty(shape, dtype)
         array._data[...] = 0
         return array
 
+    @_counted
     def upload(self, array):
-        if not isinstance(array, np.ndarray):
+        if not isinstance(array, HostTable):
             raise TypeError(f"upload needs a host array, not {type(array).__name__}")
         with _lock:
             self.bytes_uploaded += array.nbytes
@@ -120,18 +151,23 @@ class EmulatedRuntime(Runtime):
         data = self._read(array)
         if data.dtype == dtype:
             return array
+        with _lock:
+            self.calls["astype"] += 1
         with np.errstate(all="ignore"):
             return self._store(_flush_denormals(_flush_denormals(data).astype(dtype)))
 
+    @_counted
     def concatenate(self, arrays):
         return self._store(np.concatenate([self._read(array) for array in arrays], casting="no"))
 
+    @_counted
     def take(self, array, indices):
         indices = self._read(indices)
         if indices.dtype.kind not in "iu" or (indices < 0).any():
             raise IndexError("take needs integers that are not negative")
         return self._store(self._read(array)[indices])
 
+    @_counted
     def cumsum(self, array):
         return self._store(np.cumsum(self._read_integers(array), dtype=array.dtype))
 

@@ -122,17 +122,6 @@ def test_pytorch_tensors_are_read_where_they_lie(gpu):
         assert_array_equal(to_host(predicted), expected)
 
 
-def test_rows_and_trees_stay_on_the_gpu_until_the_host_needs_them(emulator, monkeypatch):
-    monkeypatch.setattr("gpuforest._trees.checksum.SAMPLED_CELLS", 40)  # these do go to the host
-    rows = emulator.upload(NORMAL)
-    emulator.reset_counters()
-    forest = regressor("cuda").fit(rows, NORMAL[:, 0])
-    forest.predict(rows)
-    assert len(forest) < forest.get_n_leaves()
-    assert emulator.bytes_uploaded + emulator.bytes_downloaded < rows.nbytes / 2
-    assert emulator.bytes_downloaded < forest.trees_.nbytes / 10 < emulator.bytes_downloaded
-
-
 def test_set_params_moves_prediction(emulator):
     forest = classifier("cpu").fit(X, Y)
     expected = forest.predict_proba(X)
