@@ -49,7 +49,7 @@ def _run_row(row: Row, setup: Setup, options: argparse.Namespace) -> Result:
         except Exception:  # the other rows are still worth having
             traceback.print_exc()
             found = Measurement(note="failed")
-        if library == OURS or found.note not in ("not installed", "needs a GPU"):
+        if library == OURS or found.tried:
             print(f"{row.name}, {library}: {report.format_measurement(found)}", flush=True)
         measurements[library] = found
     profile = None
@@ -130,8 +130,6 @@ def _parse(arguments: list[str] | None) -> argparse.Namespace:
         parser.error(str(error))
     if options.profile and on_cpu:
         parser.error("--profile needs a GPU")
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"--json: there is no folder {options.json.parent}")
     return options
 
 

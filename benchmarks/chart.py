@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from benchmarks import report
@@ -64,12 +63,8 @@ def draw_chart(runs: list[Run], path: Path) -> Figure:
     right.spines[:].set_visible(False)
 
     n_slower = colors.count(SLOWER)
-    handles = [
-        Patch(color=FASTER, label=f"gpuforest is faster: {len(colors) - n_slower}"),
-        Patch(color=SLOWER, label=f"the peer is faster: {n_slower}"),
-    ]
-    axes.legend(handles=handles, loc="lower right", fontsize=8, edgecolor="none")
-    figure.suptitle("Speed-up over the fastest peer in the same run (log scale)", fontsize=11)
+    tally = f"faster in {len(colors) - n_slower} rows, slower in {n_slower}"
+    figure.suptitle(f"Speed-up over the fastest peer (log scale): {tally}", fontsize=11)
     captions = [*dict.fromkeys(map(report.describe_run, runs)), "* a single call"]
     figure.supxlabel("\n".join(captions), fontsize=7.5, color="0.35")
     figure.savefig(path, dpi=110)

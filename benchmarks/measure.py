@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import memory
 from benchmarks.jobs import OURS, Job, Setup, Trial
-from benchmarks.results import Measurement
+from benchmarks.results import NEEDS_GPU, NOT_INSTALLED, Measurement
 from benchmarks.rows import Row
 
 ENOUGH_SECONDS = 5.0  # no repeat starts once the calls have taken this long
@@ -27,9 +27,9 @@ MOST_REPEATS = 100
 def measure_row(row: Row, library: str, setup: Setup, repeats: int, budget: float) -> Measurement:
     """Peers get `budget` seconds. What does not finish is not measured."""
     if not setup.on_gpu and (row.kernel_cache or library == "cuml"):
-        return Measurement(note="needs a GPU")
+        return Measurement(note=NEEDS_GPU)
     if find_spec(library) is None:
-        return Measurement(note="not installed")
+        return Measurement(note=NOT_INSTALLED)
     if library != OURS:
         theirs = replace(setup, device="cpu") if library in ("sklearn", "imblearn") else setup
         return measure_apart(row.job, library, theirs, repeats, budget)

@@ -26,7 +26,7 @@ def read_runs(paths: list[Path], patterns: str = "*") -> list[Run]:
 def format_markdown(run: Run) -> str:
     """A table of the rows that have a peer, and one of the others. Bold marks a loss or a miss."""
     tables = [
-        _table([_cells(result) for result in run.results if bool(result.speedup) == has_peer])
+        _table([_cells(result) for result in run.results if bool(result.fastest_peer) == has_peer])
         for has_peer in (True, False)
     ]
     return "\n\n".join([report.describe_run(run) + ".", *filter(None, tables)])

@@ -1,11 +1,14 @@
 """What a run found, how it is judged, and the JSON file that keeps it."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from benchmarks.jobs import OURS
+
+NOT_INSTALLED, NEEDS_GPU = "not installed", "needs a GPU"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Measurement:
     peak_bytes: int | None = None  # what the first call adds, on the device that it runs on
     note: str = ""  # why it was not measured
 
+    @property
+    def tried(self) -> bool:
+        return self.note not in (NOT_INSTALLED, NEEDS_GPU)
+
 
 @dataclass(frozen=True)
 class Result:
@@ -45,8 +52,9 @@ class Result:
 
     @property
     def fastest_peer(self) -> str | None:
-        times = {name: found.seconds for name, found in self.measurements.items() if found.seconds}
-        return min(times.keys() - {OURS}, key=times.__getitem__, default=None)
+        """If none finished, the first that was tried."""
+        peers = [name for name, found in self.measurements.items() if name != OURS and found.tried]
+        return min(peers, key=lambda peer: self.of(peer).seconds or math.inf, default=None)
 
     @property
     def speedup(self) -> float | None:
@@ -86,6 +94,7 @@ class Run:
 
     def write(self, path: Path) -> None:
         """One line for each row, without what is unset. It names no path of this machine."""
+        path.parent.mkdir(parents=True, exist_ok=True)
         head = asdict(self)
         rows = ",\n".join(
             json.dumps(_compact(row), ensure_ascii=False) for row in head.pop("results")

@@ -21,7 +21,7 @@ needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="need
 @needs_glibc
 def test_the_command_prints_a_table_and_writes_json(tmp_path, capsys):
     options = "--device cpu --scale small --rows cpu-predict-1k,first-fit-cold --peers sklearn cuml"
-    path = tmp_path / "results.json"
+    path = tmp_path / "new" / "results.json"
     assert main([*options.split(), "--n-jobs", "1", "--commit", "abc", "--json", str(path)]) == 0
     run = Run.read(path)
     assert (run.commit, run.scale) == ("abc", "small")
@@ -62,7 +62,7 @@ def test_listing_shows_sizes_and_peers(capsys):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [("--rows fit-1m,fitt*", "No row matches 'fitt*'"), ("--json absent/a.json", "no folder")],
+    [("--rows fit-1m,fitt*", "No row matches 'fitt*'"), ("--tables absent", "no .parquet")],
 )
 def test_a_bad_option_is_an_error_before_anything_is_timed(options, message, capsys):
     with pytest.raises(SystemExit, match="2"):

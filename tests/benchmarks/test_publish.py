@@ -56,6 +56,14 @@ def test_the_speedup_is_over_the_fastest_peer_that_finished():
     assert (row.fastest_peer, row.speedup) == ("xgboost", 1.5)
 
 
+def test_a_peer_that_was_stopped_is_shown_and_one_that_is_absent_is_not():
+    row = result("fit", 2.0)
+    row.measurements["xgboost"] = Measurement(note="not installed")
+    assert row.fastest_peer is None
+    row.measurements["sklearn"] = Measurement(note="over 9 s")
+    assert "| scikit-learn | 2.00 s / over 9 s |" in publish.format_markdown(run_of(row))
+
+
 def test_a_run_is_read_as_it_was_written_with_a_line_for_each_row(tmp_path):
     run = run_of(replace(result("a", 0.25, sklearn=None), target=Target(1)), result("b", 2.0))
     run.write(tmp_path / "run.json")
