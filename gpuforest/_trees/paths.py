@@ -8,9 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from gpuforest._trees.levels import levels, tree_of_splits
 from gpuforest._trees.nodes import Trees
 from gpuforest._trees.votes import add_leaves
+
+BLOCK_PATHS = 2**14  # are followed together, and stay in the cache
 
 
 def decision_paths(trees: Trees, leaves: np.ndarray) -> tuple[csr_matrix, np.ndarray]:
@@ -20,17 +21,14 @@ def decision_paths(trees: Trees, leaves: np.ndarray) -> tuple[csr_matrix, np.nda
     nodes from the root to the leaf.
     """
     node_starts = 2 * trees.split_starts + np.arange(len(trees) + 1)
-    parent, path_length = _ancestry(trees, node_starts)
-    nodes = (node_starts[:-1] + 2 * leaves.astype(np.int64)).ravel()
-    path_starts = np.cumulative_sum(path_length[nodes], include_initial=True)
-
-    visited, places = np.empty(path_starts[-1], parent.dtype), path_starts[1:] - 1
-    while len(nodes):  # all paths climb together
-        visited[places] = nodes
-        nodes = parent[nodes]
-        climbs = nodes >= 0
-        nodes, places = nodes[climbs], places[climbs] - 1
-    arrays = np.ones(len(visited), np.intp), visited, path_starts[:: len(trees)].copy()
+    dtype = np.dtype(np.int32 if node_starts[-1] < 2**31 else np.int64)
+    size = max(BLOCK_PATHS // len(trees), 1)
+    blocks = (
+        _follow(trees, leaves[row : row + size], dtype) for row in range(0, len(leaves), size)
+    )
+    visited, counts = map(np.concatenate, zip(*blocks, strict=True))
+    row_starts = np.cumulative_sum(counts, include_initial=True)
+    arrays = np.ones(len(visited), np.intp), visited, row_starts
     return csr_matrix(arrays, shape=(len(leaves), node_starts[-1])), node_starts
 
 
@@ -43,15 +41,30 @@ def staged_values(
         yield (sums if trees.n_classes else sums[:, 0]) / n_trees
 
 
-def _ancestry(trees: Trees, node_starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's parent, or -1, and the number of nodes on the path to it."""
-    tree = tree_of_splits(trees)
-    parent = np.full(node_starts[-1], -1, np.int32 if node_starts[-1] < 2**31 else np.int64)
-    path_length = np.ones(node_starts[-1], np.int64)
-    for splits, _ in levels(trees):
-        nodes = (2 * splits + tree[splits] + 1)[:, None]
-        links = trees.children[splits]
-        children = node_starts[tree[splits], None] + np.where(links < 0, 2 * ~links, 2 * links + 1)
-        parent[children] = nodes
-        path_length[children] = path_length[nodes] + 1
-    return parent, path_length
+def _follow(trees: Trees, leaves: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes on some rows' paths, and how many each row has.
+
+    Split j lies between leaves j and j + 1, so a leaf's number tells the way to it from the root.
+    """
+    children, tree = (
+        trees.children.ravel(),
+        np.tile(np.arange(len(trees), dtype=dtype), len(leaves)),
+    )
+    firsts, goals = (2 * trees.split_starts).astype(dtype).take(tree), leaves.ravel()
+    # A path's state is one row, so that those which go on are copied in one step.
+    state = np.column_stack([np.arange(len(goals), dtype=dtype), firsts, goals, tree + 1])
+    links, levels = trees.root.take(tree), []
+    lengths = np.ones(len(goals), np.int64)
+    while len(kept := np.flatnonzero(links >= 0)):
+        state, links = state.take(kept, axis=0, mode="wrap"), links.take(kept, mode="wrap")
+        paths, lefts = state[:, 0].astype(np.intp), state[:, 1] + links + links  # in `children`
+        levels.append((paths, lefts + state[:, 3]))
+        lengths[paths] = len(levels) + 1
+        links = children.take(lefts + (state[:, 2] > links), mode="wrap")
+
+    ends = lengths.cumsum()
+    visited, starts = np.empty(ends[-1], dtype), ends - lengths
+    visited[ends - 1] = firsts + tree + 2 * goals
+    for depth, (paths, nodes) in enumerate(levels):
+        visited[depth:][starts.take(paths, mode="wrap")] = nodes
+    return visited, lengths.reshape(len(leaves), -1).sum(axis=1)

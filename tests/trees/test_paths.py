@@ -20,7 +20,9 @@ def test_paths_of_a_hand_counted_forest_run_from_root_to_leaf():
     assert paths.toarray().tolist() == [[0, 1, 1, 1, 0, 1, 0, 1, 1], [0, 0, 0, 1, 1, 1, 1, 1, 0]]
 
 
-def test_paths_equal_scikit_learns():
+@pytest.mark.parametrize("block_paths", [1, 200, 2**14])
+def test_paths_equal_scikit_learns(monkeypatch, block_paths):
+    monkeypatch.setattr("gpuforest._trees.paths.BLOCK_PATHS", block_paths)
     reference, X = fit_reference("gini")
     trees = convert(reference)
     expected, expected_starts = reference.decision_path(X)

@@ -78,14 +78,15 @@ class PackedTrees:
         places = np.flatnonzero(links >= 0)
         tree = owners[places]
         slots, splits = first + places, trees.split_starts[tree] + links[places]
-        self.feature[slots] = trees.feature[splits]
-        self.term_features[:, slots] = trees.term_features[splits].T
-        self.term_weights[:, slots] = trees.term_weights[splits].T
-        self.missing_right[slots] = trees.missing_left[splits] == 0
+        self.feature[slots] = trees.feature.take(splits).astype(np.intp)
+        self.missing_right[slots] = trees.missing_left.take(splits) == 0
         limits, all_right = round_down(
-            trees.threshold[splits], trees.threshold_rest[splits], self.limit.dtype
+            trees.threshold.take(splits), trees.threshold_rest.take(splits), self.limit.dtype
         )
-        if self.splits == Splits.OBLIQUE:  # a threshold is on what a code stands for
+        if self.splits == Splits.OBLIQUE:
+            self.term_features[:, slots] = trees.term_features[splits].T
+            self.term_weights[:, slots] = trees.term_weights[splits].T
+            # The threshold is on what a combination's code stands for.
             limits = _code_floors()[CODE_VALUES[0].searchsorted(limits, side="right")]
         self.limit[slots] = limits
         self.child[slots] = 2 * splits + tree + all_right
@@ -113,6 +114,12 @@ def _code_floors() -> np.ndarray:
     return np.concatenate([[-np.inf], as_float(floors), [greatest]], dtype=np.float32)
 
 
+def _step_down(values: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """The next lower floats; far faster than `np.nextafter`. A marked zero must be -0.0."""
+    bits = values.view(f"i{values.itemsize}")
+    return np.asarray(bits - where * (bits >> 8 * values.itemsize - 1 | 1)).view(values.dtype)
+
+
 def round_down(
     threshold: np.ndarray, rest: np.ndarray, dtype: np.dtype
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -121,14 +128,17 @@ def round_down(
     Also says where an integer dtype has no such value. There the limit is the dtype's maximum.
     """
     with np.errstate(invalid="ignore", over="ignore", under="ignore"):
-        # Knuth's two-sum: nearest + error is exactly threshold + rest. The error of inf is NaN.
-        nearest = threshold + rest
-        rest_part = nearest - threshold
-        error = (threshold - (nearest - rest_part)) + (rest - rest_part)
-        below = np.where(error < 0, np.nextafter(nearest, -np.inf), nearest)
+        below = nearest = threshold
+        error = rest
+        if rest.any():
+            # Knuth's two-sum: nearest + error is exactly threshold + rest. The error of inf is NaN.
+            nearest = threshold + rest
+            rest_part = nearest - threshold
+            error = (threshold - (nearest - rest_part)) + (rest - rest_part)
+            below = _step_down(nearest, error < 0)
         if dtype.kind == "f":
             limit = below.astype(dtype)
-            limit = np.where(limit > below, np.nextafter(limit, dtype.type(-np.inf)), limit)
+            limit = _step_down(limit, limit > below)
             return np.minimum(limit, np.finfo(dtype).max), np.zeros(len(limit), bool)
 
         bounds = np.iinfo(dtype)
