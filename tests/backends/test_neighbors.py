@@ -88,6 +88,7 @@ def test_ties_go_to_the_lower_row_and_a_twin_is_a_neighbour(backend):
         (1100, 3, 1024, 3),
         (17_000, 12, 7, 20),
         (40, 1001, 3, 5),
+        (9, 1001, 1, 1),
     ],
 )
 def test_awkward_sizes_match_brute_force(backend, n_rows, n_features, k, n_queries):

@@ -17,6 +17,18 @@ def test_ranges_leave_out_nan_and_keep_infinity_and_denormals(backend):
     assert ranges.has_missing.tolist() == [False, True, True, False]
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(1025, 1), (1023, 3), (700, 5), (5, 600)])
+def test_ranges_see_the_first_and_the_last_row(backend, shape, order):
+    X = np.asarray(np.random.default_rng(0).normal(size=shape), order=order)
+    X[0, 0], X[-1, -1], X[-2, 0] = -9, 9, np.nan
+
+    ranges = backend.column_ranges(backend.asarray(X))
+
+    assert_array_equal([ranges.lows, ranges.highs], [np.nanmin(X, axis=0), np.nanmax(X, axis=0)])
+    assert_array_equal(ranges.has_missing, np.isnan(X).any(axis=0))
+
+
 def test_sums_count_levels_and_split_their_squares(backend):
     X = np.array([[1.0], [np.nan], [2.75], [1 + 2.0**16]])
 

@@ -12,8 +12,8 @@ from gpuforest._backends.cpu.random import mix64
 from gpuforest._backends.cpu.screening import choose_screen
 from gpuforest._backends.protocol import Metric
 
-BATCH_CELLS = 2**14  # exact distances are taken in batches that stay in cache
-MIN_BATCH_PAIRS = 512  # but long enough to pay for a step per column
+BATCH_CELLS = 2**15  # hashes and exact distances are taken in batches that stay in cache
+MIN_BATCH_PAIRS = 32  # but long enough to pay for a step per column
 MIN_THREADED_PAIRS = 2**22  # a smaller search ends before threads would pay
 
 
@@ -22,7 +22,7 @@ def find_neighbors(
 ) -> tuple[np.ndarray, np.ndarray]:
     points = place_points(X, metric)
     targets = points if queries is None else place_points(queries, metric)
-    n_wanted = k + (queries is None)
+    n_rows, n_wanted = len(X), k + (queries is None)
     rows = _first_copies(points, n_wanted)
     if len(rows) < len(points):
         points = points[rows]
@@ -39,7 +39,9 @@ def find_neighbors(
         if queries is None:
             is_kept &= found != start + asked
         asked, found, squares = asked[is_kept], found[is_kept], squares[is_kept]
-        order = np.lexsort((found, squares, asked))
+        # As `lexsort`, in a third of the time. A chunk's queries are counted in 16 bits.
+        order = np.argsort(np.unique(squares, return_inverse=True)[1] * n_rows + found)
+        order = order[np.argsort(asked.astype(np.uint16)[order], kind="stable")]
         counts = np.bincount(asked)
         best = order[(np.cumsum(counts) - counts)[:, None] + np.arange(k)]
         distances[chunk] = np.sqrt(squares[best]) / metric.gain
@@ -67,12 +69,18 @@ def _first_copies(points: np.ndarray, n_copies: int) -> np.ndarray:
 
     Ties go to the lower row, so those are nobody's neighbours, and no screen can tell them apart.
     """
-    bits = (points + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
-    hashes = (bits ^ (bits >> 32)) @ (mix64(np.arange(1, bits.shape[1] + 1, dtype=np.uint64)) | 1)
-    order = np.argsort(hashes, kind="stable")
-    suspects = 1 + np.flatnonzero(np.diff(hashes[order]) == 0)
+    (n_rows, n_features), places = points.shape, np.arange(len(points))
+    factors = mix64(np.arange(1, n_features + 1, dtype=np.uint64)) | 1
+    hashes, batch = np.empty(n_rows, np.uint64), max(BATCH_CELLS // n_features, 1)
+    for start in range(0, n_rows, batch):
+        bits = (points[start : start + batch] + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
+        bits ^= bits >> 32
+        hashes[start : start + batch] = np.einsum("ij,j->i", bits, factors)
+    # A sort of hashes that end in their rows' numbers is far faster than a stable `argsort`.
+    n_bits = n_rows.bit_length()
+    pairs = np.sort(hashes.view(np.int64) >> n_bits << n_bits | places)
+    order, suspects = pairs & (2**n_bits - 1), 1 + np.flatnonzero(np.diff(pairs >> n_bits) == 0)
     repeats = suspects[(points[order[suspects]] == points[order[suspects - 1]]).all(axis=1)]
-    places = np.arange(len(points))
     run_starts = places.copy()
     run_starts[repeats] = 0
     return np.sort(order[places - np.maximum.accumulate(run_starts) < n_copies])
@@ -87,7 +95,7 @@ def _squared_distances(
         gaps = points.take(found[start : start + batch], axis=0)
         gaps -= queries.take(asked[start : start + batch], axis=0)
         gaps *= gaps
-        total = np.zeros(len(gaps))
-        for column in gaps.T:
-            total += column
-        yield total
+        # NumPy adds in order along any axis but the fastest, which a spare pair keeps in being.
+        by_column = np.zeros((points.shape[1], len(gaps) + 1))
+        by_column[:, :-1] = gaps.T
+        yield by_column.sum(axis=0)[:-1]

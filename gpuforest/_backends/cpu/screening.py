@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from gpuforest._backends.cpu.points import BLOCK_CELLS
 from gpuforest._backends.screening import CENTRE_SAMPLES, SCREEN_GAIN, margins
 
 TREE_SPARE_BITS = 7  # a tree pays from about 2**(dimension + TREE_SPARE_BITS) points
@@ -15,6 +16,7 @@ PRODUCT_QUERIES = 256  # per chunk
 TILE_ROWS = 256  # the scores of a tile of points and a chunk of queries stay in cache
 GROUP_ROWS = 8  # at most; a power of two
 MIN_GROUPS = 1024  # fewer points than this per group row make smaller groups
+LEAST_CENTRE_STEP = 4  # between the points whose median is the centre
 CHUNK_PAIRS = 2**26  # bounds the memory of a chunk, should all its pairs pass
 
 
@@ -40,7 +42,7 @@ class TreeScreen:
     chunk_queries = TREE_QUERIES
 
     def __init__(self, points: np.ndarray, k: int) -> None:
-        self._tree = KDTree(points, leafsize=24, balanced_tree=False)
+        self._tree = KDTree(points, leafsize=24, compact_nodes=False, balanced_tree=False)
         self._k = k
 
     def spans_at_most(self, dimension: float) -> bool:
@@ -71,11 +73,14 @@ class ProductScreen:
     """Finds each query's least score in each group of points, as `screen_groups` does."""
 
     def __init__(self, points: np.ndarray, k: int) -> None:
-        n_rows = len(points)
+        n_rows, n_features = points.shape
         self.chunk_queries = min(max(CHUNK_PAIRS // n_rows, 16), PRODUCT_QUERIES)
         self._points, self._k = points, k
-        self._centre = np.median(points[:: -(-n_rows // CENTRE_SAMPLES)], axis=0)
-        most_rows = min(max(n_rows // max(MIN_GROUPS, 4 * k), 1), GROUP_ROWS)
+        sample = points[:: max(-(-n_rows // CENTRE_SAMPLES), LEAST_CENTRE_STEP)]
+        self._centre = np.sort(sample, axis=0)[len(sample) // 2]
+        # Each point of a group that passes takes an exact distance, which is dear in wide rows.
+        n_groups = max(MIN_GROUPS, 4 * k, k * n_features)
+        most_rows = min(max(n_rows // n_groups, 1), GROUP_ROWS)
         self._group_rows = 1 << (most_rows.bit_length() - 1)
         # The least scores of `_n_bands` sets of groups give a bound. Bands interleave, so that
         # near points fall in different bands if the rows are sorted, too.
@@ -125,8 +130,11 @@ class ProductScreen:
         if dtype not in self._packed:
             n_rows, n_features = self._points.shape
             packed = np.zeros((self._n_groups * self._group_rows, n_features + 1), dtype)
-            packed[:n_rows, :-1], lengths = self._centred(self._points, dtype)
-            packed[:n_rows, -1] = (1 - margins(n_features, dtype)[0]) * lengths
+            share, step = 1 - margins(n_features, dtype)[0], max(BLOCK_CELLS // n_features, 1)
+            for start in range(0, n_rows, step):
+                block = slice(start, min(start + step, n_rows))
+                packed[block, :-1], lengths = self._centred(self._points[block], dtype)
+                packed[block, -1] = share * lengths
             packed[n_rows:, -1] = np.finfo(dtype).max
             self._packed[dtype] = packed
         return self._packed[dtype]
