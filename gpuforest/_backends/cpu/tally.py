@@ -20,30 +20,42 @@ class Tally:
         weights = np.ones(n_rows) if scoring.weights is None else scoring.weights
         self._weights = np.ceil(weights * scoring.weight_scale).astype(np.int64)
         self._sums = np.zeros((n_rows, self._width))
+        self._sum_rows = self._sums.view((np.void, 8 * self._width))[:, 0]  # are stored faster
         self._counts = np.zeros(n_rows, np.int32)
+        self._latest = np.zeros((2 if n_classes else 3, n_rows), np.int64)  # each row's amounts
         self._totals = np.zeros((3, n_trees * (self._width + 1)), np.int64)
         self._lock = threading.Lock()
 
     def add(self, trees: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
-        """Pairs of a tree and a row, in the order of the trees, with their leaves' values."""
-        sums, counts = np.empty_like(values), np.empty(len(rows), np.int32)  # before each vote
-        for start, stop in pairwise([*np.flatnonzero(np.diff(trees, prepend=-1)), len(trees)]):
-            tree_rows = rows[start:stop]
-            sums[start:stop] = self._sums.take(tree_rows, axis=0)
-            counts[start:stop] = self._counts.take(tree_rows)
-            self._sums[tree_rows] = sums[start:stop] + values[start:stop]
-            self._counts[tree_rows] = counts[start:stop] + 1
+        """Pairs of a tree and a row, in the order of the trees, with their leaves' values.
 
+        `values` is overwritten.
+        """
         y, weights = self._scoring.y.take(rows), self._weights.take(rows)
         own = self._amounts(values, y, weights)
-        before = self._amounts(sums / np.maximum(counts, 1)[:, None], y, weights * (counts > 0))
-        after = self._amounts((sums + values) / (counts + 1)[:, None], y, weights)
+        starts = np.flatnonzero(np.diff(trees, prepend=-1))
+        runs = [slice(*ends) for ends in pairwise([*starts, len(trees)])]
+        counts, sums = np.empty(len(rows), np.int32), values
+        for run in runs:
+            sums[run] += self._sums.take(rows[run], axis=0)
+            counts[run] = self._counts.take(rows[run]) + 1
+            self._sum_rows[rows[run]] = sums[run].view(self._sum_rows.dtype)[:, 0]
+            self._counts[rows[run]] = counts[run]
+        sums /= counts.astype(np.float64)[:, None]
+
         firsts = trees * (self._width + 1)
-        class_cells, own_cells = firsts + (y if self._n_classes else 0), firsts + self._width
-        with self._lock:
-            for part in range(len(own)):
-                np.add.at(self._totals[part], class_cells, after[part] - before[part])
-                np.add.at(self._totals[part], own_cells, own[part])
+        class_cells, own_cells = (
+            firsts + (y if self._n_classes else 0),
+            firsts[starts] + self._width,
+        )
+        for part, after in enumerate(self._amounts(sums, y, weights)):
+            latest, changes = self._latest[part], after.copy()
+            for run in runs:
+                changes[run] -= latest.take(rows[run])
+                latest[rows[run]] = after[run]
+            with self._lock:
+                np.add.at(self._totals[part], class_cells, changes)
+                self._totals[part, own_cells] += np.add.reduceat(own[part], starts)
 
     def finish(self) -> Tallies:
         is_scored, means, confusion = self._counts > 0, self._sums, None
