@@ -16,7 +16,6 @@ from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import Output
 from gpuforest._tables import (
     Schema,
-    column_names,
     dense_chunks,
     device_of,
     move_to,
@@ -24,6 +23,7 @@ from gpuforest._tables import (
     to_device,
     to_host,
 )
+from gpuforest._tables.sources import open_table
 from gpuforest._trees import paths, statistics
 from gpuforest._trees.model import Model
 from gpuforest._trees.nodes import Array, Trees
@@ -136,8 +136,9 @@ class FittedTrees(BaseEstimator):
 
     def _read(self, X: Any, keep: np.ndarray | None = None, by_column: bool = False) -> Array:
         """`X`, or the rows that `keep` marks, as the trees read it."""
-        _check_names(column_names(X), self._schema.names, type(self).__name__)
-        return self._schema.read(X, type(self).__name__, keep, by_column)
+        source = open_table(X)
+        _check_names(source.names, self._schema.names, type(self).__name__)
+        return self._schema.read(source, type(self).__name__, keep, by_column)
 
     def _predict(self, X: Any, output: Output, hard_votes: bool = False) -> Array:
         """The predictor's output, on the host or on the GPU that holds X."""

@@ -199,6 +199,11 @@ def is_wide(values: np.ndarray) -> bool:
     return bool(values.max() > EXACT_LIMIT or values.min() < -EXACT_LIMIT)
 
 
+def are_exact_floats(values: np.ndarray) -> bool:
+    """Whether these are floats so small that no integer was rounded to make one."""
+    return values.dtype.kind == "f" and not (np.abs(values) >= np.float64(EXACT_LIMIT)).any()
+
+
 def _read_present(values: np.ndarray, missing: np.ndarray) -> Column:
     if missing.all():
         return missing_column(len(values))

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import get_pyarrow
 from narwhals.exceptions import DuplicateError
 
-from gpuforest._tables.columns import EXACT_LIMIT, Column
+from gpuforest._tables.columns import Column, are_exact_floats
 from gpuforest._tables.series import (
     TABLE_TYPES,
     is_sparse_numbers,
@@ -25,7 +24,10 @@ LONG_ROWS = 2**15  # longer columns are read on threads, and never copied by the
 FEW_ROWS = 2**11  # pandas converts this many rows in the time that it takes to hand out a column
 
 _NUMBERS = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
-_POLARS_INTEGERS = {"Boolean", *(f"{sign}Int{n}" for sign in ("", "U") for n in (8, 16, 32, 64))}
+_INTEGERS = [f"{sign}Int{n_bits}" for sign in ("", "U") for n_bits in (8, 16, 32, 64)]
+_POLARS_NUMBERS = {"Boolean", "Float32", "Float64", *_INTEGERS}
+_ARROW_FLOATS = {"float", "double"}
+_ARROW_NUMBERS = {"bool", *_ARROW_FLOATS, *map(str.lower, _INTEGERS)}
 
 
 class Columns(NamedTuple):
@@ -75,15 +77,7 @@ def open_columns(frame: Any) -> Any:
     kind, is_short = library_type(frame), len(frame) < LONG_ROWS
     if kind == "pandas.DataFrame":
         return _open_pandas(frame, is_short)
-    if kind == "pyarrow.Table":
-        series, as_array, read = frame.columns, _arrow_array, read_arrow
-    else:
-        series, as_array, read = frame.get_columns(), _polars_array, read_polars
-    arrays = [as_array(values, is_short) for values in series]
-    dtype, *others = {None if values is None else values.dtype for values in arrays}
-    if is_short and not others and dtype is not None and dtype.kind == "f":
-        return np.array(arrays).T
-    return Columns(arrays, lambda j: read(series[j]))
+    return (_open_arrow if kind == "pyarrow.Table" else _open_polars)(frame, is_short)
 
 
 def _open_pandas(frame: Any, is_short: bool) -> Any:
@@ -96,7 +90,7 @@ def _open_pandas(frame: Any, is_short: bool) -> Any:
         return frame.to_numpy()
     if all(are_numbers) and len(frame) <= FEW_ROWS:
         block = frame.to_numpy(np.float64)
-        if not (np.abs(block) >= EXACT_LIMIT).any():
+        if are_exact_floats(block):
             return Columns(list(map(np.ndarray.astype, block.T, dtypes)))
     series = [values for _, values in frame.items()]
     arrays = [s.values if are_numbers[j] else None for j, s in enumerate(series)]
@@ -107,23 +101,36 @@ def _is_one_array(frame: Any) -> bool:
     return np.may_share_memory(frame.iloc[:1].to_numpy(), frame.iloc[:1, 0].to_numpy())
 
 
-def _polars_array(series: Any, is_short: bool) -> np.ndarray | None:
-    """The column's numbers, unless nulls would round them or a long one would be copied."""
-    kind = type(series.dtype).__name__
-    is_float = kind.startswith("Float")
-    if not (is_float or kind in _POLARS_INTEGERS):
-        return None
-    if series.null_count() and not (is_short and is_float):
-        return None
-    return np.asarray(series.to_numpy()) if is_short or series.n_chunks() == 1 else None
+def _open_polars(frame: Any, is_short: bool) -> Any:
+    types = [type(dtype).__name__ for dtype in frame.dtypes]
+    if is_short and len(set(types)) == 1 and types[0].startswith("Float"):
+        return frame.to_numpy()
+    series = frame.get_columns()
+    arrays = [
+        _as_array(values, values.null_count(), is_short)
+        if name in _POLARS_NUMBERS and (is_short or values.n_chunks() == 1)
+        else None
+        for values, name in zip(series, types, strict=True)
+    ]
+    return Columns(arrays, lambda j: read_polars(series[j]))
 
 
-def _arrow_array(series: Any, is_short: bool) -> np.ndarray | None:
-    """As `_polars_array`."""
-    types, kind = get_pyarrow().types, series.type
-    is_float = types.is_floating(kind)
-    if not (is_float or types.is_integer(kind) or types.is_boolean(kind)):
+def _open_arrow(frame: Any, is_short: bool) -> Any:
+    series, types = frame.columns, list(map(str, frame.schema.types))
+    if is_short and len(set(types)) == 1 and types[0] in _ARROW_FLOATS:
+        return np.array([values.to_numpy() for values in series]).T
+    arrays = [
+        _as_array(values, values.null_count, is_short)
+        if name in _ARROW_NUMBERS and (is_short or values.num_chunks == 1)
+        else None
+        for values, name in zip(series, types, strict=True)
+    ]
+    return Columns(arrays, lambda j: read_arrow(series[j]))
+
+
+def _as_array(series: Any, n_missing: int, is_short: bool) -> np.ndarray | None:
+    """A column's numbers, unless NaN for its nulls would round them, or copy a long one."""
+    if n_missing and not is_short:
         return None
-    if series.null_count and not (is_short and is_float):
-        return None
-    return np.asarray(series.to_numpy()) if is_short or series.num_chunks == 1 else None
+    values: np.ndarray = series.to_numpy()
+    return values if not n_missing or are_exact_floats(values) else None

@@ -12,10 +12,10 @@ import numpy as np
 from narwhals.dependencies import get_polars, get_pyarrow
 
 from gpuforest._tables.columns import (
-    EXACT_LIMIT,
     Column,
     ColumnError,
     Kind,
+    are_exact_floats,
     missing_column,
     read_array,
     read_distinct,
@@ -65,6 +65,13 @@ def read_pandas(series: Any) -> Column:
         return read_array(series.array.to_dense())
     elif type(dtype).__name__ == "ArrowDtype":
         return read_arrow(series.array.__arrow_array__())
+    elif dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):  # nullable numbers
+        array = series.array
+        if not array.isna().any():
+            return read_array(array.to_numpy(dtype.numpy_dtype))
+        floats = np.float32 if dtype.name in ("boolean", "Float32") else np.float64
+        if are_exact_floats(values := array.to_numpy(floats, na_value=np.nan)):
+            return read_array(values)
     if dtype.kind != "O":
         return _read_series(series)
     if len(series) <= SHORT_ROWS:
@@ -144,7 +151,7 @@ def _read_series(native: Any) -> Column:
             return read_array(text.cast(nw.Float64).to_numpy())
     elif (dtype.is_numeric() and dtype not in (nw.Int128, nw.UInt128)) or dtype == nw.Boolean:
         values = series.to_numpy()  # floats, if any are missing
-        if not (dtype.is_integer() and n_missing and np.nanmax(np.abs(values)) >= EXACT_LIMIT):
+        if not (dtype.is_integer() and n_missing) or are_exact_floats(values):
             return read_array(values)
     if series.implementation.is_pandas():
         return _read_coded_pandas(native.array)

@@ -14,10 +14,10 @@ from gpuforest._backends.by_column import ColumnTable
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables.columns import (
-    EXACT_LIMIT,
     Column,
     ColumnError,
     ColumnTypeError,
+    are_exact_floats,
     read_array,
 )
 from gpuforest._tables.dlpack import as_array
@@ -81,7 +81,9 @@ class Source:
 
 
 def open_table(X: Any) -> Source:
-    """ValueError unless `X` is 2-D and not empty."""
+    """ValueError unless `X` is 2-D and not empty. It may be open already."""
+    if isinstance(X, Source):
+        return X
     if type(X) is np.ndarray or isinstance(X, np.ma.MaskedArray):
         return _open_array(X)
     if issparse(X):
@@ -100,9 +102,7 @@ def column_names(X: Any) -> np.ndarray | None:
     """The names of a data frame's columns or of an array's fields, if they are strings."""
     if isinstance(X, np.ndarray):
         return None if X.dtype.names is None else _as_names(X.dtype.names)
-    if isinstance(X, list | tuple) or issparse(X) or (frame := native_frame(X)) is None:
-        return None
-    return _as_names(frame_labels(frame))
+    return None if (frame := native_frame(X)) is None else _as_names(frame_labels(frame))
 
 
 def remember_columns(estimator: Any, n_features: int, names: np.ndarray | None) -> None:
@@ -155,7 +155,8 @@ def _open_frame(frame: Any) -> Source:
     shape, names = _checked_shape(frame.shape), _as_names(labels)
     if isinstance(opened := open_columns(frame), Columns):
         return Source(shape, names, None, opened.read, True, opened.is_mostly_sparse, opened.arrays)
-    return Source(shape, names, open_table(opened).block, is_frame=True)
+    block = opened if isinstance(opened, np.ndarray) else _open_sparse(opened).block
+    return Source(shape, names, block, is_frame=True)
 
 
 def _read_rows(rows: Sequence[Any]) -> np.ndarray:
@@ -167,7 +168,7 @@ def _read_rows(rows: Sequence[Any]) -> np.ndarray:
             raise ValueError("The rows of X must all have the same length.") from None
         return np.array(rows, object)  # a cell is nested
     kind = array.dtype.kind
-    if kind in "biuO" or (kind == "f" and not (np.abs(array) >= np.float64(EXACT_LIMIT)).any()):
+    if kind in "biuO" or are_exact_floats(array):
         return array
     if kind in "mM" and array.ndim == 2:  # an array of objects would turn nanoseconds into ints
         rows = list(map(list, rows))
