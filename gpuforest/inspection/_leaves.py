@@ -15,6 +15,7 @@ from gpuforest._out_of_bag import check_forest, check_left_out, training_rows
 from gpuforest._tables import to_host
 
 BLOCK_ENTRIES = 2**21  # a thread works on about this many proximities at once
+BANDS = 16  # for each of a row's nearest rows; the more, the fewer others contend
 
 Result = TypeVar("Result")
 
@@ -50,6 +51,11 @@ class Leaves:
         """A matrix of rows by leaves, with a 1 where a row counts in a leaf."""
         return indicator(self.numbers, self.out_of_bag)
 
+    def mean_size(self) -> float:
+        """How many rows a row's leaf holds, on average."""
+        squares = sum((np.bincount(tree) ** 2.0).sum() for tree in self.numbers.T)
+        return float(squares) / self.numbers.size
+
     def map_blocks(self, function: Callable[[int, csr_matrix], Result]) -> Iterator[Result]:
         """`function(first_row, proximities)` for consecutive blocks of rows, in order.
 
@@ -71,6 +77,32 @@ class Leaves:
         block_numbers = np.cumsum(most_entries(members)) // BLOCK_ENTRIES
         bounds = [0, *np.flatnonzero(np.diff(block_numbers)) + 1, len(self)]
         return map_threads(lambda ends: work(*ends), pairwise(bounds), count_threads(self.n_jobs))
+
+    def map_contenders(
+        self, function: Callable[[int, csr_matrix], Result], top_k: int
+    ) -> Iterator[Result]:
+        """As `map_blocks` without `out_of_bag`, but with little more than each row's `top_k`.
+
+        It compares every pair in every tree, so its time does not grow with the leaves.
+        """
+        n_rows, n_trees = self.numbers.shape
+        by_tree = self.numbers.T.astype(np.min_scalar_type(self.numbers.max()), order="C")
+        n_bands = min(BANDS * top_k, n_rows)
+        size = max(BLOCK_ENTRIES // n_rows, 1)
+
+        def work(first: int) -> Result:
+            own = by_tree[:, first : first + size, None]
+            counts = np.zeros((own.shape[1], n_rows), np.min_scalar_type(n_trees))
+            for some, every in zip(own, by_tree, strict=True):
+                counts += (some == every).view(np.uint8)
+            # At least `top_k` rows are as near as the nearest of the `top_k`-th best band.
+            bands = counts[:, : n_rows - n_rows % n_bands].reshape(len(counts), -1, n_bands)
+            bars = np.sort(bands.max(axis=1))[:, -min(top_k, n_bands), None].clip(min=1)
+            cells = np.flatnonzero(counts >= bars)
+            entries = counts.take(cells) / n_trees, np.divmod(cells, n_rows)
+            return function(first, csr_matrix(entries, counts.shape))
+
+        return map_threads(work, range(0, n_rows, size), count_threads(self.n_jobs))
 
 
 def indicator(numbers: np.ndarray, mask: np.ndarray | None = None) -> csr_matrix:

@@ -14,6 +14,7 @@ from gpuforest._trees.parameters import _is_count
 from gpuforest.inspection._leaves import Leaves, check_host_room, rows_of_entries
 
 LARGE_LEAVES = 5  # from this many rows per tree of the forest, pairs of trees are the quicker way
+CROWDED_SHARE = 0.008  # if a leaf holds this share of the rows, comparing all pairs is quicker
 LEVELS = 64  # of the histogram that finds roughly where a row's largest entries begin
 # These turn the median and the mean absolute deviation of normal data into its standard deviation.
 MEDIAN_TO_SIGMA, MEAN_TO_SIGMA = 1.4826, 1.2533
@@ -92,8 +93,12 @@ def dense_proximities(leaves: Leaves) -> np.ndarray:
 
 
 def top_proximities(leaves: Leaves, top_k: int) -> csr_matrix:
-    blocks = leaves.map_blocks(lambda first, block: _largest_entries(first, block, top_k))
-    return vstack(list(blocks), format="csr")
+    def keep_largest(first: int, block: csr_matrix) -> csr_matrix:
+        return _largest_entries(first, block, top_k)
+
+    if leaves.out_of_bag is None and leaves.mean_size() >= CROWDED_SHARE * len(leaves):
+        return vstack(list(leaves.map_contenders(keep_largest, top_k)), format="csr")
+    return vstack(list(leaves.map_blocks(keep_largest)), format="csr")
 
 
 def score_outliers(leaves: Leaves, labels: np.ndarray) -> np.ndarray:
@@ -107,8 +112,7 @@ def score_outliers(leaves: Leaves, labels: np.ndarray) -> np.ndarray:
 def _sum_squares(leaves: Leaves) -> np.ndarray:
     """Each row's sum of squared proximities."""
     n_rows, n_trees = leaves.numbers.shape
-    mean_size = (np.bincount(leaves.members().indices) ** 2.0).sum() / leaves.numbers.size
-    if leaves.out_of_bag is not None or mean_size < LARGE_LEAVES * n_trees:
+    if leaves.out_of_bag is not None or leaves.mean_size() < LARGE_LEAVES * n_trees:
         sums = leaves.map_blocks(lambda _, block: np.add.reduceat(block.data**2, block.indptr[:-1]))
         return np.concatenate(list(sums))  # `reduceat` is right, as no row is empty
     # A squared count of trees is a count of pairs of trees, which takes time linear in the rows.

@@ -149,7 +149,10 @@ def test_blocks_of_any_size_give_the_plain_proximities(
     leaves = Leaves(numbers, rng.random(numbers.shape) < 0.4 if oob else None, n_jobs)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_leaves, "BLOCK_ENTRIES", block_entries)
+        patch.setattr(_leaves, "BANDS", 2)
         dense, top = dense_proximities(leaves), top_proximities(leaves, top_k)
+        patch.setattr(_proximity, "CROWDED_SHARE", 2)
+        assert_array_equal(top_proximities(leaves, top_k).toarray(), top.toarray())
 
     expected = plain_proximities(numbers, leaves.out_of_bag)
     assert_array_equal(dense, expected)
