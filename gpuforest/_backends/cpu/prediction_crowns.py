@@ -14,7 +14,7 @@ from gpuforest._trees.nodes import Trees
 
 LEAST_SHARE = 0.03  # of the training rows visit a split of the crown, on average over the trees
 MOST_SPLITS = 255  # a place fits in a byte
-WALKERS_PER_CALL = 400  # save the time that a step or a column takes however few the rows are
+WALKERS_PER_CALL = 300  # save the time that a step or a column takes however few the rows are
 COMPARED_CELLS = 2**18  # stay in the cache
 
 
