@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu import block, criteria
+from gpuforest._backends.cpu import block, criteria, row_lists
 from gpuforest._backends.cpu.random import draw_features, root_keys
 from gpuforest._trees.nodes import join_trees
 from gpuforest._trees.settings import Criterion
@@ -229,9 +229,10 @@ def test_cpu_trees_do_not_depend_on_blocks_tiles_or_packing(criterion, min_leaf_
     arguments = get_backend("cpu"), *noisy_table(criterion, 2500), criterion, tree_keys(12)
     changes = {"n_draws": 3, "counts": bags(12, 2500), "min_leaf_rows": min_leaf_rows}
     expected = grow(*arguments, **changes)
-    monkeypatch.setattr(block, "BLOCK_ROWS", 3000)
-    monkeypatch.setattr(block, "TILE_CODES", 1)
-    monkeypatch.setattr(criteria, "EXACT_BITS", 0)
+    monkeypatch.setattr(block, "MAX_BLOCK_ROWS", 3000)
+    monkeypatch.setattr(block, "TILE_DRAWS", 0)
+    monkeypatch.setattr(criteria, "WORD_BITS", 0)
+    monkeypatch.setattr(row_lists, "SHORT_ROWS", 0)
 
     assert_same_trees(grow(*arguments, **changes), expected)
 

@@ -8,7 +8,7 @@ from scipy.stats import kstest
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.constants import MISSING_CODE
-from gpuforest._backends.cpu import block, criteria
+from gpuforest._backends.cpu import block, criteria, row_lists
 from gpuforest._backends.cpu.combinations import CODE_VALUES, code_of, combine
 from gpuforest._trees.settings import Criterion
 from tests.backends.growing import assert_same_trees, bags, goes_left, grow, tree_keys
@@ -78,9 +78,10 @@ def test_cpu_variants_do_not_depend_on_blocks_tiles_or_packing(criterion, kind, 
     X, y, options = random_problem(criterion + 4 * len(kind), criterion, kind, 1200, 4)
     arguments = get_backend("cpu"), X, y, criterion, tree_keys(4)
     expected = grow(*arguments, **options)
-    monkeypatch.setattr(block, "BLOCK_ROWS", 1000)
-    monkeypatch.setattr(block, "TILE_CODES", 1)
-    monkeypatch.setattr(criteria, "EXACT_BITS", 0)
+    monkeypatch.setattr(block, "MAX_BLOCK_ROWS", 1000)
+    monkeypatch.setattr(block, "TILE_DRAWS", 0)
+    monkeypatch.setattr(criteria, "WORD_BITS", 0)
+    monkeypatch.setattr(row_lists, "SHORT_ROWS", 0)
 
     assert_same_trees(grow(*arguments, **options), expected)
 

@@ -1,17 +1,18 @@
-"""Blocks: nodes that are searched together, in arrays that stay in the processor's cache."""
+"""Blocks: nodes that are searched together, in arrays of a bounded size."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest._backends.constants import N_BUCKETS, SMALL_NODE
+from gpuforest._backends.constants import N_BUCKETS
 from gpuforest._backends.cpu.row_lists import rows_of
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.threads import stop_if_abandoned
 
-# Smaller values cost more in Python calls than they save in cache misses.
-BLOCK_ROWS = 2**16  # rows in a block, unless one node has more
-TILE_CODES = 2**18  # codes of a block's candidates that are searched at once
+# A block costs about a millisecond in Python calls, and up to 50 bytes for each code of a tile.
+MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 2**14, 2**17  # unless one node has more
+TILE_DRAWS = 6  # a full block searches this many candidates at once
 _SUMS_PER_ROW = 16  # this many class weights take about the memory of one row
 
 
@@ -30,29 +31,38 @@ class Nodes(NamedTuple):
 class Block:
     """A copy of some nodes' ranges of the row lists, laid end to end."""
 
-    def __init__(self, entries: np.ndarray, nodes: Nodes) -> None:
+    def __init__(self, entries: np.ndarray, nodes: Nodes, most_rows: int) -> None:
         stop_if_abandoned()
         self.starts, self.trees, self.keys = nodes.start, nodes.tree, nodes.key
-        self.nodes = Segments(nodes.size)
+        self.nodes, self._most_rows = Segments(nodes.size), most_rows
         self.entries = entries.take(self.nodes.count_from(nodes.start))
         self.rows = rows_of(self.entries)
 
     def tiles(self, n_draws: int, n_classes: int) -> list[slice]:
         """Divide the draws evenly into as few tiles as will fit."""
-        most = max(TILE_CODES // int(_loads(self.nodes.sizes, n_classes).sum()), 1)
+        load = int(_loads(self.nodes.sizes, n_classes).sum())
+        most = max(TILE_DRAWS * self._most_rows // load, 1)
         width = -(-n_draws // -(-n_draws // most))
         return [slice(first, min(first + width, n_draws)) for first in range(0, n_draws, width)]
 
 
-def form_blocks(sizes: np.ndarray, n_classes: int) -> list[np.ndarray]:
-    """Group nodes of like size, by their indices. Pairs, small and larger nodes never mix."""
-    order = np.minimum(sizes, 255).astype(np.uint8).argsort(kind="stable")  # a radix sort
-    sizes = sizes[order]
-    block = _loads(sizes, n_classes).cumsum() // BLOCK_ROWS + (sizes > 2) + (sizes > SMALL_NODE)
-    return np.split(order, np.flatnonzero(np.diff(block)) + 1)
+def rows_per_block(n_positions: int, n_classes: int) -> int:
+    """So that a block's arrays stay in proportion to the batch's trees."""
+    share = n_positions // (8 if n_classes else 3)
+    return min(max(share, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
+
+
+def form_blocks(sizes: np.ndarray, n_classes: int, most_rows: int) -> list[slice]:
+    """Divide nodes evenly into as few blocks as will fit."""
+    ends = _loads(sizes, n_classes).cumsum()
+    n_blocks = -(-int(ends[-1]) // most_rows)
+    edges = ends.searchsorted(np.arange(n_blocks + 1) * ends[-1] // n_blocks, "right")
+    return [slice(start, stop) for start, stop in pairwise(edges) if start < stop]
 
 
 def _loads(sizes: np.ndarray, n_classes: int) -> np.ndarray:
     """Each node's rows, or more where its class weights for every cut would outweigh them."""
+    if n_classes <= _SUMS_PER_ROW:
+        return sizes
     n_sums = np.minimum(sizes, N_BUCKETS) * np.minimum(sizes, n_classes)
     return np.maximum(sizes, n_sums // _SUMS_PER_ROW)

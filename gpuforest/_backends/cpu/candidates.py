@@ -30,6 +30,7 @@ class ColumnSource:
         self.table, self.n_terms, self.subspaces = data.table, settings.n_terms, plans.subspaces
         self.n_columns = (data.table.codes if self.subspaces is None else self.subspaces).shape[1]
         self.n_candidates = max(self.n_columns, settings.n_draws)
+        self._index_type = np.int32 if data.table.codes.size < 2**31 else np.int64
         self.levels = None
         if data.level_starts is not None and plans.level_ranks is not None:
             self.levels = _Levels(data.level_starts, plans.level_ranks, self.n_terms > 1)
@@ -59,8 +60,9 @@ class ColumnSource:
 
     def _gather(self, block: Block, features: np.ndarray) -> np.ndarray:
         stop_if_abandoned()  # one block of a large table can take many seconds
-        cells = block.nodes.spread(features * len(self.table.codes))
-        cells += block.rows
+        firsts = (features * len(self.table.codes)).astype(self._index_type, copy=False)
+        cells = block.nodes.spread(firsts)
+        cells += block.rows.astype(self._index_type, copy=False)
         return self.table.codes.ravel("F").take(cells, mode="wrap")  # faster than checking
 
 

@@ -10,15 +10,20 @@ from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.cpu.weights import exponent
 from gpuforest._trees.settings import Criterion
 
-EXACT_BITS = 53  # `bincount` adds in float64
+WORD_BITS = 63  # several sums share an int64 where they fit
 _SERIES_CHUNK = 2**14  # numbers whose many passes stay in the cache
+
+Spread = Callable[[np.ndarray], np.ndarray]  # gives cuts the values (..., n_nodes) of their nodes
 
 
 def rescale(y: np.ndarray, nodes: Segments, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
     """Targets as steps above their node's least, below `2**n_bits`, and each node's step."""
-    low = y[nodes.firsts]
-    step = np.ldexp(1.0, np.maximum(exponent(y[nodes.lasts] - low), MIN_EXPONENT) - n_bits)
-    return (y - nodes.spread(low)) / nodes.spread(step), step
+    low = y.take(nodes.firsts)
+    step = np.ldexp(1.0, np.maximum(exponent(y.take(nodes.lasts) - low), MIN_EXPONENT) - n_bits)
+    steps = nodes.spread(low)
+    np.subtract(y, steps, out=steps)
+    steps /= nodes.spread(step)
+    return steps, step
 
 
 def x_log2_x(x: np.ndarray) -> np.ndarray:
@@ -43,44 +48,46 @@ def x_log2_x(x: np.ndarray) -> np.ndarray:
 _X_LOG2_X = x_log2_x(np.arange(2**14))
 
 
-def _sum_where(
-    amounts: np.ndarray, chosen: np.ndarray, segments: Segments, totals: np.ndarray
-) -> np.ndarray:
-    """Each segment's sum of the chosen amounts. The narrowest type that holds them is fastest."""
-    dtype = np.min_scalar_type(totals.max())
-    sums = np.add.reduceat(amounts.astype(dtype) * chosen, segments.firsts, axis=-1, dtype=dtype)
-    return sums.astype(np.int64)
+def _narrowed(amounts: np.ndarray, bound: int, least_type: type = np.int32) -> np.ndarray:
+    """In the narrowest signed type that holds `bound`. Running sums are slow below 32 bits."""
+    dtype = np.promote_types(np.min_scalar_type(-1 - int(bound)), least_type)
+    return amounts.astype(dtype, copy=False)
 
 
-def _count(cells: np.ndarray, amounts: np.ndarray, n_cells: int) -> np.ndarray:
-    tiled = np.empty(cells.shape)
-    tiled[:] = amounts
-    return np.bincount(cells.ravel(), tiled.ravel(), n_cells)
+def _sum_in_order(terms: np.ndarray) -> np.ndarray:
+    """Along the first axis. `sum` keeps the order only if it steps along another axis fastest."""
+    terms = np.ascontiguousarray(terms)
+    return terms.sum(axis=0) if terms[0].size > 1 else terms.cumsum(axis=0)[-1]
 
 
 class Scorer(ABC):
     """Describes any set of rows by a few integer sums, which lie along an array's first axis."""
 
     nodes: Segments
-    weights: np.ndarray  # int64 (n_rows,)
+    weights: np.ndarray  # (n_rows,) in a type that holds their sums
     totals: np.ndarray  # int64 (n_sums, n_nodes)
     weight: np.ndarray  # int64 (n_nodes,)
 
     @abstractmethod
-    def histogram(self, cells: np.ndarray, n_cells: int, rows: np.ndarray | slice) -> np.ndarray:
-        """Each cell's sums, as float64 (n_sums, n_cells), from the cells (n_draws, ...) of rows."""
+    def histogram(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
+        """The sums (n_sums, n_draws, n_nodes, n_slots), from the slots (n_draws, n_rows)."""
 
     @abstractmethod
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
         """The sums (n_sums, n_draws, n_nodes) of the rows that are chosen (n_draws, n_rows)."""
+
+    def weight_where(self, chosen: np.ndarray) -> np.ndarray:
+        """Each node's weight in the rows that are chosen (n_rows,)."""
+        weights = _narrowed(self.weights, self.weight.max(), np.int8)
+        return self.nodes.sum(weights * chosen).astype(np.int64)
 
     @abstractmethod
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
         """The weight of the rows that have these sums."""
 
     @abstractmethod
-    def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
-        """Scores, from the sums of the left sides. `cuts` divides the last axis among the nodes."""
+    def score(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        """Scores, from the sums (n_sums, n_draws, ...) and the weights of the left sides."""
 
     @abstractmethod
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
@@ -97,38 +104,42 @@ class TwoClassGini(Scorer):
     def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
         products = weights * y
         self.nodes, self.weights = nodes, weights
-        self.weight, self.sum = nodes.reduce(np.add, weights), nodes.reduce(np.add, products)
+        self.weight, self.sum = (nodes.sum(term).astype(np.int64) for term in (weights, products))
         self.weight_bits = int(self.weight.max()).bit_length()
-        if self.weight_bits + int(self.sum.max()).bit_length() <= EXACT_BITS:
-            self.terms = (products << self.weight_bits | weights)[None]
+        if self.weight_bits + int(self.sum.max()).bit_length() <= WORD_BITS:
             self.totals = (self.sum << self.weight_bits | self.weight)[None]
+            self.terms = _narrowed(products, self.totals.max())[None]
+            self.terms <<= self.weight_bits
+            self.terms |= weights
         else:
             self.terms = np.stack([weights, products])
             self.totals = np.stack([self.weight, self.sum])
 
-    def histogram(self, cells: np.ndarray, n_cells: int, rows: np.ndarray | slice) -> np.ndarray:
-        return np.array([_count(cells, term[rows], n_cells) for term in self.terms])
+    def histogram(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
+        sums = [self.nodes.histogram(slots, n_slots, term) for term in self.terms]
+        return sums[0][None] if len(sums) == 1 else np.stack(sums)
 
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
-        return _sum_where(self.terms[:, None], chosen, self.nodes, self.totals)
+        return self.nodes.sum(_narrowed(self.terms, self.totals.max(), np.int8)[:, None] * chosen)
 
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
         return sums[0] & (2**self.weight_bits - 1) if len(sums) == 1 else sums[0]
 
-    def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
-        left_weight = self.weight_of(left).astype(float)
+    def score(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        left_weight = left_weight.astype(float)
         d = (left[0] >> self.weight_bits if len(left) == 1 else left[1]).astype(float)
-        weight = cuts.spread(self.weight.astype(float))
+        weight = spread(self.weight.astype(float))
         d *= weight
-        d -= cuts.spread(self.sum.astype(float)) * left_weight
+        spare = spread(self.sum.astype(float)) * left_weight
+        d -= spare
         d *= d
-        left_weight *= weight - left_weight
+        left_weight *= np.subtract(weight, left_weight, out=spare)
         d /= left_weight
         return d
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
         left = self.nodes.accumulate(self.terms.take(order, axis=1), self.totals[:, None])
-        return self.score(left, self.nodes)
+        return self.score(left, self.weight_of(left), self.nodes.spread)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return (score / self.weight) * 2
@@ -155,57 +166,58 @@ class _ClassScorer(Scorer):
         edges = is_first.nonzero()[0]
         self.nodes, self.weights = nodes, weights
         self.runs = Segments(edges[1:] - edges[:-1])  # the rows of one class in one node
-        self.run_weight = self.runs.reduce(np.add, weights)
-        self.node_runs = Segments(nodes.reduce(np.add, is_first[:-1]))
+        self.run_weight = self.runs.sum(weights).astype(np.int64)
+        self.node_runs = Segments(np.diff(edges.searchsorted(nodes.firsts), append=len(self.runs)))
         self.run_class = self.node_runs.count_from(0)
         self.run_node = self.node_runs.spread(np.arange(len(nodes)))
         self.totals = np.zeros((self.node_runs.sizes.max(), len(nodes)), np.int64)
         self.totals[self.run_class, self.run_node] = self.run_weight
         self.weight = self.totals.sum(axis=0)
 
-    def histogram(self, cells: np.ndarray, n_cells: int, rows: np.ndarray | slice) -> np.ndarray:
-        cells = cells + self.runs.spread(self.run_class * n_cells)[rows]
-        return _count(cells, self.weights[rows], len(self.totals) * n_cells).reshape(-1, n_cells)
+    def histogram(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
+        sizes = np.zeros(self.totals.shape[::-1], np.intp)
+        sizes[self.run_node, self.run_class] = self.runs.sizes
+        weights = _narrowed(self.weights, self.weight.max())
+        sums = Segments(sizes.ravel()).histogram(slots, n_slots, weights)
+        return sums.reshape(-1, *sizes.shape, n_slots).transpose(2, 0, 1, 3)
 
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
-        sums = np.zeros((len(self.totals), len(chosen), len(self.nodes)), np.int64)
-        run_sums = _sum_where(self.weights, chosen, self.runs, self.run_weight)
-        sums[self.run_class, :, self.run_node] = run_sums.T
+        weights = _narrowed(self.weights, self.weight.max(), np.int8)
+        sums = np.zeros((len(self.totals), len(chosen), len(self.nodes)), weights.dtype)
+        sums[self.run_class, :, self.run_node] = self.runs.sum(weights * chosen).T
         return sums
 
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
-        return sums.sum(axis=0)
+        return sums.sum(axis=0, dtype=sums.dtype)
 
     @abstractmethod
-    def _term(self, class_weights: np.ndarray) -> np.ndarray:
-        """What a class adds to the sum that describes a side."""
+    def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
+        """The sum over classes that describes a side."""
 
     @abstractmethod
     def _score(
-        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, cuts: Segments
+        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, spread: Spread
     ) -> np.ndarray:
         """Scores, from the sides' sums of terms."""
 
-    def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
-        terms = self._term(class_weights)
-        # `sum` adds in class order unless the classes are the only long axis.
-        return terms.sum(axis=0) if terms[0].size > 1 else terms.cumsum(axis=0)[-1]
-
-    def score(self, left: np.ndarray, cuts: Segments) -> np.ndarray:
-        right = cuts.spread(self.totals if left.ndim == 2 else self.totals[:, None]) - left
+    def score(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        right = spread(self.totals[:, None].astype(left.dtype)) - left
         left_sum, right_sum = self._sum_terms(left), self._sum_terms(right)
-        return self._score(self.weight_of(left), left_sum, right_sum, cuts)
+        return self._score(left_weight, left_sum, right_sum, spread)
 
 
 class Gini(_ClassScorer):
-    def _term(self, class_weights: np.ndarray) -> np.ndarray:
-        return np.square(class_weights, dtype=float)
+    def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
+        if int(self.weight.max()) ** 2 >= 2**31:
+            return _sum_in_order(np.square(class_weights, dtype=float, order="C"))
+        weights = class_weights.astype(np.int32, copy=False)  # exact, so in any order
+        return np.einsum("k...,k...->...", weights, weights)
 
     def _score(
-        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, cuts: Segments
+        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, spread: Spread
     ) -> np.ndarray:
         left_weight = left_weight.astype(float)
-        right_weight = cuts.spread(self.weight.astype(float)) - left_weight
+        right_weight = spread(self.weight.astype(float)) - left_weight
         return (left_sum * right_weight + right_sum * left_weight) / (left_weight * right_weight)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
@@ -213,15 +225,19 @@ class Gini(_ClassScorer):
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
         """A row changes only its own class's square, and a small node's sums are exact."""
-        nodes, weights = self.nodes, self.weights.take(order)
-        squares = self.node_runs.reduce(np.add, self.run_weight**2)
-        left_sum = nodes.accumulate(
-            weights * (2 * self._own_class_weights(order) - weights), squares
-        )
+        nodes, weights = self.nodes, _narrowed(self.weights, 2 * int(self.weight.max()) ** 2)
+        squares = self.node_runs.sum(self.run_weight**2)
         # For each class, right**2 = total**2 - 2 * total * left + left**2.
-        products = (self.weights * self.runs.spread(2 * self.run_weight)).take(order)
-        right_sum = nodes.spread(squares) - nodes.accumulate(products, 2 * squares) + left_sum
-        return self._score(nodes.accumulate(weights, self.weight), left_sum, right_sum, nodes)
+        products = weights * self.runs.spread((2 * self.run_weight).astype(weights.dtype))
+        weights = weights.take(order)
+        steps = 2 * self._own_class_weights(order).astype(weights.dtype, copy=False) - weights
+        steps *= weights
+        left_sum = nodes.accumulate(steps, squares)
+        steps -= products.take(order)
+        right_sum = nodes.accumulate(steps, -squares) + nodes.spread(squares.astype(steps.dtype))
+        return self._score(
+            nodes.accumulate(weights, self.weight), left_sum, right_sum, nodes.spread
+        )
 
     def _own_class_weights(self, order: np.ndarray) -> np.ndarray:
         """The weight of each row's class up to that row. Several classes count in each word."""
@@ -246,16 +262,20 @@ class Entropy(_ClassScorer):
             return _X_LOG2_X.take(class_weights)
         return x_log2_x(class_weights)
 
+    def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
+        return _sum_in_order(self._term(class_weights))
+
     def _score(
-        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, cuts: Segments
+        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, spread: Spread
     ) -> np.ndarray:
-        right_weight = cuts.spread(self.weight) - left_weight
+        right_weight = spread(self.weight) - left_weight
         return (left_sum + right_sum) - (self._term(left_weight) + self._term(right_weight))
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
         is_class = self.runs.spread(self.run_class == np.arange(len(self.totals))[:, None])
-        terms = (is_class * self.weights).take(order, axis=1)
-        return self.score(self.nodes.accumulate(terms, self.totals[:, None]), self.nodes)
+        terms = (is_class * _narrowed(self.weights, self.weight.max())).take(order, axis=1)
+        left = self.nodes.accumulate(terms, self.totals[:, None])
+        return self.score(left, self.weight_of(left), self.nodes.spread)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return np.maximum(score - (self._sum_terms(self.totals) - self._term(self.weight)), 0)

@@ -1,14 +1,15 @@
 """Grow a batch of trees together, as docs/algorithm.md defines them.
 
-A node is a range of the batch's row lists. Each round searches all open nodes, a block at a time,
-and partitions their ranges in place.
+A node is a range of the batch's row lists. Each round searches the open nodes of one kind (pairs,
+small nodes or larger ones), a block at a time, and partitions their ranges in place.
 """
 
 from typing import TypeVar
 
 import numpy as np
 
-from gpuforest._backends.cpu.block import Block, Nodes, form_blocks
+from gpuforest._backends.constants import SMALL_NODE
+from gpuforest._backends.cpu.block import Block, Nodes, form_blocks, rows_per_block
 from gpuforest._backends.cpu.candidates import ColumnSource, CombinationSource
 from gpuforest._backends.cpu.criteria import SCORERS
 from gpuforest._backends.cpu.numbering import NO_PARENT, Splits, number_nodes
@@ -37,7 +38,7 @@ def _join(records: list[_Record]) -> _Record:
 def trees_per_batch(data: TrainingSet, settings: GrowthSettings) -> int:
     """Regression trees have several times the nodes, so they come in smaller batches."""
     n_rows = len(data.rows_by_target)  # sorts here, once, and not on every thread at its start
-    return max(BATCH_ROWS // (n_rows * (1 if settings.n_classes else 4)), 1)
+    return max(BATCH_ROWS // (n_rows * (1 if settings.n_classes else 2)), 1)
 
 
 def grow_trees(data: TrainingSet, settings: GrowthSettings, plans: TreePlans) -> Trees:
@@ -55,6 +56,31 @@ def grow_trees(data: TrainingSet, settings: GrowthSettings, plans: TreePlans) ->
     return number_nodes(data, settings, plans, entries, lists, splits)
 
 
+class _Queues:
+    """Open nodes, by kind. Smaller kinds wait until they fill blocks, or no larger one is left."""
+
+    def __init__(self, block_rows: int) -> None:
+        self._parts: list[list[Nodes]] = [[], [], []]
+        self._n_rows, self._enough = [0, 0, 0], block_rows
+
+    def add(self, nodes: Nodes, is_open: np.ndarray) -> None:
+        kinds = (nodes.size > 2).astype(np.int8) + (nodes.size > SMALL_NODE)
+        for kind, parts in enumerate(self._parts):
+            if len(members := (is_open & (kinds == kind)).nonzero()[0]):
+                parts.append(_take(nodes, members))
+                self._n_rows[kind] += int(parts[-1].size.sum())
+
+    def pop(self) -> Nodes | None:
+        kinds = [kind for kind, n_rows in enumerate(self._n_rows) if n_rows]
+        if not kinds:
+            return None
+        kind = next((kind for kind in kinds if self._n_rows[kind] >= self._enough), kinds[-1])
+        nodes, self._parts[kind], self._n_rows[kind] = _join(self._parts[kind]), [], 0
+        sizes = np.minimum(nodes.size, 2**16 - 1).astype(np.uint16)  # for a radix sort
+        # Nodes of like size hold like numbers of classes, and loops over them branch alike.
+        return _take(nodes, sizes.argsort(kind="stable"))
+
+
 class _Grower:
     def __init__(
         self, data: TrainingSet, settings: GrowthSettings, plans: TreePlans, entries: np.ndarray
@@ -63,33 +89,32 @@ class _Grower:
         self.is_weighted, self.min_leaf_weights = is_weighted(data, plans), plans.min_leaf_weights
         source = CombinationSource if settings.n_terms > 1 else ColumnSource
         self.source = source(data, settings, plans)
+        self.block_rows = rows_per_block(len(entries), settings.n_classes)
 
-    def find_splits(self, nodes: Nodes) -> Splits:
-        """Split `nodes` and their descendants until only leaves remain."""
-        settings, found = self.settings, [Splits.none(self.settings.n_terms)]
-        while True:
-            ends = self.entries.take([nodes.start, nodes.start + nodes.size - 1])
-            least, greatest = self.y.take(rows_of(ends))
-            is_open = (least != greatest) & (nodes.size >= settings.min_split_rows)
-            is_open &= nodes.depth < settings.max_depth
-            is_open &= nodes.first_draw < self.source.n_candidates
-            open_nodes = is_open.nonzero()[0]
-            if not len(open_nodes):
-                return _join(found)
-
-            following = []
-            for members in form_blocks(nodes.size[open_nodes], settings.n_classes):
-                some = _take(nodes, open_nodes[members])
-                # Two rows divide in only one way, so the first draw that divides them wins.
-                n_draws = 1 if some.size[-1] == 2 else settings.n_draws
-                splits, children, uncut = self._split_block(some, n_draws)
+    def find_splits(self, roots: Nodes) -> Splits:
+        """Split `roots` and their descendants until only leaves remain."""
+        found, queues = [Splits.none(self.settings.n_terms)], _Queues(self.block_rows)
+        queues.add(roots, self._is_open(roots))
+        while (nodes := queues.pop()) is not None:
+            # Two rows divide in only one way, so the first draw that divides them wins.
+            n_draws = 1 if nodes.size[0] == 2 else self.settings.n_draws
+            for members in form_blocks(nodes.size, self.settings.n_classes, self.block_rows):
+                some = Nodes(*(field[members] for field in nodes))
+                splits, following = self._split_block(some, n_draws)
                 found.append(splits)
-                following += [*children, self._draw_again(uncut, n_draws)]
-            nodes = _join(following)
+                queues.add(following, self._is_open(following))
+        return _join(found)
 
-    def _split_block(self, nodes: Nodes, n_draws: int) -> tuple[Splits, list[Nodes], Nodes]:
-        """Search and partition. Returns the splits, their children, and the nodes left to try."""
-        settings, block = self.settings, Block(self.entries, nodes)
+    def _is_open(self, nodes: Nodes) -> np.ndarray:
+        ends = self.entries.take([nodes.start, nodes.start + nodes.size - 1])
+        least, greatest = self.y.take(rows_of(ends))
+        is_open = (least != greatest) & (nodes.size >= self.settings.min_split_rows)
+        is_open &= nodes.depth < self.settings.max_depth
+        return is_open & (nodes.first_draw < self.source.n_candidates)
+
+    def _split_block(self, nodes: Nodes, n_draws: int) -> tuple[Splits, Nodes]:
+        """Search and partition. Returns the splits, and their children with the nodes to retry."""
+        settings, block = self.settings, Block(self.entries, nodes, self.block_rows)
         weights, unit = self._weigh(block)
         scorer = SCORERS[settings.criterion](self.y.take(block.rows), weights, block.nodes)
         limits = Limits(settings.min_leaf_rows, None)
@@ -100,16 +125,17 @@ class _Grower:
         )
         n_left, *sides = partition(self.entries, block, scorer, codes, cuts)
 
-        has_cut = cuts.score > -np.inf
-        may_have_cut = ~has_cut
-        if limits.weight is not None:
-            may_have_cut &= scorer.weight >= 2 * limits.weight
-        cut = has_cut.nonzero()[0]
         middle, gain = nodes.start + n_left, scorer.gain(cuts.score) * unit
         features = winners.features.T.astype(np.int32)
         splits = Splits(middle, nodes.parent, features, winners.weights.T, gain, *sides)
-        children = _children(_take(nodes, cut), n_left[cut])
-        return _take(splits, cut), children, _take(nodes, may_have_cut.nonzero()[0])
+        has_cut = cuts.score > -np.inf
+        if has_cut.all():
+            return splits, _join(_children(nodes, n_left))
+        may_have_cut, cut = ~has_cut, has_cut.nonzero()[0]
+        if limits.weight is not None:
+            may_have_cut &= scorer.weight >= 2 * limits.weight
+        uncut = self._draw_again(_take(nodes, may_have_cut.nonzero()[0]), n_draws)
+        return _take(splits, cut), _join([*_children(_take(nodes, cut), n_left[cut]), uncut])
 
     def _weigh(self, block: Block) -> tuple[np.ndarray, np.ndarray | float]:
         """The rows' integer weights, and each node's unit."""
@@ -123,7 +149,7 @@ class _Grower:
         draw = nodes.first_draw + n_draws
         pending = np.arange(len(draw))
         while len(pending := pending[draw[pending] < end]):
-            block = Block(self.entries, _take(nodes, pending))
+            block = Block(self.entries, _take(nodes, pending), self.block_rows)
             count, all_constant = count_constant_draws(self.source, block, draw[pending])
             draw[pending] += count
             pending = pending[all_constant]

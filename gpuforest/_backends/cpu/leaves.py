@@ -1,30 +1,63 @@
 """What leaves hold. Their rows lie end to end, each leaf's in order of target."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuforest._backends.constants import COUNT_BITS, LEAF_SUM_BITS
 from gpuforest._backends.cpu.criteria import rescale
+from gpuforest._backends.cpu.row_lists import is_weighted, real_weights, rows_of
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.cpu.weights import exponent
+from gpuforest._backends.protocol import TrainingSet, TreePlans
 
 
-def leaf_units(weights: np.ndarray, leaves: Segments, is_weighted: bool) -> np.ndarray:
-    """The unit of each leaf's fixed-point sums, given the rows' real weights."""
-    top = exponent(leaves.reduce(np.maximum, weights)) if is_weighted else COUNT_BITS
-    return np.ldexp(1.0, top - (LEAF_SUM_BITS - exponent(leaves.sizes)))
+def fill_leaves(
+    data: TrainingSet,
+    plans: TreePlans,
+    entries: np.ndarray,
+    lists: Segments,
+    sizes: np.ndarray,
+    n_leaves: np.ndarray,
+    n_classes: int,
+) -> dict[str, Any]:
+    """The fields of `Trees` that describe leaves, given their sizes and each tree's count."""
+    leaves, weights = Segments(sizes), real_weights(data, plans, entries, lists)
+    top = exponent(leaves.reduce(np.maximum, weights)) if is_weighted(data, plans) else COUNT_BITS
+    unit = np.ldexp(1.0, top - (LEAF_SUM_BITS - exponent(sizes)))
+    weights /= leaves.spread(unit)
+    totals = leaves.sum(weights.astype(np.int64))
+    unit *= totals
+    y = data.y.take(rows_of(entries))
+    if n_classes:
+        means = np.empty(0)
+        classes, shares, starts = _classes(
+            y, weights, leaves, totals, Segments(n_leaves), n_classes
+        )
+    else:
+        means = _means(y, weights, leaves, totals)
+        classes, shares = np.empty(0, np.int32), np.empty((0, 0))
+        starts = np.zeros(len(n_leaves) + 1, np.int64)
+    return {
+        "leaf_rows": sizes.astype(np.int32),
+        "leaf_weight": unit,
+        "leaf_mean": means,
+        "leaf_class": classes,
+        "shares": shares,
+        "share_starts": starts,
+    }
 
 
-def leaf_means(
-    y: np.ndarray, weights: np.ndarray, leaves: Segments, totals: np.ndarray
-) -> np.ndarray:
+def _means(y: np.ndarray, weights: np.ndarray, leaves: Segments, totals: np.ndarray) -> np.ndarray:
     """`weights` are float64 numbers of units, and `totals` add up their whole parts."""
     targets, span = rescale(y, leaves, 0)
     targets *= weights
-    sums = leaves.reduce(np.add, targets.astype(np.int64))
-    return y[leaves.firsts] + (sums / totals) * span
+    span *= leaves.sum(targets.astype(np.int64)) / totals
+    span += y.take(leaves.firsts)
+    return span
 
 
-def leaf_classes(
+def _classes(
     y: np.ndarray,
     weights: np.ndarray,
     leaves: Segments,

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest._backends.cpu.leaves import leaf_classes, leaf_means, leaf_units
+from gpuforest._backends.cpu.leaves import fill_leaves
 from gpuforest._backends.cpu.random import gap_fractions
-from gpuforest._backends.cpu.row_lists import is_weighted, real_weights, rows_of
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.cpu.thresholds import place_thresholds
 from gpuforest._backends.protocol import TrainingSet, TreePlans
@@ -53,7 +52,12 @@ def number_nodes(
     split_starts = np.append(splits.position.searchsorted(lists.firsts), len(splits.position))
     trees = Segments(np.diff(split_starts))
     stop_if_abandoned()
-    root, children = _link(splits, trees)
+    sizes = np.diff(
+        np.insert(splits.position, split_starts[:-1], lists.firsts), append=len(entries)
+    )
+    leaves = fill_leaves(data, plans, entries, lists, sizes, trees.sizes + 1, settings.n_classes)
+
+    stop_if_abandoned()
     feature, is_oblique = splits.features[:, 0].copy(), settings.n_terms > 1
     fractions = None
     if settings.random_cuts:
@@ -62,28 +66,9 @@ def number_nodes(
         data.table, 0 * feature if is_oblique else feature, splits.left_code, splits.right_code,
         fractions,
     )  # fmt: skip
-
-    stop_if_abandoned()
-    leaf_starts = np.insert(splits.position, split_starts[:-1], lists.firsts)
-    leaves = Segments(np.diff(leaf_starts, append=len(entries)))
-    targets = data.y.take(rows_of(entries))
-    weights = real_weights(data, plans, entries, lists)
-    unit = leaf_units(weights, leaves, is_weighted(data, plans))
-    weights /= leaves.spread(unit)
-    totals = leaves.reduce(np.add, weights.astype(np.int64))
-    if settings.n_classes:
-        leaf_mean = np.empty(0)
-        leaf_class, shares, share_starts = leaf_classes(
-            targets, weights, leaves, totals, Segments(trees.sizes + 1), settings.n_classes
-        )
-    else:
-        leaf_mean = leaf_means(targets, weights, leaves, totals)
-        leaf_class, shares = np.empty(0, np.int32), np.empty((0, 0))
-        share_starts = np.zeros_like(split_starts)
-
+    root, children = _link(splits, trees)
     return Trees(
         split_starts=split_starts,
-        share_starts=share_starts,
         root=root,
         feature=feature,
         threshold=threshold,
@@ -93,11 +78,7 @@ def number_nodes(
         gain=splits.gain,
         term_features=splits.features if is_oblique else np.empty((len(feature), 0), np.int32),
         term_weights=splits.term_weights,
-        leaf_rows=leaves.sizes.astype(np.int32),
-        leaf_weight=totals * unit,
-        leaf_mean=leaf_mean,
-        leaf_class=leaf_class,
-        shares=shares,
+        **leaves,
     )
 
 

@@ -37,11 +37,11 @@ def partition(
         goes_left |= is_missing & nodes.spread(cuts.missing_left)
         has_missing = nodes.reduce(np.logical_or, is_missing)
 
-    n_left = nodes.reduce(np.add, goes_left)
+    n_left = nodes.sum(goes_left.astype(np.int32)).astype(np.intp)
     entries[Segments(n_left).count_from(block.starts)] = block.entries.compress(goes_left)
     right_positions = Segments(nodes.sizes - n_left).count_from(block.starts + n_left)
     entries[right_positions] = block.entries.compress(~goes_left)
 
-    left_is_heavier = 2 * nodes.reduce(np.add, scorer.weights * goes_left) > scorer.weight
+    left_is_heavier = 2 * scorer.weight_where(goes_left) > scorer.weight
     missing_left = np.where(has_missing, cuts.missing_left, left_is_heavier)
     return Sides(n_left, left_code, right_code, missing_left.view(np.uint8))

@@ -5,9 +5,10 @@ import numpy as np
 from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.cpu.criteria import Scorer
 from gpuforest._backends.cpu.cuts import Cuts
-from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.cpu.weights import Limits
 from gpuforest._backends.protocol import CodedTable
+
+_SEARCH_STAGES = range(7, 16), range(7)  # the bits of a code
 
 
 def search_random_cuts(
@@ -30,7 +31,9 @@ def search_random_cuts(
         # Adding 1 wraps NaN round to 0. A candidate of NaN alone is cut at 0, with an empty side.
         greatest = np.maximum(nodes.reduce(np.maximum, codes + 1), 1) - 1
         least = np.minimum(least, greatest)
-    cut_codes = _place_cuts(table, features, least, greatest, fractions)
+    cut_codes = least  # two rows divide in only one way
+    if nodes.length > 2 * len(nodes):
+        cut_codes = _place_cuts(table, features, least, greatest, fractions)
     goes_left = codes <= nodes.spread(cut_codes)
 
     scores, missing_left = _score(goes_left, scorer, limits), np.zeros(least.shape, bool)
@@ -54,12 +57,17 @@ def _place_cuts(
     with np.errstate(over="ignore"):
         low, high = table.highs.take(firsts + least), table.lows.take(firsts + greatest)
         point = low * (1 - fractions) + high * fractions
-    found, room = least.copy(), np.maximum(greatest - least, 1) - 1
-    while room.any():
-        step = (room + 1) >> 1
-        found += step * (table.highs.take(firsts + (found + step), mode="wrap") <= point)
-        room -= step
-    return found
+    found, room = firsts + least, np.maximum(greatest - least, 1) - 1
+    lasts = found + room
+    for bits in _SEARCH_STAGES:  # each takes only the candidates whose range is that wide
+        some = np.flatnonzero(room >> bits.start)
+        if len(some):
+            places, last, value = found.take(some), lasts.take(some), point.take(some)
+            for bit in reversed(bits[: int(room.max()).bit_length() - bits.start]):
+                tried = table.highs.take(np.minimum(places + (1 << bit), last), mode="wrap")
+                places += (tried <= value) * (1 << bit)
+            found.reshape(-1)[some] = places
+    return (np.minimum(found, lasts) - firsts).astype(np.uint16)
 
 
 def _score(goes_left: np.ndarray, scorer: Scorer, limits: Limits) -> np.ndarray:
@@ -72,4 +80,4 @@ def _score(goes_left: np.ndarray, scorer: Scorer, limits: Limits) -> np.ndarray:
     if limits.rows > 1:
         n_left = nodes.reduce(np.add, goes_left)
         is_valid &= np.minimum(n_left, nodes.sizes - n_left) >= limits.rows
-    return np.where(is_valid, scorer.score(left, Segments(np.ones_like(nodes.sizes))), -np.inf)
+    return np.where(is_valid, scorer.score(left, weight, np.asarray), -np.inf)

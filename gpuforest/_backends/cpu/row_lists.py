@@ -1,7 +1,8 @@
 """Each tree's rows and their weights.
 
-An int64 entry holds a row in its upper half and the row's draws in its lowest byte. In a fit with
-weights, the bits between hold the weight, as a float32 rounded to `_KEPT_BITS` significant bits.
+An entry holds a row's draws in its lowest byte. An int32 entry holds the row above that. Weights
+and long tables need int64, with the row in the upper half. The bits between then hold the weight,
+as a float32 rounded to `_KEPT_BITS` significant bits.
 """
 
 import numpy as np
@@ -11,7 +12,8 @@ from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._backends.threads import stop_if_abandoned
 
-_ROW_SHIFT = 32
+SHORT_ROWS = 2 ** (31 - COUNT_BITS)  # so many rows fit int32 entries, and so do their draws' sums
+_ROW_SHIFTS = {4: COUNT_BITS, 8: 32}  # by an entry's bytes
 _DRAWS_MASK = 2**COUNT_BITS - 1
 _KEPT_BITS = 11
 
@@ -33,7 +35,9 @@ def list_rows(data: TrainingSet, plans: TreePlans) -> tuple[np.ndarray, Segments
     else:
         draws = plans.counts.take(rows, axis=1)
     is_drawn = draws > 0
-    entries = (rows << _ROW_SHIFT | draws).compress(is_drawn.ravel())
+    if len(rows) <= SHORT_ROWS and not is_weighted(data, plans):
+        rows = rows.astype(np.int32)
+    entries = (rows << _ROW_SHIFTS[rows.itemsize] | draws).compress(is_drawn.ravel())
     lists = Segments(np.count_nonzero(is_drawn, axis=1))
     if is_weighted(data, plans):
         entries |= _rounded(real_weights(data, plans, entries, lists)).view(np.uint32)
@@ -60,7 +64,7 @@ def _rounded(weights: np.ndarray) -> np.ndarray:
 
 
 def rows_of(entries: np.ndarray) -> np.ndarray:
-    return entries >> _ROW_SHIFT
+    return entries >> _ROW_SHIFTS[entries.itemsize]
 
 
 def draws_of(entries: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from gpuforest._backends.constants import MISSING_CODE, SMALL_NODE
+from gpuforest._backends.constants import SMALL_NODE
 from gpuforest._backends.cpu.block import Block
 from gpuforest._backends.cpu.candidates import Candidates, ColumnSource
 from gpuforest._backends.cpu.criteria import Scorer
@@ -34,16 +34,8 @@ def find_cuts(
     candidates = source.draw(block, places)
 
     def best_cuts(tile: slice) -> Iterator[Cuts]:
-        codes = source.codes(block, candidates.pick(tile))
-        cuts = search(codes, scorer, limits, missing_left=False)
-        yield cuts._replace(draw=tile.start + cuts.draw)
-        if codes.max() == MISSING_CODE:
-            # Try each node's draws that have NaN again. Where a node has fewer than another,
-            # its other draws fill up; they repeat their cuts, and lose the tie.
-            has_missing = nodes.reduce(np.maximum, codes) == MISSING_CODE
-            order = (~has_missing).argsort(axis=0, kind="stable")[: has_missing.sum(axis=0).max()]
-            cuts = search(_pick_codes(codes, order, block), scorer, limits, missing_left=True)
-            yield cuts._replace(draw=tile.start + order[cuts.draw, node])
+        for cuts in search(source.codes(block, candidates.pick(tile)), scorer, limits):
+            yield cuts._replace(draw=tile.start + cuts.draw)
 
     def random_cuts(tile: slice) -> Iterator[Cuts]:
         drawn = candidates.pick(tile)
@@ -65,11 +57,6 @@ def find_cuts(
         elif search is search_large_nodes:
             cuts = zoom(cuts, codes, scorer, limits)
     return cuts, winners, codes
-
-
-def _pick_codes(codes: np.ndarray, draws: np.ndarray, block: Block) -> np.ndarray:
-    """From codes (n_draws, n_rows), those of some draws (..., n_nodes) of each node."""
-    return codes.take(block.nodes.count_from(draws * block.nodes.length + block.nodes.firsts))
 
 
 def count_constant_draws(

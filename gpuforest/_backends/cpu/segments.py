@@ -1,6 +1,7 @@
 """Arrays whose last axis is divided into consecutive ranges, such as the rows of several nodes."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 
 class Segments:
@@ -8,8 +9,11 @@ class Segments:
 
     def __init__(self, sizes: np.ndarray) -> None:
         ends = sizes.cumsum()
-        self.sizes, self.firsts, self.lasts = sizes, ends - sizes, ends - 1
-        self.length = int(ends[-1])
+        self.sizes, self.firsts, self.length = sizes, ends - sizes, int(ends[-1])
+
+    @property
+    def lasts(self) -> np.ndarray:
+        return self.firsts + (self.sizes - 1)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -25,11 +29,32 @@ class Segments:
         return numbers
 
     def reduce(self, ufunc: np.ufunc, items: np.ndarray) -> np.ndarray:
-        """Combine each segment's items. No segment may be empty."""
+        """One value for each segment. No segment may be empty."""
         return ufunc.reduceat(items, self.firsts, axis=-1)
 
+    def sum(self, items: np.ndarray) -> np.ndarray:
+        """As `reduce` with `add`, in the items' own type, which must hold the sums."""
+        return np.add.reduceat(items, self.firsts, axis=-1, dtype=items.dtype)
+
     def accumulate(self, items: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        """Running sums of integers within each segment, given the segments' totals."""
-        sums = items.cumsum(axis=-1)
-        sums -= self.spread(totals.cumsum(axis=-1) - totals)
+        """Running sums of integers within each segment, given the segments' totals.
+
+        The items' type need hold only those totals: what wraps round is subtracted again.
+        """
+        sums = items.cumsum(axis=-1, dtype=items.dtype)
+        sums -= self.spread((totals.cumsum(axis=-1) - totals).astype(items.dtype))
         return sums
+
+    def histogram(self, slots: np.ndarray, n_slots: int, amounts: np.ndarray) -> np.ndarray:
+        """Sums (len(slots), n_segments, n_slots) of the items' amounts, in the amounts' type.
+
+        A sparse matrix adds its repeated entries as it is made dense. That takes half the time
+        of `bincount`, in exact integers, but checks no bounds.
+        """
+        tiled = np.empty(slots.shape, amounts.dtype)
+        tiled[:] = amounts
+        starts = np.full(len(slots) * len(self) + 1, slots.size, np.int32)
+        starts[:-1] = (self.firsts + np.arange(0, slots.size, self.length)[:, None]).ravel()
+        entries = tiled.ravel(), slots.astype(np.int32, copy=False).ravel(), starts
+        matrix = csr_array(entries, shape=(len(starts) - 1, n_slots))
+        return matrix.toarray().reshape(len(slots), len(self), n_slots)

@@ -1,10 +1,11 @@
 """The exact search of small nodes: sort each candidate, and score a cut after every code."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
-from gpuforest._backends.constants import SMALL_NODE
+from gpuforest._backends.constants import MISSING_CODE, SMALL_NODE
 from gpuforest._backends.cpu.criteria import Scorer
 from gpuforest._backends.cpu.cuts import Cuts
 from gpuforest._backends.cpu.weights import Limits
@@ -15,10 +16,24 @@ _PLACE_MASK = 2**_PLACE_BITS - 1
 _NODES_PER_SORT = 2 ** (16 - _PLACE_BITS)
 
 
-def search_small_nodes(
-    codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: bool
-) -> Cuts:
-    """Each node's best cut among the candidates' codes (n_draws, n_rows)."""
+def search_small_nodes(codes: np.ndarray, scorer: Scorer, limits: Limits) -> Iterator[Cuts]:
+    """Each node's best cut among the candidates' codes (n_draws, n_rows).
+
+    Yields those with NaN on the right, and then any with NaN on the left.
+    """
+    yield _search(codes, scorer, limits, missing_left=False)
+    if codes.max() == MISSING_CODE:
+        # Try each node's draws that have NaN again. Where a node has fewer than another,
+        # its other draws fill up; they repeat their cuts, and lose the tie.
+        nodes = scorer.nodes
+        has_missing = nodes.reduce(np.maximum, codes) == MISSING_CODE
+        draws = (~has_missing).argsort(axis=0, kind="stable")[: has_missing.sum(axis=0).max()]
+        codes = codes.take(nodes.count_from(draws * nodes.length + nodes.firsts))
+        cuts = _search(codes, scorer, limits, missing_left=True)
+        yield cuts._replace(draw=draws[cuts.draw, np.arange(len(nodes))])
+
+
+def _search(codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: bool) -> Cuts:
     nodes = scorer.nodes
     if missing_left:
         codes = codes + 1  # NaN wraps round to 0

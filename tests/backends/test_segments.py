@@ -1,0 +1,29 @@
+"""Sums over ranges of an array, against a loop over the ranges."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gpuforest._backends.cpu.segments import Segments
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=8).filter(any), st.integers(0, 99))
+def test_a_histogram_adds_repeated_slots_exactly(sizes, seed):
+    rng, segments = np.random.default_rng(seed), Segments(np.array(sizes))
+    slots = rng.integers(0, 4, (3, segments.length), np.uint16)
+    amounts = rng.integers(0, 2**59, segments.length)  # more bits than float64 holds
+    expected = np.zeros((3, len(sizes), 4), np.int64)
+    for (draw, item), slot in np.ndenumerate(slots):
+        expected[draw, np.repeat(range(len(sizes)), sizes)[item], slot] += amounts[item]
+
+    np.testing.assert_array_equal(segments.histogram(slots, 4, amounts), expected)
+
+
+def test_running_sums_need_room_only_for_each_segment():
+    segments, items = Segments(np.full(5, 2)), np.full(10, 2**30 - 1, np.int32)
+
+    sums = segments.accumulate(items, np.full(5, 2**31 - 2))
+
+    assert sums.dtype == np.int32
+    assert sums.tolist() == [2**30 - 1, 2**31 - 2] * 5
