@@ -15,17 +15,35 @@ from gpuforest._backends import get_backend
 
 # Constants of the modules in gpuforest/_backends/cuda, the values to try, and the rows to time.
 SETTINGS: dict[str, tuple[tuple[int, ...], str]] = {
+    "sort_columns.SORT_TILE": ((1024, 2048), "fit-10k,fit-1m"),
+    "code_ranges.WARP_TILE": ((256, 4096), "fit-10k,fit-1m"),
+    "coding.SEARCH_TILE": ((2**12, 2**16), "fit-10k,fit-1m"),
+    "bags.THREAD_DRAWS": ((1, 16), "fit-1m"),
+    "bag_sums.CHUNK_ROWS": ((2**13, 2**17), "fit-1m-categories"),
+    "growth.BATCH_ROWS": ((2**25, 2**28), "fit-1m,fit-10m"),
+    "growth.RUN_ROWS": ((256, 2048), "fit-10k,fit-1m"),
     "growth.MAX_CHUNK_ROWS": ((512, 1024), "fit-1m,fit-1m-regression"),
-    "growth.MIN_CHUNK_ROWS": ((128, 1024), "fit-10k"),
-    "levels.MEDIUM_BLOCKS": ((24, 32), "fit-1m-deep,fit-1m-multiclass"),
-    "levels.SMALL_BLOCKS": ((28, 32), "fit-1m-deep"),
+    "growth.MIN_CHUNK_ROWS": ((128, 512, 1024, 2048), "fit-10k,boost-1m"),
+    "growth.CHUNKS_PER_MULTIPROCESSOR": ((16, 256), "fit-many-classes"),
+    "growth.MEDIUM_ROWS_PER_CLASS": ((128, 256), "fit-many-classes"),
+    "levels.DRAW_TILE": ((5, 16), "fit-1m,fit-1m-wide,fit-1m-regression"),
+    "levels.CLASS_TILE": ((5, 10), "fit-many-classes"),
     "levels.COUNT_STEPS": ((4, 16), "fit-1m"),
     "levels.PARTITION_STEPS": ((2, 4), "fit-1m"),
+    "levels.MEDIUM_BLOCKS": ((24, 32), "fit-1m-deep,fit-1m-multiclass"),
+    "levels.SMALL_BLOCKS": ((28, 32), "fit-10k,fit-1m-deep"),
+    "levels.SMALL_CODES": ((320, 960), "fit-1m-deep,fit-1m-regression"),
+    "boosting.THREAD_ROWS": ((4, 64), "boost-1m"),
     "prediction.WALKS": ((2, 8), "predict-500k-device"),
     "prediction.MAX_TILE_ROWS": ((256, 1024), "predict-500k-device"),
+    "prediction.FEW_ROWS": ((512,), "predict-1k"),
     "prediction.UPLOAD_ROWS_PER_MULTIPROCESSOR": ((512, 4096), "predict-500k-host"),
+    "tally.MAX_COPIES": ((8, 128), "fit-1m-oob"),
+    "importance.THREADS": ((64, 128), "importance-1m"),
+    "importance.ROWS_PER_THREAD": ((2, 32), "importance-1m"),
     "neighbors.GROUP_ROWS": ((32, 128), "neighbors"),
     "neighbors.THREAD_QUERIES": ((16,), "neighbors"),
+    "neighbors.STAGE_DEPTH": ((16,), "neighbors"),
 }
 
 
@@ -33,6 +51,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.sweep", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="*", help="such as 'levels.*'")
     parser.add_argument("--scale", choices=["full", "small"], default="full")
+    parser.add_argument("--repeats", type=int, default=7, help="timed calls of each value")
     options = parser.parse_args(arguments)
     names = [name for name in SETTINGS if fnmatchcase(name, options.pattern)]
     if not names:
@@ -47,7 +66,7 @@ def main(arguments: list[str] | None = None) -> None:
             for row in select_rows(rows):
                 for value in (getattr(module, constant), *others):
                     with patch.object(module, constant, value):
-                        found = measure_on_gpu(row.job, setup, repeats=3)
+                        found = measure_on_gpu(row.job, setup, options.repeats)
                     print(f"{row.name}, {name} = {value}: {format_measurement(found)}", flush=True)
 
 
