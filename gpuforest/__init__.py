@@ -1,27 +1,43 @@
 """Random forests and SMOTE on CUDA kernels, with identical results on any CPU."""
 
-from gpuforest._backends import DeviceError
-from gpuforest._files import ModelFileError, load
-from gpuforest._merge import merge
-from gpuforest.boosting import AdaBoostClassifier
-from gpuforest.forest import (
-    ExtraTreesClassifier,
-    ExtraTreesRegressor,
-    RandomForestClassifier,
-    RandomForestRegressor,
-    from_sklearn,
-)
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpuforest._backends import DeviceError as DeviceError
+    from gpuforest._files import ModelFileError as ModelFileError
+    from gpuforest._files import load as load
+    from gpuforest._merge import merge as merge
+    from gpuforest.boosting import AdaBoostClassifier as AdaBoostClassifier
+    from gpuforest.forest import ExtraTreesClassifier as ExtraTreesClassifier
+    from gpuforest.forest import ExtraTreesRegressor as ExtraTreesRegressor
+    from gpuforest.forest import RandomForestClassifier as RandomForestClassifier
+    from gpuforest.forest import RandomForestRegressor as RandomForestRegressor
+    from gpuforest.forest import from_sklearn as from_sklearn
 
 __version__ = "0.1.0"
-__all__ = [
-    "AdaBoostClassifier",
-    "DeviceError",
-    "ExtraTreesClassifier",
-    "ExtraTreesRegressor",
-    "ModelFileError",
-    "RandomForestClassifier",
-    "RandomForestRegressor",
-    "from_sklearn",
-    "load",
-    "merge",
-]
+
+# Each name is imported on first use, since a worker process needs none of them, and scikit-learn
+# would triple the time that it takes to start.
+_MODULES = {
+    "AdaBoostClassifier": "boosting",
+    "DeviceError": "_backends",
+    "ExtraTreesClassifier": "forest",
+    "ExtraTreesRegressor": "forest",
+    "ModelFileError": "_files",
+    "RandomForestClassifier": "forest",
+    "RandomForestRegressor": "forest",
+    "from_sklearn": "forest",
+    "load": "_files",
+    "merge": "_merge",
+}
+if not TYPE_CHECKING:  # a type checker must still see a misspelt name
+    __all__ = list(_MODULES)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'gpuforest' has no attribute {name!r}")
+        return getattr(import_module(f"gpuforest.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_MODULES]

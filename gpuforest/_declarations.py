@@ -52,7 +52,7 @@ _PARAMETERS = {
         `metric(y_true, y_pred)` replaces accuracy or R² in `oob_score_`.""",
     "monotonic_cst": "None\nMonotonic constraints are not supported yet.",
     "n_jobs": """int or None
-        Threads on the CPU, counted as in scikit-learn. It never changes a result.""",
+        Cores to use on the CPU, counted as in scikit-learn. It never changes a result.""",
     "random_state": """int, RandomState, Generator or None
         An integer fixes the forest bit for bit, on every device.""",
     "verbose": "int\nAbove 0, `fit` shows a progress bar.",

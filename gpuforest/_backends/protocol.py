@@ -213,7 +213,7 @@ class Backend(Protocol):
 
     @property
     def n_threads(self) -> int:
-        """How many host threads may grow batches at once."""
+        """How many of the host's cores may work at once."""
 
     def activate(self) -> AbstractContextManager[object]:
         """Make this the calling thread's device."""

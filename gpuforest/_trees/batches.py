@@ -4,15 +4,14 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
 from gpuforest._backends.cpu.random import hash64, mix64
-from gpuforest._backends.protocol import Backend
-from gpuforest._backends.threads import map_threads
+from gpuforest._backends.protocol import Backend, TreePlans
 from gpuforest._trees.nodes import Array, Trees, join_trees
 from gpuforest._trees.plans import Planner, Recipe
+from gpuforest._trees.workers import Job
 
 
 def tree_keys(seed: int, n_trees: int, first: int = 0) -> np.ndarray:
@@ -58,28 +57,27 @@ class _Grower:
     """Grows batches of at most `most_trees`."""
 
     def __init__(self, backend: Backend, planner: Planner, recipe: Recipe) -> None:
-        self._backend, self._planner, self._settings = backend, planner, recipe.settings
+        self._planner = planner
+        self._job = Job(backend, planner.data, recipe.settings, planner.columns)
         self.most_trees = sys.maxsize
         self.latest_size = 1
 
     def grow(
         self, keys: np.ndarray, finished: "_Finished", on_batch: Callable[[int], object]
     ) -> None:
-        n_threads = min(self._backend.n_threads, len(keys))
-        batches = _split_keys(keys, self._largest_batch, n_threads)
-        for part in map_threads(self._grow_batch, batches, n_threads):
+        n_workers = self._job.count_workers(len(keys))
+        batches = map(self._plan, _split_keys(keys, self._largest_batch, n_workers))
+        for part in self._job.map(batches, n_workers):
             finished.add(part)
             on_batch(len(part))
 
     def _largest_batch(self) -> int:
-        fitting = self._backend.trees_per_batch(self._planner.data, self._settings)
-        return min(fitting, self.most_trees)
+        job = self._job
+        return min(job.backend.trees_per_batch(job.data, job.settings), self.most_trees)
 
-    def _grow_batch(self, keys: np.ndarray) -> Trees:
-        self.latest_size, planner = len(keys), self._planner
-        plans = planner.plan(keys)
-        trees = self._backend.grow_trees(planner.data, self._settings, plans)
-        return replace(trees, columns=replace(planner.columns, level_ranks=plans.level_ranks))
+    def _plan(self, keys: np.ndarray) -> TreePlans:
+        self.latest_size = len(keys)
+        return self._planner.plan(keys)
 
 
 class _Finished:
@@ -114,13 +112,13 @@ class _Finished:
 
 
 def _split_keys(
-    keys: np.ndarray, largest_batch: Callable[[], int], n_threads: int
+    keys: np.ndarray, largest_batch: Callable[[], int], n_workers: int
 ) -> Iterator[np.ndarray]:
-    """Even batches, as many for each thread. Free memory changes, so it is asked each time."""
+    """Even batches, as many for each worker. Free memory changes, so it is asked each time."""
     n_done = 0
     while len(keys):
         n_left = math.ceil(len(keys) / largest_batch())
-        n_left += -(n_done + n_left) % n_threads
+        n_left += -(n_done + n_left) % n_workers
         size = math.ceil(len(keys) / n_left)
         yield keys[:size]
         keys, n_done = keys[size:], n_done + 1

@@ -52,13 +52,6 @@ def test_real_rows_give_the_same_forest_on_both_devices(runtime, load, forest, m
     assert_array_equal(on_gpu.feature_importances_, on_cpu.feature_importances_)
 
 
-@pytest.mark.parametrize("n_jobs", [2, 3, 9, -1])
-def test_threads_do_not_change_the_forest(n_jobs):
-    serial, spread = (regressor("cpu", 7, n_jobs=n).fit(X, X.sum(axis=1)) for n in (None, n_jobs))
-    assert_same_trees(spread, serial)
-    assert_array_equal(spread.predict(NORMAL), serial.predict(NORMAL))
-
-
 @pytest.mark.parametrize("batches_with_room", [0, 1, 9])
 @pytest.mark.parametrize("batch_size", [1, 2])
 def test_batches_do_not_change_the_forest(device, monkeypatch, batch_size, batches_with_room):

@@ -18,6 +18,7 @@ from sklearn.base import clone
 from gpuforest import AdaBoostClassifier
 from gpuforest._backends.cpu import growth
 from gpuforest._backends.threads import map_threads
+from gpuforest._trees.plans import Planner
 from gpuforest.sampling import SMOTE
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, regressor
 
@@ -67,7 +68,7 @@ def press_ctrl_c():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs pthread_kill")
-@pytest.mark.parametrize("n_jobs", [None, 2, 5])
+@pytest.mark.parametrize("n_jobs", [None, 2])
 def test_ctrl_c_stops_every_thread_within_its_batch(monkeypatch, press_ctrl_c, n_jobs):
     forest = regressor("cpu", n_jobs=n_jobs).fit(X, X[:, 0])
     saved, threads = pickle.dumps(forest), set(threading.enumerate())
@@ -83,6 +84,25 @@ def test_ctrl_c_stops_every_thread_within_its_batch(monkeypatch, press_ctrl_c, n
     assert next(finished) == 0
     assert pickle.dumps(forest.set_params(n_estimators=3)) == saved
     assert_same_trees(forest.fit(X, X[:, 1]), regressor("cpu").fit(X, X[:, 1]))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs pthread_kill")
+def test_ctrl_c_ends_the_worker_processes(monkeypatch, press_ctrl_c):
+    forest = regressor("cpu", n_jobs=3).fit(X, X[:, 0])
+    saved, others = pickle.dumps(forest), set(multiprocessing.active_children())
+    rows, started = np.random.default_rng(0).normal(size=(30_000, 20)), set()
+
+    def interrupt():
+        started.update(set(multiprocessing.active_children()) - others)
+        press_ctrl_c()
+
+    inject(monkeypatch, Planner, "plan", 6, interrupt)  # once a first batch is back
+    with pytest.raises(KeyboardInterrupt):
+        forest.set_params(n_estimators=1000, max_depth=2).fit(rows, rows.sum(axis=1))
+
+    assert len(started) == 3
+    assert not any(process.is_alive() for process in started)
+    assert pickle.dumps(forest.set_params(n_estimators=3, max_depth=None)) == saved
 
 
 def test_a_job_that_fails_ends_the_others():

@@ -137,7 +137,7 @@ def test_every_device_grows_the_same_forest(device, kind):
     arguments = y, np.arange(200) % 5, GROUPS[:200]
     expected = forest(kind(), 3, **options).fit(table, *arguments)
     rows = table if device == "cpu" else to_device(table, "cuda:0")
-    found = forest(kind(), 3, device, n_jobs=2, **options).fit(rows, *arguments)
+    found = forest(kind(), 3, device, **options).fit(rows, *arguments)
     assert_array_equal(found.predict_proba(table), expected.predict_proba(table))
     assert_array_equal(found.oob_decision_function_, expected.oob_decision_function_)
 

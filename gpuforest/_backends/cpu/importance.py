@@ -19,8 +19,8 @@ from gpuforest._backends.prediction import Splits
 from gpuforest._backends.threads import map_threads
 
 BATCH_DRAWS = 2**22  # trees times rows
-WALKERS = 2**14  # in a block; their detours are a few times as many
-DETOURS = 2**15  # are walked at once
+WALKERS = 2**16  # in a block; their detours are a few times as many
+DETOURS = 2**17  # are walked at once
 
 # A row with one column replaced: where it and its donor start. Padded to a size that copies fast.
 CHANGED_ROW = np.dtype([("own", "i8"), ("donor", "i8"), ("column", "i8"), ("unused", "i8")])

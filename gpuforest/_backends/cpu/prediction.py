@@ -27,13 +27,13 @@ from gpuforest._backends.threads import map_threads
 from gpuforest._trees.nodes import Trees
 from gpuforest._trees.votes import with_hard_votes
 
-WALKERS = 2**15  # enough to hide the cost of a NumPy call, and few enough to stay in the cache
-BLOCK_ROWS = 2**13  # likewise, for a column at a time
-BLOCK_CELLS = 2**19  # of a block's rows, or of its sums
+WALKERS = 2**17  # enough to hide the cost of a NumPy call, and of threads taking turns at it
+BLOCK_ROWS = 2**14  # likewise, for a column at a time
+BLOCK_CELLS = 2**20  # of a block's rows, or of its sums
 CROWN_TREES = 64  # at most this many have their crowns together
 CROWN_WALKERS = 2**16  # fewer are not worth choosing crowns for
 TALLY_CELLS = 2**18  # of the leaf values of out-of-bag pairs that are tallied at once
-WALKS_PER_THREAD = 2**17  # fewer are not worth starting a thread for
+WALKS_PER_THREAD = 2**19  # fewer are not worth starting a thread for
 FEW_SUMS = 128  # a block with fewer sums adds up its trees in one call
 
 

@@ -1,0 +1,98 @@
+"""Fits on several threads or processes."""
+
+import multiprocessing
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from joblib.externals.loky import get_reusable_executor
+from sklearn.base import clone
+
+import gpuforest
+from gpuforest._trees import workers
+from gpuforest.sampling import SMOTE
+from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, make_kind
+
+
+@pytest.fixture(autouse=True, scope="module")
+def end_the_processes():
+    yield
+    get_reusable_executor().shutdown()
+
+
+@pytest.fixture
+def n_workers(monkeypatch):
+    """Shares even small fits, and lists how many workers each one had."""
+    counts, original = [], workers.Job.map
+
+    def record(job, batches, n_workers):
+        counts.append(n_workers)
+        return original(job, batches, n_workers)
+
+    monkeypatch.setattr(workers, "SHARED_WORK", 0)
+    monkeypatch.setattr(workers.Job, "map", record)
+    return counts
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "balanced-bags groups",
+        "categories regression weights pruned",
+        "oblique multiclass subspace sparse",
+        "extra regression categories",
+    ],
+)
+@pytest.mark.parametrize("n_jobs", [2, 3])
+def test_workers_do_not_change_the_forest(n_workers, n_jobs, kind):
+    serial, X, y, arguments = make_kind(kind)
+    serial.set_params(n_estimators=7).fit(X, y, **arguments)
+
+    assert_same_trees(clone(serial).set_params(n_jobs=n_jobs).fit(X, y, **arguments), serial)
+    assert n_workers == [1, n_jobs]
+
+
+def test_a_table_that_processes_map_leaves_no_trace_in_the_model(n_workers):
+    X = np.random.default_rng(0).normal(size=(140_000, 5))  # each array has over a megabyte
+    options = {
+        "max_depth": 2,
+        "sampler": SMOTE(sampling_strategy=0.002),
+        "class_weight": "balanced",
+    }
+    serial, shared = (classifier(n_jobs=n, **options).fit(X, X[:, 0] > 3) for n in (1, 3))
+
+    assert_same_trees(shared, serial)
+    assert b"memmap" not in pickle.dumps(shared)
+    assert n_workers == [1, 3]
+
+
+def test_a_caller_that_is_a_worker_starts_no_process(n_workers, monkeypatch):
+    forest = classifier(n_estimators=8, n_jobs=8)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(forest.fit, NORMAL, LABELS).result()
+    monkeypatch.setattr(multiprocessing, "parent_process", object)
+    forest.fit(NORMAL, LABELS)
+
+    assert n_workers == [2, 2]
+
+
+def test_a_short_fit_stays_on_the_calling_thread(monkeypatch):
+    monkeypatch.setattr(workers, "Parallel", None)
+    monkeypatch.setattr("gpuforest._backends.threads.ThreadPoolExecutor", None)
+
+    assert len(classifier(n_estimators=8, n_jobs=8).fit(NORMAL, LABELS)) == 8
+
+
+def test_a_worker_process_does_not_import_scikit_learn():
+    script = "import sys, gpuforest._trees.workers; assert 'sklearn' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_the_package_lists_and_finds_its_names():
+    assert set(gpuforest.__all__) <= set(dir(gpuforest))
+    assert [getattr(gpuforest, name).__name__ for name in gpuforest.__all__] == gpuforest.__all__
+    assert not hasattr(gpuforest, "RandomForest")
