@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -39,6 +39,9 @@ class CodedTable:
     highs: Array  # (n_features, n_codes) the greatest
     # For a sparse table `lows` and `highs` are one row, in which column j begins at starts[j].
     starts: Array | None = None  # int64 (n_features,)
+    # The CPU keeps these of a table that is mostly zeros, as `SparseCodes` describes them.
+    steps: Any = None
+    bases: Any = None
 
     def first_codes(self, features: np.ndarray) -> np.ndarray:
         """Where these columns begin in the flattened `lows` and `highs` of a host table."""

@@ -38,9 +38,10 @@ class Block:
         self.entries = entries.take(self.nodes.count_from(nodes.start))
         self.rows = rows_of(self.entries)
 
-    def tiles(self, n_draws: int, n_classes: int) -> list[slice]:
-        """Divide the draws evenly into as few tiles as will fit."""
-        load = int(_loads(self.nodes.sizes, n_classes).sum())
+    def tiles(self, n_draws: int, n_classes: int, entry_cost: int | None = None) -> list[slice]:
+        """Divide the draws evenly into as few tiles as will fit. Sparse ones have an entry cost."""
+        sizes = self.nodes.sizes if entry_cost is None else np.minimum(self.nodes.sizes, N_BUCKETS)
+        load = int(_loads(sizes, n_classes).sum()) + (entry_cost or 0)
         most = max(TILE_DRAWS * self._most_rows // load, 1)
         width = -(-n_draws // -(-n_draws // most))
         return [slice(first, min(first + width, n_draws)) for first in range(0, n_draws, width)]

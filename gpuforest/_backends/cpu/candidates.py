@@ -7,6 +7,7 @@ import numpy as np
 from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.cpu.block import Block
 from gpuforest._backends.cpu.combinations import code_of, combine, level_value
+from gpuforest._backends.cpu.entries import EntrySource
 from gpuforest._backends.cpu.random import draw_features, draw_terms
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._backends.threads import stop_if_abandoned
@@ -31,9 +32,11 @@ class ColumnSource:
         self.n_columns = (data.table.codes if self.subspaces is None else self.subspaces).shape[1]
         self.n_candidates = max(self.n_columns, settings.n_draws)
         self._index_type = np.int32 if data.table.codes.size < 2**31 else np.int64
-        self.levels = None
+        self.levels = self.entries = None
         if data.level_starts is not None and plans.level_ranks is not None:
             self.levels = _Levels(data.level_starts, plans.level_ranks, self.n_terms > 1)
+        elif data.table.steps is not None:
+            self.entries = EntrySource(data.table, len(plans.keys))
 
     def places(self, first_draws: np.ndarray, n_draws: int) -> np.ndarray:
         """The numbers (n_draws, n_nodes) of the next draws. Past the end, the last one repeats."""

@@ -1,6 +1,7 @@
 """Replace each column's values by their ranks, as docs/coding.md defines them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from gpuforest._backends.sparse import SparseTable, code_entries
 GROUP_CELLS = 2**15  # short columns are coded together, as many as stay in the cache
 SLAB_BYTES = 32  # of each row, are transposed together at least
 TRANSPOSE_ROWS = 1024
+SPARSE_SHARE = 0.1  # of the cells; more entries would seldom speed up a search
 PROBE_ROWS = 64  # enough to find a fraction in most columns that have one
 
 
@@ -41,7 +43,10 @@ def _code_sparse(X: SparseTable) -> CodedTable:
     codes = entries.steps.toarray(order="F")
     for column in np.flatnonzero(entries.bases):
         codes[:, column] += entries.bases[column]
-    return CodedTable(codes, entries.lows, entries.highs, entries.starts)
+    table = CodedTable(codes, entries.lows, entries.highs, entries.starts)
+    if entries.steps.nnz > SPARSE_SHARE * codes.size:
+        return table
+    return replace(table, steps=entries.steps, bases=entries.bases)
 
 
 def _column_groups(X: HostTable, dtype: np.dtype) -> Iterator[tuple[int, np.ndarray]]:

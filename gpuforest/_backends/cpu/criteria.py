@@ -76,6 +76,10 @@ class Scorer(ABC):
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
         """The sums (n_sums, n_draws, n_nodes) of the rows that are chosen (n_draws, n_rows)."""
 
+    @abstractmethod
+    def sums_of(self, rows: np.ndarray) -> np.ndarray:
+        """The sums (n_sums, len(rows)) of single rows."""
+
     def weight_where(self, chosen: np.ndarray) -> np.ndarray:
         """Each node's weight in the rows that are chosen (n_rows,)."""
         weights = _narrowed(self.weights, self.weight.max(), np.int8)
@@ -121,6 +125,9 @@ class TwoClassGini(Scorer):
 
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
         return self.nodes.sum(_narrowed(self.terms, self.totals.max(), np.int8)[:, None] * chosen)
+
+    def sums_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.terms.take(rows, axis=1)
 
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
         return sums[0] & (2**self.weight_bits - 1) if len(sums) == 1 else sums[0]
@@ -186,6 +193,11 @@ class _ClassScorer(Scorer):
         sums = np.zeros((len(self.totals), len(chosen), len(self.nodes)), weights.dtype)
         sums[self.run_class, :, self.run_node] = self.runs.sum(weights * chosen).T
         return sums
+
+    def sums_of(self, rows: np.ndarray) -> np.ndarray:
+        classes = self.runs.spread(self.run_class).take(rows)
+        weights = _narrowed(self.weights.take(rows), self.weight.max())
+        return (classes == np.arange(len(self.totals))[:, None]) * weights
 
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
         return sums.sum(axis=0, dtype=sums.dtype)
@@ -272,8 +284,7 @@ class Entropy(_ClassScorer):
         return (left_sum + right_sum) - (self._term(left_weight) + self._term(right_weight))
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
-        is_class = self.runs.spread(self.run_class == np.arange(len(self.totals))[:, None])
-        terms = (is_class * _narrowed(self.weights, self.weight.max())).take(order, axis=1)
+        terms = self.sums_of(np.arange(self.nodes.length)).take(order, axis=1)
         left = self.nodes.accumulate(terms, self.totals[:, None])
         return self.score(left, self.weight_of(left), self.nodes.spread)
 

@@ -11,6 +11,7 @@ import numpy as np
 from gpuforest._backends.constants import MISSING_CODE, N_BUCKETS, ZOOM_BITS
 from gpuforest._backends.cpu.criteria import Scorer
 from gpuforest._backends.cpu.cuts import Cuts
+from gpuforest._backends.cpu.tiles import Tile
 from gpuforest._backends.cpu.weights import Limits
 
 _SHORTFALL_SCORE = -(2.0**60)  # for each row, or unit of weight, that a side lacks
@@ -18,26 +19,26 @@ _GROUP = 2**ZOOM_BITS  # a zoom makes two groups of this many buckets
 _ZOOM_SLOTS = N_BUCKETS + 2
 
 
-def search_large_nodes(codes: np.ndarray, scorer: Scorer, limits: Limits) -> Iterator[Cuts]:
-    """Each node's best cut between buckets, among the candidates' codes (n_draws, n_rows).
+def search_large_nodes(tile: Tile, limits: Limits) -> Iterator[Cuts]:
+    """Each node's best cut between buckets, among a tile's candidates.
 
     Yields those with NaN on the right, and then any with NaN on the left.
     """
-    nodes = scorer.nodes
-    least, greatest = nodes.reduce(np.minimum, codes), nodes.reduce(np.maximum, codes)
+    codes, nodes = tile.codes, tile.scorer.nodes
+    least, greatest = tile.reduce(np.minimum, codes), tile.reduce(np.maximum, codes)
     has_missing = greatest.max() == MISSING_CODE
     if has_missing:
-        greatest = nodes.reduce(np.maximum, codes + 1) - 1  # adding 1 wraps NaN round to 0
+        greatest = tile.reduce(np.maximum, codes + 1) - 1  # adding 1 wraps NaN round to 0
     span = greatest - least
     shifts = np.frexp(span // N_BUCKETS)[1].astype(np.uint16)
     n_slots = int((span >> shifts).max()) + 3
 
-    slots = codes - nodes.spread(least)
-    slots >>= nodes.spread(shifts)
+    slots = codes - tile.spread(least)
+    slots >>= tile.spread(shifts)
     slots += 1
     if has_missing:
         slots *= codes != MISSING_CODE
-    histogram = _Histogram(slots, n_slots, scorer, limits)
+    histogram = _Histogram(tile, slots, n_slots, limits)
     for missing_left in [False, True] if has_missing else [False]:
         if has_missing:
             histogram.swap_outer_slots()
@@ -51,7 +52,7 @@ def search_large_nodes(codes: np.ndarray, scorer: Scorer, limits: Limits) -> Ite
 
 def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
     """Sharpen cuts to single codes, given the winners' codes (n_rows,). Drop any left invalid."""
-    nodes = scorer.nodes
+    nodes, tile = scorer.nodes, Tile(codes[None], scorer)
     places = codes.astype(np.int32)
     if codes.max() == MISSING_CODE:  # move NaN far beyond the buckets, on its side
         sides = np.where(cuts.missing_left, -(2**20), 2**20).astype(np.int32)
@@ -66,7 +67,7 @@ def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
         slots -= gaps
         slots >>= shifts
         slots.clip(np.int32(0), np.int32(_ZOOM_SLOTS - 1), out=slots)
-        score, _, *buckets = _Histogram(slots[None], _ZOOM_SLOTS, scorer, limits).best_buckets()
+        score, _, *buckets = _Histogram(tile, slots[None], _ZOOM_SLOTS, limits).best_buckets()
         code, next_code = (cuts.code + (b << shift) + (b >= _GROUP) * gap for b in buckets)
         next_code = np.maximum(next_code, code + (1 << shift))
         cuts = cuts.updated(
@@ -76,13 +77,12 @@ def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
 
 
 class _Histogram:
-    """The sums of the rows in each slot, given the rows' slots (n_draws, n_rows)."""
+    """The sums of the rows in each slot, given the slots of a tile's items."""
 
-    def __init__(self, slots: np.ndarray, n_slots: int, scorer: Scorer, limits: Limits) -> None:
-        self._scorer, self._limits = scorer, limits
-        self._sums, self._counts = scorer.histogram(slots, n_slots), None
-        if limits.rows > 1:
-            self._counts = scorer.nodes.histogram(slots, n_slots, np.ones(1, np.int32))
+    def __init__(self, tile: Tile, slots: np.ndarray, n_slots: int, limits: Limits) -> None:
+        self._scorer, self._limits = tile.scorer, limits
+        self._sums = tile.sum_slots(slots, n_slots)
+        self._counts = tile.count_slots(slots, n_slots) if limits.rows > 1 else None
 
     def swap_outer_slots(self) -> None:
         for sums in self._sums, self._counts:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuforest._backends.constants import MISSING_CODE
-from gpuforest._backends.cpu.criteria import Scorer
 from gpuforest._backends.cpu.cuts import Cuts
+from gpuforest._backends.cpu.tiles import Tile
 from gpuforest._backends.cpu.weights import Limits
 from gpuforest._backends.protocol import CodedTable
 
@@ -12,35 +12,34 @@ _SEARCH_STAGES = range(7, 16), range(7)  # the bits of a code
 
 
 def search_random_cuts(
-    codes: np.ndarray,
-    scorer: Scorer,
+    tile: Tile,
     limits: Limits,
     table: CodedTable,
     features: np.ndarray,
     fractions: np.ndarray,
 ) -> Cuts:
-    """Each node's best cut among the candidates' codes (n_draws, n_rows).
+    """Each node's best cut among a tile's candidates.
 
     `features` (n_draws, n_nodes) are the rows of the table's `lows` and `highs` to read, and
     `fractions` say how far across each candidate's range its cut lies.
     """
-    nodes, node = scorer.nodes, np.arange(len(scorer.nodes))
-    least, greatest = nodes.reduce(np.minimum, codes), nodes.reduce(np.maximum, codes)
+    codes, nodes = tile.codes, tile.scorer.nodes
+    least, greatest = tile.reduce(np.minimum, codes), tile.reduce(np.maximum, codes)
     has_missing = greatest.max() == MISSING_CODE
     if has_missing:
         # Adding 1 wraps NaN round to 0. A candidate of NaN alone is cut at 0, with an empty side.
-        greatest = np.maximum(nodes.reduce(np.maximum, codes + 1), 1) - 1
+        greatest = np.maximum(tile.reduce(np.maximum, codes + 1), 1) - 1
         least = np.minimum(least, greatest)
     cut_codes = least  # two rows divide in only one way
     if nodes.length > 2 * len(nodes):
         cut_codes = _place_cuts(table, features, least, greatest, fractions)
-    goes_left = codes <= nodes.spread(cut_codes)
+    goes_left = codes <= tile.spread(cut_codes)
 
-    scores, missing_left = _score(goes_left, scorer, limits), np.zeros(least.shape, bool)
+    scores, missing_left = _score(goes_left, tile, limits), np.zeros(least.shape, bool)
     if has_missing:
-        others = _score(goes_left | (codes == MISSING_CODE), scorer, limits)
+        others = _score(goes_left | (codes == MISSING_CODE), tile, limits)
         scores, missing_left = np.maximum(scores, others), others > scores
-    winner = scores.argmax(axis=0), node
+    winner = scores.argmax(axis=0), np.arange(len(nodes))
     code = cut_codes[winner].astype(np.intp)
     return Cuts(scores[winner], winner[0], missing_left[winner], code, 0 * code, code + 1)
 
@@ -70,14 +69,13 @@ def _place_cuts(
     return (np.minimum(found, lasts) - firsts).astype(np.uint16)
 
 
-def _score(goes_left: np.ndarray, scorer: Scorer, limits: Limits) -> np.ndarray:
+def _score(goes_left: np.ndarray, tile: Tile, limits: Limits) -> np.ndarray:
     """Scores (n_draws, n_nodes), which are -inf where a cut is not valid."""
-    nodes = scorer.nodes
-    left = scorer.sum_where(goes_left)
+    scorer, left = tile.scorer, tile.sum_where(goes_left)
     weight = scorer.weight_of(left)
     least = 1 if limits.weight is None else np.maximum(limits.weight, 1)
     is_valid = np.minimum(weight, scorer.weight - weight) >= least
     if limits.rows > 1:
-        n_left = nodes.reduce(np.add, goes_left)
-        is_valid &= np.minimum(n_left, nodes.sizes - n_left) >= limits.rows
+        n_left = tile.count_where(goes_left)
+        is_valid &= np.minimum(n_left, scorer.nodes.sizes - n_left) >= limits.rows
     return np.where(is_valid, scorer.score(left, weight, np.asarray), -np.inf)

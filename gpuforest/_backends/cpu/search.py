@@ -13,7 +13,8 @@ from gpuforest._backends.cpu.cuts import Cuts
 from gpuforest._backends.cpu.histogram import search_large_nodes, zoom
 from gpuforest._backends.cpu.random import cut_fractions
 from gpuforest._backends.cpu.random_cuts import search_random_cuts
-from gpuforest._backends.cpu.small_nodes import search_small_nodes
+from gpuforest._backends.cpu.small_nodes import first_wanted, search_small_nodes
+from gpuforest._backends.cpu.tiles import Tile
 from gpuforest._backends.cpu.weights import Limits
 from gpuforest._trees.settings import GrowthSettings
 
@@ -29,34 +30,48 @@ def find_cuts(
 ) -> tuple[Cuts, Candidates, np.ndarray]:
     """Search `n_draws` candidates for each node. Returns the cuts, the winners and their codes."""
     nodes, node = block.nodes, np.arange(len(block.nodes))
-    search = search_small_nodes if nodes.sizes[0] <= SMALL_NODE else search_large_nodes
+    is_small = nodes.sizes[0] <= SMALL_NODE
     places = source.places(first_draws, n_draws)
-    candidates = source.draw(block, places)
+    candidates, entry_cost = source.draw(block, places), None
+    if source.entries is not None and (settings.random_cuts or not is_small):
+        entry_cost = source.entries.open(block, candidates.features[0])
+    elif source.entries is not None:  # most candidates are constant, and need no sort
+        varies = [
+            _varies(source, block, candidates.pick(draws)) for draws in block.tiles(n_draws, 0)
+        ]
+        kept = first_wanted(np.concatenate(varies))
+        candidates, n_draws = candidates.pick(kept, node), len(kept)
 
-    def best_cuts(tile: slice) -> Iterator[Cuts]:
-        for cuts in search(source.codes(block, candidates.pick(tile)), scorer, limits):
-            yield cuts._replace(draw=tile.start + cuts.draw)
+    def search(draws: slice) -> Iterator[Cuts]:
+        drawn = candidates.pick(draws)
+        if source.entries is None or entry_cost is None:
+            tile = Tile(source.codes(block, drawn), scorer)
+        else:
+            tile = source.entries.read(block, drawn.features[0], scorer)
+        if settings.random_cuts:
+            features = drawn.features[0] * (settings.n_terms == 1)  # combinations share one scale
+            fractions = cut_fractions(block.keys, places[draws])
+            found = iter([search_random_cuts(tile, limits, source.table, features, fractions)])
+        else:
+            found = (search_small_nodes if is_small else search_large_nodes)(tile, limits)
+        return (cuts._replace(draw=draws.start + cuts.draw) for cuts in found)
 
-    def random_cuts(tile: slice) -> Iterator[Cuts]:
-        drawn = candidates.pick(tile)
-        features = drawn.features[0] * (settings.n_terms == 1)  # combinations share one scale
-        fractions = cut_fractions(block.keys, places[tile])
-        codes = source.codes(block, drawn)
-        cuts = search_random_cuts(codes, scorer, limits, source.table, features, fractions)
-        yield cuts._replace(draw=tile.start + cuts.draw)
-
-    search_tile = random_cuts if settings.random_cuts else best_cuts
-    tiles = block.tiles(n_draws, settings.n_classes)
+    tiles = block.tiles(n_draws, settings.n_classes, entry_cost)
     with np.errstate(divide="ignore", invalid="ignore"):  # cuts with an empty side are scored too
-        cuts = reduce(Cuts.best, (cuts for tile in tiles for cuts in search_tile(tile)))
+        cuts = reduce(Cuts.best, (cuts for draws in tiles for cuts in search(draws)))
         winners = candidates.pick(cuts.draw, node)
         codes = source.codes(block, winners)
         if settings.random_cuts:  # move each cut down to the greatest code that its left side holds
             held = codes * (codes <= nodes.spread(cuts.code.astype(np.uint16)))
             cuts = cuts._replace(code=nodes.reduce(np.maximum, held))
-        elif search is search_large_nodes:
+        elif not is_small:
             cuts = zoom(cuts, codes, scorer, limits)
     return cuts, winners, codes
+
+
+def _varies(source: ColumnSource, block: Block, candidates: Candidates) -> np.ndarray:
+    nodes, codes = block.nodes, source.codes(block, candidates)
+    return nodes.reduce(np.logical_or, codes != nodes.spread(codes.take(nodes.firsts, axis=1)))
 
 
 def count_constant_draws(
@@ -66,9 +81,7 @@ def count_constant_draws(
 
     A constant candidate has no cut, and finding that out this way costs far less than a search.
     """
-    nodes = block.nodes
     n_ahead = block.tiles(source.n_candidates - int(first_draws.min()), 0)[0].stop
-    codes = source.codes(block, source.draw(block, source.places(first_draws, n_ahead)))
-    varies = nodes.reduce(np.logical_or, codes != nodes.spread(codes.take(nodes.firsts, axis=1)))
+    varies = _varies(source, block, source.draw(block, source.places(first_draws, n_ahead)))
     all_constant = ~np.logical_or.reduce(varies)
     return np.where(all_constant, n_ahead, varies.argmax(axis=0)), all_constant

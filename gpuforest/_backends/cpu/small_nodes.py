@@ -8,6 +8,7 @@ import numpy as np
 from gpuforest._backends.constants import MISSING_CODE, SMALL_NODE
 from gpuforest._backends.cpu.criteria import Scorer
 from gpuforest._backends.cpu.cuts import Cuts
+from gpuforest._backends.cpu.tiles import Tile
 from gpuforest._backends.cpu.weights import Limits
 
 # A uint32 sort key is (node, code, place in the node), which limits the nodes in one sort.
@@ -16,21 +17,25 @@ _PLACE_MASK = 2**_PLACE_BITS - 1
 _NODES_PER_SORT = 2 ** (16 - _PLACE_BITS)
 
 
-def search_small_nodes(codes: np.ndarray, scorer: Scorer, limits: Limits) -> Iterator[Cuts]:
-    """Each node's best cut among the candidates' codes (n_draws, n_rows).
+def search_small_nodes(tile: Tile, limits: Limits) -> Iterator[Cuts]:
+    """Each node's best cut among a dense tile's candidates.
 
     Yields those with NaN on the right, and then any with NaN on the left.
     """
+    codes, scorer = tile.codes, tile.scorer
     yield _search(codes, scorer, limits, missing_left=False)
     if codes.max() == MISSING_CODE:
-        # Try each node's draws that have NaN again. Where a node has fewer than another,
-        # its other draws fill up; they repeat their cuts, and lose the tie.
+        # Draws without NaN that fill up repeat their cuts, and lose the tie.
         nodes = scorer.nodes
-        has_missing = nodes.reduce(np.maximum, codes) == MISSING_CODE
-        draws = (~has_missing).argsort(axis=0, kind="stable")[: has_missing.sum(axis=0).max()]
+        draws = first_wanted(tile.reduce(np.maximum, codes) == MISSING_CODE)
         codes = codes.take(nodes.count_from(draws * nodes.length + nodes.firsts))
         cuts = _search(codes, scorer, limits, missing_left=True)
         yield cuts._replace(draw=draws[cuts.draw, np.arange(len(nodes))])
+
+
+def first_wanted(is_wanted: np.ndarray) -> np.ndarray:
+    """Each node's wanted draws in order, (n_most, n_nodes). Its others fill up, to one at least."""
+    return (~is_wanted).argsort(axis=0, kind="stable")[: max(is_wanted.sum(axis=0).max(), 1)]
 
 
 def _search(codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: bool) -> Cuts:

@@ -1,0 +1,59 @@
+"""The CPU searches a sparse table's entries, and must grow the trees of its dense form."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+from gpuforest._backends import get_backend
+from gpuforest._backends.cpu import block, coding, entries
+from gpuforest._backends.protocol import TrainingSet, TreePlans
+from gpuforest._backends.sparse import SparseTable
+from gpuforest._trees.settings import Criterion
+from tests.backends.growing import assert_same_trees, bags, make_settings, tree_keys
+from tests.backends.test_growth import each_criterion
+
+N_ROWS, N_COLUMNS, N_TREES = 400, 40, 3
+
+
+def mostly_zeros(rng):
+    """Signed values and counts, NaN, stored zeros, and columns from empty to full."""
+    values = rng.normal(size=(N_ROWS, N_COLUMNS))
+    values[:, ::2] = rng.integers(0, 4, (N_ROWS, N_COLUMNS // 2))
+    values[:, ::3][rng.random(N_ROWS) < 0.1] = np.nan
+    rows, columns = np.nonzero(rng.random(values.shape) < rng.choice([0, 0.02, 0.3, 1], N_COLUMNS))
+    return sparse.csr_array((values[rows, columns], (rows, columns)), values.shape)
+
+
+@each_criterion
+@pytest.mark.parametrize("random_cuts", [False, True])
+@settings(max_examples=4)
+@given(seed=st.integers(0, 2**32))
+def test_entries_give_the_trees_of_the_dense_table(monkeypatch, criterion, random_cuts, seed):
+    monkeypatch.setattr(coding, "SPARSE_SHARE", 1)
+    monkeypatch.setattr(entries, "CELLS_PER_ENTRY", 0)  # so they are read in every node
+    monkeypatch.setattr(block, "MAX_BLOCK_ROWS", [300, 2**17][seed % 2])
+    rng, backend = np.random.default_rng(seed), get_backend("cpu")
+    matrix = mostly_zeros(rng)
+    y = np.nan_to_num(matrix.toarray()).sum(axis=1) + rng.normal(size=N_ROWS)
+    if criterion != Criterion.SQUARED_ERROR:
+        n_classes = 2 if criterion == Criterion.TWO_CLASS_GINI else 5
+        y = (y.argsort().argsort() * n_classes // N_ROWS).astype(np.uint16)
+    options = {"n_draws": int(rng.integers(1, 20)), "min_leaf_rows": int(rng.choice([1, 7]))}
+    growth = make_settings(matrix, y, criterion, random_cuts=random_cuts, max_depth=9, **options)
+    weights = rng.lognormal(8, 2, N_ROWS) if rng.random() < 0.5 else None
+    plans = TreePlans(tree_keys(N_TREES, seed), bags(N_TREES, N_ROWS, seed).astype(np.uint8))
+    if weights is not None:
+        plans = replace(plans, min_leaf_weights=weights.sum() * np.array([0, 0.01, 0.2]))
+
+    tables = backend.code_table(SparseTable(matrix)), backend.code_table(matrix.toarray())
+    found, expected = (
+        backend.grow_trees(TrainingSet(table, y, weights), growth, plans) for table in tables
+    )
+
+    assert tables[0].steps is not None
+    assert len(expected.feature) > N_TREES
+    assert_same_trees(found, expected)
