@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest._backends.constants import COUNT_BITS, LEAF_SUM_BITS
 from gpuforest._backends.cpu.criteria import rescale
-from gpuforest._backends.cpu.row_lists import is_weighted, real_weights, rows_of
+from gpuforest._backends.cpu.row_lists import draws_of, is_weighted, real_weights, rows_of
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.cpu.weights import exponent
 from gpuforest._backends.protocol import TrainingSet, TreePlans
@@ -22,13 +22,18 @@ def fill_leaves(
     n_classes: int,
 ) -> dict[str, Any]:
     """The fields of `Trees` that describe leaves, given their sizes and each tree's count."""
-    leaves, weights = Segments(sizes), real_weights(data, plans, entries, lists)
-    top = exponent(leaves.reduce(np.maximum, weights)) if is_weighted(data, plans) else COUNT_BITS
-    unit = np.ldexp(1.0, top - (LEAF_SUM_BITS - exponent(sizes)))
-    weights /= leaves.spread(unit)
-    totals = leaves.sum(weights.astype(np.int64))
+    leaves, has_weights = Segments(sizes), is_weighted(data, plans)
+    if n_classes and not has_weights:  # whole draws give the same shares in any unit
+        weights, unit = draws_of(entries), np.ones(len(sizes))
+        totals = leaves.sum(weights)
+    else:
+        weights = real_weights(data, plans, entries, lists)
+        top = exponent(leaves.reduce(np.maximum, weights)) if has_weights else COUNT_BITS
+        unit = np.ldexp(1.0, top - (LEAF_SUM_BITS - exponent(sizes)))
+        weights /= leaves.spread(unit)
+        totals = leaves.sum(weights.astype(np.int64))
     unit *= totals
-    y = data.y.take(rows_of(entries))
+    y = data.y[rows_of(entries)]  # `take` would first widen the rows
     if n_classes:
         means = np.empty(0)
         classes, shares, starts = _classes(
