@@ -97,17 +97,21 @@ class Blender:
         given.backend.blend_rows(given.backend.asarray(ends), self._blends, blended)
         if kind in "iu" and blended.dtype.kind == "f":  # integers with gaps are read as floats
             blended = np.rint(blended)
-        is_new = blended[:, 0] != values[self._nearer]
+        is_new = np.ones(len(blended), bool)
+        if kind != "f" or values.itemsize > 8:  # else a copy would be no more exact
+            is_new = blended[:, 0] != values[self._nearer]
         if is_missing.any():
             is_new &= ~(is_missing[parents.firsts] | is_missing[parents.seconds])
         rows = np.flatnonzero(is_new)
         found = blended[rows, 0]
         return Cells(self._n_rows + rows, _as_times(found, unit, column) if unit else found)
 
-    def places(self, cells: Cells | None) -> np.ndarray:
+    def places(self, cells: Cells | None) -> np.ndarray | slice:
         """Where each output cell lies in a column that is followed by `cells.values`."""
         if cells is None:
             return self.sources
+        if len(cells.rows) == len(self._nearer):
+            return slice(None)
         places = self.sources.copy()
         places[cells.rows] = self._n_rows + np.arange(len(cells.rows))
         return places
@@ -121,7 +125,7 @@ def _blend_pandas(frame: Frame, blender: Blender) -> Any:
             if getattr(getattr(series.dtype, "pyarrow_dtype", series.dtype), "tz", None):
                 added = added.dt.tz_localize("UTC")
             series = pandas.concat([series, added.astype(series.dtype)], ignore_index=True)
-        columns.append(series.take(blender.places(cells)).reset_index(drop=True))
+        columns.append(series.iloc[blender.places(cells)].reset_index(drop=True))
     return pandas.concat(columns, axis=1).set_axis(native.columns, axis=1)
 
 

@@ -63,6 +63,8 @@ class CpuBackend:
         return np.concatenate(arrays)
 
     def take(self, array: Array, indices: Array) -> Array:
+        if isinstance(array, np.ndarray) and array.flags.fnc:  # column by column, in the cache
+            return array.T.take(indices, axis=-1).T
         return array[indices]
 
     def has_room_for(self, n_bytes: int) -> bool:
