@@ -18,6 +18,7 @@ from gpuforest.sampling._plan import Brood, Plan, Problem, stream
 from gpuforest.sampling._space import Space, make_space
 from gpuforest.sampling._strategy import Strategy
 
+ROWS_PER_QUERY = 4  # a class with more for each new row searches only from the rows that are drawn
 DRAW_BLOCK = 2**14  # hashes that stay in the cache
 
 
@@ -129,16 +130,22 @@ class SMOTE(BaseSampler):
         backend, (points, metric) = demand.problem.backend, demand.space
         k = self._usable_neighbors(demand)
         starts = self._choose_starts(demand, stream(key, 0))
-        _, neighbors = backend.find_neighbors(points, None, k, metric)
+        neighbors = None
+        if demand.n_new * ROWS_PER_QUERY >= len(points):
+            _, neighbors = backend.find_neighbors(points, None, k, metric)
         # The draws are made while a GPU is still searching.
         pairs, steps = _draw(key, len(points) * k if starts is None else k, demand.n_new)
         if starts is not None:
             pairs += starts * k
-        return Blends(
-            firsts=backend.asarray(pairs // k),
-            seconds=backend.take(neighbors.reshape(-1), backend.asarray(pairs)),
-            steps=backend.asarray(steps),
-        )
+        firsts = backend.asarray(pairs // k)
+        if neighbors is not None:
+            seconds = backend.take(neighbors.reshape(-1), backend.asarray(pairs))
+        else:  # these queries may find themselves, and then count on by one
+            _, found = backend.find_neighbors(points, backend.take(points, firsts), k + 1, metric)
+            found, rows = backend.to_host(found), np.arange(len(pairs))
+            has_passed = (found == (pairs // k)[:, None]).cumsum(axis=1)[rows, pairs % k]
+            seconds = backend.asarray(found[rows, pairs % k + has_passed])
+        return Blends(firsts, seconds, backend.asarray(steps))
 
     def _usable_neighbors(self, demand: Demand) -> int:
         n_others = len(demand.members) - 1

@@ -228,3 +228,14 @@ def test_an_output_too_large_for_memory_is_refused(backend, device):
 def test_bad_parameters_and_labels_are_refused(method, parameters, y, message):
     with pytest.raises(ValueError, match=message):
         getattr(SMOTE(**parameters), method)(B, y)
+
+
+@pytest.mark.parametrize(("n_rare", "k"), [(60, 1), (60, 5), (9, 8), (1030, 1024)])
+def test_a_search_from_the_drawn_rows_alone_makes_the_same_rows(device, monkeypatch, n_rare, k):
+    X = np.random.default_rng(k).integers(0, 3, (n_rare + 5, 2)).astype(float)  # many twins
+    y, found = np.arange(len(X)) < n_rare, []
+    options = {"k_neighbors": k, "sampling_strategy": {True: n_rare + (40 if k < 9 else 3)}}
+    for where, rows_per_query in [("cpu", len(X)), (device, 0)]:
+        monkeypatch.setattr(_smote, "ROWS_PER_QUERY", rows_per_query)
+        found.append(resample(X, y, where, **options)[0])
+    assert_array_equal(*found)
