@@ -76,15 +76,14 @@ def with_index(column: Column) -> Column:
 
 def _list_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each value once, perhaps among others, and each row's place in that list."""
-    values = np.ascontiguousarray(values)  # it is read four times
-    if (
-        values.dtype.kind != "O"
-        and values.min() >= 0
-        and (top := float(values.max())) < len(values)
-    ):
-        index = values.astype(np.min_scalar_type(-int(top) - 1))
-        if (index == values).all():  # the usual codes 0, 1, 2, ... need no sort
-            return np.arange(int(top) + 1), index
+    top = np.nan if values.dtype.kind == "O" else float(np.fmax.reduce(values))
+    if 0 <= top < len(values):  # the usual codes 0, 1, 2, ... need no sort
+        is_missing = values != values
+        codes = np.where(is_missing, -1, values) if is_missing.any() else values
+        if np.fmin.reduce(values) >= 0:
+            index = codes.astype(np.min_scalar_type(-int(top) - 1))
+            if (index == codes).all():
+                return np.arange(int(top) + 1), index
     return np.unique(values, return_inverse=True)
 
 

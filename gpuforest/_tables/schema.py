@@ -202,7 +202,8 @@ def _assemble(source: Source, special: Sequence[int], encode: Encoder, by_column
     block = source.block
     if device := device_of(block):
         on_host = replace(source, block=to_host(block))
-        return to_device(_assemble(on_host, special, encode, by_column), device)
+        table = _assemble(on_host, special, encode, by_column)
+        return block if table is on_host.block else to_device(table, device)
 
     def read(position: int) -> np.ndarray:
         return encode(position, source.column(position))
@@ -211,17 +212,22 @@ def _assemble(source: Source, special: Sequence[int], encode: Encoder, by_column
         values = read(position)
         return SparseTable.pack(values.astype(float_dtype(values), copy=False))
 
+    def change(position: int) -> np.ndarray | None:
+        column = source.column(position)
+        column = replace(column, values=np.ascontiguousarray(column.values))
+        values = encode(position, column)
+        is_same = column.values.dtype.kind == "f" and np.array_equal(values, column.values, True)
+        return None if is_same else values
+
     if isinstance(block, SparseTable):
         source = replace(source, block=(block := block.by_columns()))
         return block.with_columns(special, source.map_columns(pack, special))
     if source.is_mostly_sparse:
         return SparseTable(sparse.hstack(source.map_columns(pack, range(source.shape[1])), "csc"))
     if block is not None:
-        encoded = source.map_columns(read, special)
-        table = block.astype(float_dtype(block, *encoded))
-        for position, values in zip(special, encoded, strict=True):
-            table[:, position] = values
-        return table
+        changes = zip(special, source.map_columns(change, special), strict=True)
+        changed = {position: values for position, values in changes if values is not None}
+        return source.with_columns(changed, float_dtype(block, *changed.values()))
 
     columns: list[Any] = list(source.arrays) or [None] * source.shape[1]
     unread = sorted({*special, *(j for j, values in enumerate(columns) if values is None)})

@@ -24,6 +24,8 @@ from gpuforest._tables.dlpack import as_array
 from gpuforest._tables.frames import LONG_ROWS, Columns, frame_labels, native_frame, open_columns
 from gpuforest._trees.nodes import Array
 
+COPY_CELLS = 2**18  # of a block stay in the cache while their columns are replaced
+COPY_ROWS = 2**12  # at least, to pay for a call for each column
 MAX_THREADS = 8  # more do not copy any faster
 
 Result = TypeVar("Result")
@@ -70,6 +72,22 @@ class Source:
                 return list(map(run, positions))
             with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
                 return list(pool.map(run, positions))
+
+    def with_columns(self, columns: dict[int, np.ndarray], dtype: np.dtype) -> np.ndarray:
+        """A dense block with some columns replaced, or itself if nothing changes."""
+        block: Any = self.block
+        if not columns:
+            return block.astype(dtype, copy=False)
+        table, step = np.empty_like(block, dtype), max(COPY_CELLS // self.shape[1], COPY_ROWS)
+
+        def copy(start: int) -> None:
+            rows = slice(start, start + step)
+            table[rows] = block[rows]
+            for position, values in columns.items():
+                table[rows, position] = values[rows]
+
+        self.map_columns(copy, range(0, len(block), step))
+        return table
 
     def stack(self, table: ColumnTable) -> np.ndarray:
         """The columns as one column-major array."""
