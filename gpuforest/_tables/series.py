@@ -45,8 +45,16 @@ def number_values(series: Any) -> np.ndarray | None:
         case "polars.Series" if _is_polars_text(series):
             return _read_polars_text(series).index
         case "pyarrow.ChunkedArray" if _is_arrow_text(series):
-            return _read_coded_arrow(series).index
+            return _code_arrow(series)[1]
     return None
+
+
+def take_rows(series: Any, rows: np.ndarray) -> Any:
+    """Some rows of a column, as its own library holds them."""
+    kind = library_type(series)
+    if kind == "polars.Series":
+        return series.gather(rows)
+    return (_widen_index(series) if kind == "pyarrow.ChunkedArray" else series).take(rows)
 
 
 def is_sparse_numbers(dtype: Any) -> bool:
@@ -200,9 +208,24 @@ def _polars_index(places: Any) -> np.ndarray:
 def _read_coded_arrow(series: Any) -> Column:
     if len(series) <= SHORT_ROWS:
         return read_objects(series.to_pylist())
-    coded = series if get_pyarrow().types.is_dictionary(series.type) else series.dictionary_encode()
-    coded = coded.chunk(0) if coded.num_chunks == 1 else coded.combine_chunks()
+    distinct, index = _code_arrow(series)
+    return read_distinct(distinct.to_pylist()).look_up(index)
+
+
+def _code_arrow(series: Any) -> tuple[Any, np.ndarray]:
+    """An Arrow array of the values, and each row's place in it, or -1 for a null."""
+    arrow = get_pyarrow()
+    coded = series if arrow.types.is_dictionary(series.type) else series.dictionary_encode()
+    coded = coded.chunk(0) if coded.num_chunks == 1 else _widen_index(coded).combine_chunks()
     places = coded.indices
-    if places.null_count or places.type == get_pyarrow().uint64():
+    if places.null_count or places.type == arrow.uint64():
         places = places.cast("int32").fill_null(-1)
-    return read_distinct(coded.dictionary.to_pylist()).look_up(places.to_numpy())
+    return coded.dictionary, places.to_numpy()
+
+
+def _widen_index(series: Any) -> Any:
+    """The categories of several Arrow chunks may together outnumber what their index holds."""
+    arrow = get_pyarrow()
+    if series.num_chunks < 2 or not arrow.types.is_dictionary(series.type):
+        return series
+    return series.cast(arrow.dictionary(arrow.int32(), series.type.value_type))

@@ -11,7 +11,7 @@ from sklearn.exceptions import DataConversionWarning
 from gpuforest._backends.constants import MAX_CLASSES, MAX_TARGET
 from gpuforest._tables.columns import EXACT_LIMIT, list_objects, pick
 from gpuforest._tables.dlpack import as_array, to_host
-from gpuforest._tables.series import number_values
+from gpuforest._tables.series import number_values, take_rows
 from gpuforest._trees.nodes import Array
 
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
@@ -107,7 +107,7 @@ def _list_labels(y: Any) -> tuple[Any, np.ndarray | None]:
         if numbers.min() < 0:
             raise ValueError("y contains missing values (None, NaN or NA). Drop those rows.")
         rows, places = _find_examples(numbers)
-        return (y.gather if hasattr(y, "gather") else y.take)(rows), places  # polars' name for it
+        return take_rows(y, rows), places
     is_list = isinstance(y, list | tuple)
     if is_list or (getattr(y, "dtype", None) is np.dtype(object) and y.ndim == 1):
         values = y if is_list else y.tolist()

@@ -8,7 +8,7 @@ from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
-from gpuforest._tables import as_targets, encode_labels
+from gpuforest._tables import as_targets, encode_labels, read_training_table
 
 
 def assert_encodes_like_unique(y):
@@ -130,3 +130,27 @@ def test_listed_integers_that_float64_would_merge_stay_apart(y):
 def test_na_is_named_as_a_missing_target():
     with pytest.raises(ValueError, match="y contains missing values"):
         as_targets(np.array([1.5, pd.NA], object))
+
+
+def test_the_index_of_a_series_of_labels_may_hold_any_word():
+    classes, codes = encode_labels(pd.Series(["verb", "noun"], ["gather", "take"], "category"))
+    assert (classes.tolist(), codes.tolist()) == (["noun", "verb"], [1, 0])
+
+
+@pytest.mark.parametrize("n_repeats", [1, 50])
+@pytest.mark.parametrize(
+    ("places", "values", "message"),
+    [([0, 1], [{"a": 1}, {"a": 2}], "cannot be sorted"), ([0, 1, None], [1.0, 2.0], "missing")],
+)
+def test_unusable_arrow_categories_are_refused_as_labels(n_repeats, places, values, message):
+    y = pa.chunked_array([pa.DictionaryArray.from_arrays(places * n_repeats, values)])
+    with pytest.raises(ValueError, match=message):
+        encode_labels(y)
+
+
+def test_arrow_chunks_may_have_more_categories_together_than_their_index_holds():
+    values = np.arange(200)
+    parts = [pa.DictionaryArray.from_arrays(np.int8(range(100)), v) for v in np.split(values, 2)]
+    column = pa.chunked_array(parts)
+    assert_array_equal(encode_labels(column), [values, values])
+    assert_array_equal(read_training_table(pa.table({"x": column}))[0][:, 0], values)
