@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gpuforest._backends.cuda import source
 from gpuforest._backends.cuda.runtime import Runtime
 
 TEXT = """#include "common.cuh"
@@ -77,6 +78,17 @@ def test_wrong_structs_are_refused(runtime, module):
         module.launch("trace", 1, 1, module.struct("Point", x=1, y=2), module.empty("Point", 1))
     with pytest.raises(TypeError, match="points points to Point"):
         module.launch("trace", 1, 1, line, module.empty("Line", 1))
+
+
+def test_a_struct_passes_between_modules_that_each_made_its_layout(write_kernels, emulator):
+    write_kernels(TEXT)
+    offsets = emulator.upload(np.int32([7]))
+    line = emulator.module("example").struct("Line", is_negated=0, slope=1, offsets=offsets)
+    source._struct_dtype.cache_clear()  # as when two threads miss the cache at once
+    other = emulator.module("example", TILE=2)
+    points = other.empty("Point", 1)
+    other.launch("trace", 1, 1, line, points)
+    assert emulator.download(points).view(other.dtype("Point")).item() == (0, 7)
 
 
 def test_a_file_is_compiled_once_for_each_set_of_macros(write_kernels, emulator):

@@ -192,7 +192,7 @@ class Module:
             return scalar(runtime.address(value))
 
         def record(value: Struct) -> np.ndarray:
-            if value.record.dtype is not dtype:
+            if value.record.dtype is not dtype and value.record.dtype != dtype:
                 raise TypeError(f"{variable.name} must be a {variable.c_type}")
             return value.record
 

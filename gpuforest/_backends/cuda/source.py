@@ -105,7 +105,7 @@ class Source:
 
 @cache
 def _struct_dtype(layout: tuple[tuple[str, np.dtype], ...]) -> np.dtype:
-    """One object for all files, so that a launch can check a struct's type by identity."""
+    """One object for all files, so that a launch seldom has to compare a struct's fields."""
     return np.dtype(list(layout), align=True)
 
 
