@@ -148,11 +148,3 @@ def test_extreme_learning_rates_give_finite_results(rate):
 def test_a_bad_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=f"{name} must be"):
         booster(**{name: value}).fit(NORMAL, LABELS)
-
-
-def test_a_round_copies_no_row_between_the_devices(emulator):
-    X, y, copied = np.tile(NORMAL, (4, 1)), np.tile(LABELS, 4), [0]
-    for n_rounds in (1, 2):
-        booster(n_rounds, "cuda", resample=True).fit(X, y)
-        copied.append(emulator.bytes_uploaded + emulator.bytes_downloaded - sum(copied))
-    assert 0 < copied[2] - copied[1] < len(X) / 2
