@@ -13,6 +13,8 @@ from gpuforest._tables import to_device
 
 TEST_ROWS = 50_000
 
+CATEGORICAL = (0, 2, 3, 5, 8, 12, 16, 20)  # in the forms that have such columns
+
 
 @dataclass(frozen=True)
 class Data:
@@ -77,7 +79,9 @@ def in_form(X: Any, form: str, device: str) -> Any:
             frame = in_form(X, "pandas", device)
             for name in ("x0", "x2", "x3", "x5"):
                 frame[name] = np.digitize(frame[name], np.linspace(-2.5, 2.5, 99)) * 37 % 100
-            return frame.astype({f"x{j}": "category" for j in (0, 2, 3, 5, 8, 12, 16, 20)})
+            return frame.astype({f"x{j}": "category" for j in CATEGORICAL})
+        case "codes":  # the same, as an ordinal encoder leaves them
+            return np.ascontiguousarray(in_form(X, "categories", device), np.float32)
         case "sparse":
             return sparse.csr_matrix(X)
         case "sparse-wide":  # 10,000 columns, of which the added ones are 99.9% zeros

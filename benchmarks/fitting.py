@@ -17,7 +17,14 @@ from gpuforest._tables import to_host
 from gpuforest.sampling import RandomUnderSampler
 
 _METRICS = {"regression": r2_score, "imbalanced": balanced_accuracy_score}
-_OURS_ALONE = {"bootstrap", "feature_combinations", "max_features_per_tree", "sampler", "voting"}
+_OURS_ALONE = {
+    "bootstrap",
+    "categorical_features",
+    "feature_combinations",
+    "max_features_per_tree",
+    "sampler",
+    "voting",
+}
 _ARRAYS = ("float32", "float64", "fortran", "cupy")
 
 

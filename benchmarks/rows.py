@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, Literal
 
-from benchmarks.data import Data
+from benchmarks.data import CATEGORICAL, Data
 from benchmarks.files import Exchange, Load, Save
 from benchmarks.fitting import Fit
 from benchmarks.importance import Choice, Importance
@@ -79,12 +79,14 @@ _FEATURES: dict[str, tuple[dict[str, Any], float | None]] = {
     "weights": ({"weighted": True}, 1.5),
     "balanced": ({"options": {"class_weight": "balanced"}}, 1.5),
     "categories": ({"form": "categories"}, 1.5),
+    "category-codes": ({"form": "codes", "options": {"categorical_features": CATEGORICAL}}, 1.5),
     "nan": ({"form": "nan"}, None),
     "half-bags": ({"options": {"max_samples": 0.5}}, None),
     "no-replacement": ({"options": {"bootstrap": False, "max_samples": 0.632}}, None),
     "groups": ({"grouped": True}, None),
     "warm-start": ({"warm": True}, None),
     "pruned": ({"options": {"max_leaf_nodes": 1000}}, None),
+    "few-splits": ({"options": {"min_impurity_decrease": 0.01}}, None),
     "ccp-alpha": ({"options": {"ccp_alpha": 1e-5}}, None),
 }
 _SAMPLERS = {
@@ -117,6 +119,8 @@ def _fit_rows(scale: Scale) -> Iterator[Row]:
         yield _input_row(plain, form, replace(fit, form=form), ratio)
     sparse = replace(fit, data=Data("binary", n_rows // 10), form="sparse-wide")
     yield Row(scale.name("fit", n_rows // 10) + "-sparse-wide", sparse)
+    few = Fit(Data("binary", 2_000), max_depth=None, n_trees=3)
+    yield Row(f"{scale.prefix}fit-2k-few-trees", few)
 
     rare = Fit(Data("imbalanced", n_rows, 32))
     yield Row(f"{plain}-imbalanced", rare)
@@ -131,7 +135,10 @@ def _fit_rows(scale: Scale) -> Iterator[Row]:
 def _prediction_rows(scale: Scale) -> Iterator[Row]:
     fit, n_rows = scale.fit, scale.predict_rows
     plain = scale.name("predict", n_rows) + scale.predict_suffix
-    yield Row(f"{scale.prefix}predict-1", Predict(fit, 1), scale.speedup(5))
+    single = f"{scale.prefix}predict-1"
+    yield Row(single, Predict(fit, 1), scale.speedup(5))
+    for form in ("pandas", "polars", "categories"):
+        yield _input_row(single, form, Predict(replace(fit, form=form), 1), scale.form_ratio)
     for size in (1_000, 1_000_000):
         yield Row(scale.name("predict", size), Predict(fit, size))
     fits = {name: replace(fit, **_FEATURES[name][0]) for name in ("oblique", "categories", "nan")}

@@ -62,7 +62,7 @@ def test_the_devices_have_the_same_rows_but_for_targets_and_cupy():
 
 def test_each_input_may_cost_half_as_much_again_on_the_cpu():
     rows = select_rows("cpu-*-float64,cpu-*-pandas,cpu-*-polars,cpu-*-sparse")
-    assert len(rows) == 12
+    assert len(rows) == 14
     assert {(row.target.ratio, row.peers) for row in rows} == {(1.5, ())}
 
 
