@@ -228,4 +228,6 @@ def _widen_index(series: Any) -> Any:
     arrow = get_pyarrow()
     if series.num_chunks < 2 or not arrow.types.is_dictionary(series.type):
         return series
+    if any(chunk.dictionary.null_count for chunk in series.chunks):  # Arrow cannot unite these
+        return series.cast(series.type.value_type).dictionary_encode()
     return series.cast(arrow.dictionary(arrow.int32(), series.type.value_type))

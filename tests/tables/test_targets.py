@@ -154,3 +154,9 @@ def test_arrow_chunks_may_have_more_categories_together_than_their_index_holds()
     column = pa.chunked_array(parts)
     assert_array_equal(encode_labels(column), [values, values])
     assert_array_equal(read_training_table(pa.table({"x": column}))[0][:, 0], values)
+
+
+def test_a_null_among_the_categories_of_arrow_chunks_is_missing():
+    parts = [pa.DictionaryArray.from_arrays([0, 1] * 50, [name, None]) for name in "ab"]
+    table = read_training_table(pa.table({"x": pa.chunked_array(parts)}))[0]
+    assert_array_equal(table[:, 0], [0, np.nan] * 50 + [1, np.nan] * 50)
