@@ -31,10 +31,13 @@ _MODULES = {
     "load": "_files",
     "merge": "_merge",
 }
+_SUBMODULES = "boosting", "forest", "inspection", "metrics", "sampling", "selection"
 if not TYPE_CHECKING:  # a type checker must still see a misspelt name
     __all__ = list(_MODULES)
 
     def __getattr__(name: str) -> Any:
+        if name in _SUBMODULES:
+            return import_module(f"gpuforest.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'gpuforest' has no attribute {name!r}")
         return getattr(import_module(f"gpuforest.{_MODULES[name]}"), name)

@@ -46,10 +46,8 @@ def _follow(trees: Trees, leaves: np.ndarray, dtype: np.dtype) -> tuple[np.ndarr
 
     Split j lies between leaves j and j + 1, so a leaf's number tells the way to it from the root.
     """
-    children, tree = (
-        trees.children.ravel(),
-        np.tile(np.arange(len(trees), dtype=dtype), len(leaves)),
-    )
+    children = trees.children.ravel()
+    tree = np.tile(np.arange(len(trees), dtype=dtype), len(leaves))
     firsts, goals = (2 * trees.split_starts).astype(dtype).take(tree), leaves.ravel()
     # A path's state is one row, so that those which go on are copied in one step.
     state = np.column_stack([np.arange(len(goals), dtype=dtype), firsts, goals, tree + 1])
@@ -57,10 +55,11 @@ def _follow(trees: Trees, leaves: np.ndarray, dtype: np.dtype) -> tuple[np.ndarr
     lengths = np.ones(len(goals), np.int64)
     while len(kept := np.flatnonzero(links >= 0)):
         state, links = state.take(kept, axis=0, mode="wrap"), links.take(kept, mode="wrap")
-        paths, lefts = state[:, 0].astype(np.intp), state[:, 1] + links + links  # in `children`
-        levels.append((paths, lefts + state[:, 3]))
+        paths, first, goal, offset = state.T
+        paths, lefts = paths.astype(np.intp), first + links + links  # in `children`
+        levels.append((paths, lefts + offset))
         lengths[paths] = len(levels) + 1
-        links = children.take(lefts + (state[:, 2] > links), mode="wrap")
+        links = children.take(lefts + (goal > links), mode="wrap")
 
     ends = lengths.cumsum()
     visited, starts = np.empty(ends[-1], dtype), ends - lengths

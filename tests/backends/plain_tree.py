@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest._backends.cpu import random
-from gpuforest._backends.cpu.criteria import x_log2_x
+from gpuforest._backends.cpu.logarithm import x_log2_x
 from gpuforest._trees.settings import Criterion
 from tests.backends.growing import make_settings
 

@@ -1,5 +1,6 @@
 """The CPU searches a sparse table's entries, and must grow the trees of its dense form."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
+from gpuforest import RandomForestClassifier
 from gpuforest._backends import get_backend
 from gpuforest._backends.cpu import block, coding, entries
 from gpuforest._backends.protocol import TrainingSet, TreePlans
@@ -57,3 +59,17 @@ def test_entries_give_the_trees_of_the_dense_table(monkeypatch, criterion, rando
     assert tables[0].steps is not None
     assert len(expected.feature) > N_TREES
     assert_same_trees(found, expected)
+
+
+def test_many_classes_take_no_more_memory_than_the_dense_search(monkeypatch):
+    rng, peaks = np.random.default_rng(0), []
+    X, y = sparse.random(4000, 400, 0.04, random_state=rng), rng.integers(0, 1000, 4000)
+    for share in (0, 1):
+        monkeypatch.setattr(coding, "SPARSE_SHARE", share)
+        tracemalloc.start()
+        try:
+            RandomForestClassifier(2, max_depth=2, device="cpu", random_state=0).fit(X, y)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]

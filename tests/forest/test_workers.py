@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from joblib import parallel_config
 from joblib.externals.loky import get_reusable_executor
 from sklearn.base import clone
 
 import gpuforest
 from gpuforest._trees import workers
+from gpuforest._trees.batches import _Finished
 from gpuforest.sampling import SMOTE
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, make_kind
 
@@ -70,14 +72,32 @@ def test_a_table_that_processes_map_leaves_no_trace_in_the_model(n_workers):
     assert n_workers == [1, 3]
 
 
-def test_a_caller_that_is_a_worker_starts_no_process(n_workers, monkeypatch):
+def test_bags_do_not_pile_up_in_the_temporary_folder(n_workers, monkeypatch, tmp_path):
+    X, n_files = np.arange(1_100_000)[:, None] % 4, []  # each bag has over a megabyte
+    add = _Finished.add
+
+    def count_files(finished, part):
+        n_files.append(sum(path.is_file() for path in tmp_path.rglob("*")))
+        add(finished, part)
+
+    monkeypatch.setattr(_Finished, "add", count_files)
+    get_reusable_executor().shutdown()  # which would keep to its own folder
+    with parallel_config(temp_folder=str(tmp_path)):
+        classifier(n_estimators=12, max_depth=1, n_jobs=3).fit(X, X[:, 0] > 1)
+
+    assert 0 < max(n_files) < 6  # the table's arrays
+
+
+def test_a_caller_that_is_a_worker_or_wants_threads_starts_no_process(n_workers, monkeypatch):
     forest = classifier(n_estimators=8, n_jobs=8)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(forest.fit, NORMAL, LABELS).result()
+    with parallel_config("threading"):
+        forest.fit(NORMAL, LABELS)
     monkeypatch.setattr(multiprocessing, "parent_process", object)
     forest.fit(NORMAL, LABELS)
 
-    assert n_workers == [2, 2]
+    assert n_workers == [2, 2, 2]
 
 
 def test_a_short_fit_stays_on_the_calling_thread(monkeypatch):
@@ -96,3 +116,4 @@ def test_the_package_lists_and_finds_its_names():
     assert set(gpuforest.__all__) <= set(dir(gpuforest))
     assert [getattr(gpuforest, name).__name__ for name in gpuforest.__all__] == gpuforest.__all__
     assert not hasattr(gpuforest, "RandomForest")
+    assert gpuforest.__getattr__("sampling").SMOTE is SMOTE

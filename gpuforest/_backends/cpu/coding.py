@@ -14,7 +14,7 @@ from gpuforest._backends.sparse import SparseTable, code_entries
 GROUP_CELLS = 2**15  # short columns are coded together, as many as stay in the cache
 SLAB_BYTES = 32  # of each row, are transposed together at least
 TRANSPOSE_ROWS = 1024
-SPARSE_SHARE = 0.1  # of the cells; more entries would seldom speed up a search
+SPARSE_SHARE = 0.05  # of the cells; more entries would seldom speed up a search
 PROBE_ROWS = 64  # enough to find a fraction in most columns that have one
 
 

@@ -9,6 +9,7 @@ from gpuforest._backends.cpu.tiles import SparseTile
 from gpuforest._backends.protocol import CodedTable
 
 CELLS_PER_ENTRY = 2  # an entry costs as much as this many cells of a dense tile
+_SUMS_PER_CELL = 4  # and each of its sums, one for each class, adds to that
 
 
 class EntrySource:
@@ -19,9 +20,10 @@ class EntrySource:
         self._lengths = np.diff(self._steps.indptr)
         self._places = np.zeros(n_trees * self._n_rows, np.int32)  # in a tree's row's latest block
 
-    def open(self, block: Block, features: np.ndarray) -> int | None:
+    def open(self, block: Block, features: np.ndarray, n_sums: int) -> int | None:
         """Prepare to read these columns (n_draws, n_nodes), if that pays. Gives a draw's cost."""
-        cost = CELLS_PER_ENTRY * int(self._lengths.take(features).sum()) // len(features)
+        n_entries = int(self._lengths.take(features).sum()) // len(features)
+        cost = (CELLS_PER_ENTRY + n_sums // _SUMS_PER_CELL) * n_entries
         if cost >= block.nodes.length:
             return None
         cells = block.nodes.spread(block.trees * self._n_rows) + block.rows

@@ -4,6 +4,7 @@ A node is a range of the batch's row lists. Each round searches the open nodes o
 small nodes or larger ones), a block at a time, and partitions their ranges in place.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
 
@@ -12,18 +13,27 @@ import numpy as np
 from gpuforest._backends.constants import SMALL_NODE
 from gpuforest._backends.cpu.block import Block, Nodes, form_blocks, rows_per_block
 from gpuforest._backends.cpu.candidates import ColumnSource, CombinationSource
-from gpuforest._backends.cpu.criteria import SCORERS
+from gpuforest._backends.cpu.class_criteria import Entropy, Gini
+from gpuforest._backends.cpu.criteria import Scorer, SquaredError, TwoClassGini
 from gpuforest._backends.cpu.numbering import NO_PARENT, Splits, number_nodes
 from gpuforest._backends.cpu.partition import partition
 from gpuforest._backends.cpu.random import child_keys, root_keys
 from gpuforest._backends.cpu.row_lists import draws_of, is_weighted, list_rows, rows_of
 from gpuforest._backends.cpu.search import count_constant_draws, find_cuts
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.cpu.weights import Limits, least_weights, scale_weights
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._trees.nodes import Trees
-from gpuforest._trees.settings import GrowthSettings
+from gpuforest._trees.settings import Criterion, GrowthSettings
 
 BATCH_ROWS = 2**20  # many trees share the last rounds, whose few nodes cost mostly Python calls
+
+SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] = {
+    Criterion.SQUARED_ERROR: SquaredError,
+    Criterion.TWO_CLASS_GINI: TwoClassGini,
+    Criterion.GINI: Gini,
+    Criterion.ENTROPY: Entropy,
+}
 
 _Record = TypeVar("_Record", Nodes, Splits)
 

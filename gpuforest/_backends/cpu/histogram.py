@@ -25,10 +25,7 @@ def search_large_nodes(tile: Tile, limits: Limits) -> Iterator[Cuts]:
     Yields those with NaN on the right, and then any with NaN on the left.
     """
     codes, nodes = tile.codes, tile.scorer.nodes
-    least, greatest = tile.reduce(np.minimum, codes), tile.reduce(np.maximum, codes)
-    has_missing = greatest.max() == MISSING_CODE
-    if has_missing:
-        greatest = tile.reduce(np.maximum, codes + 1) - 1  # adding 1 wraps NaN round to 0
+    least, greatest, has_missing = tile.ranges()
     span = greatest - least
     shifts = np.frexp(span // N_BUCKETS)[1].astype(np.uint16)
     n_slots = int((span >> shifts).max()) + 3

@@ -24,7 +24,7 @@ def fill_leaves(
     """The fields of `Trees` that describe leaves, given their sizes and each tree's count."""
     leaves, has_weights = Segments(sizes), is_weighted(data, plans)
     if n_classes and not has_weights:  # whole draws give the same shares in any unit
-        weights, unit = draws_of(entries), np.ones(len(sizes))
+        weights, unit = draws_of(entries), np.ones(1)
         totals = leaves.sum(weights)
     else:
         weights = real_weights(data, plans, entries, lists)
@@ -32,7 +32,6 @@ def fill_leaves(
         unit = np.ldexp(1.0, top - (LEAF_SUM_BITS - exponent(sizes)))
         weights /= leaves.spread(unit)
         totals = leaves.sum(weights.astype(np.int64))
-    unit *= totals
     y = data.y[rows_of(entries)]  # `take` would first widen the rows
     if n_classes:
         means = np.empty(0)
@@ -45,7 +44,7 @@ def fill_leaves(
         starts = np.zeros(len(n_leaves) + 1, np.int64)
     return {
         "leaf_rows": sizes.astype(np.int32),
-        "leaf_weight": unit,
+        "leaf_weight": totals * unit,
         "leaf_mean": means,
         "leaf_class": classes,
         "shares": shares,

@@ -39,7 +39,7 @@ def find_neighbors(
         if queries is None:
             is_kept &= found != start + asked
         asked, found, squares = asked[is_kept], found[is_kept], squares[is_kept]
-        # As `lexsort`, in a third of the time. A chunk's queries are counted in 16 bits.
+        # As `lexsort`, in a third of the time. No screen's chunk has over 2**16 queries.
         order = np.argsort(np.unique(squares, return_inverse=True)[1] * n_rows + found)
         order = order[np.argsort(asked.astype(np.uint16)[order], kind="stable")]
         counts = np.bincount(asked)

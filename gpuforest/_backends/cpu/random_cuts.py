@@ -24,12 +24,7 @@ def search_random_cuts(
     `fractions` say how far across each candidate's range its cut lies.
     """
     codes, nodes = tile.codes, tile.scorer.nodes
-    least, greatest = tile.reduce(np.minimum, codes), tile.reduce(np.maximum, codes)
-    has_missing = greatest.max() == MISSING_CODE
-    if has_missing:
-        # Adding 1 wraps NaN round to 0. A candidate of NaN alone is cut at 0, with an empty side.
-        greatest = np.maximum(tile.reduce(np.maximum, codes + 1), 1) - 1
-        least = np.minimum(least, greatest)
+    least, greatest, has_missing = tile.ranges()
     cut_codes = least  # two rows divide in only one way
     if nodes.length > 2 * len(nodes):
         cut_codes = _place_cuts(table, features, least, greatest, fractions)

@@ -30,24 +30,20 @@ def find_cuts(
 ) -> tuple[Cuts, Candidates, np.ndarray]:
     """Search `n_draws` candidates for each node. Returns the cuts, the winners and their codes."""
     nodes, node = block.nodes, np.arange(len(block.nodes))
-    is_small = nodes.sizes[0] <= SMALL_NODE
+    is_small, entries = nodes.sizes[0] <= SMALL_NODE, source.entries
     places = source.places(first_draws, n_draws)
     candidates, entry_cost = source.draw(block, places), None
-    if source.entries is not None and (settings.random_cuts or not is_small):
-        entry_cost = source.entries.open(block, candidates.features[0])
-    elif source.entries is not None:  # most candidates are constant, and need no sort
-        varies = [
-            _varies(source, block, candidates.pick(draws)) for draws in block.tiles(n_draws, 0)
-        ]
-        kept = first_wanted(np.concatenate(varies))
-        candidates, n_draws = candidates.pick(kept, node), len(kept)
+    if entries is not None and (settings.random_cuts or not is_small):
+        entry_cost = entries.open(block, candidates.features[0], len(scorer.totals))
+    elif entries is not None:
+        candidates = _without_constants(source, block, candidates)
 
     def search(draws: slice) -> Iterator[Cuts]:
         drawn = candidates.pick(draws)
-        if source.entries is None or entry_cost is None:
+        if entries is None or entry_cost is None:
             tile = Tile(source.codes(block, drawn), scorer)
         else:
-            tile = source.entries.read(block, drawn.features[0], scorer)
+            tile = entries.read(block, drawn.features[0], scorer)
         if settings.random_cuts:
             features = drawn.features[0] * (settings.n_terms == 1)  # combinations share one scale
             fractions = cut_fractions(block.keys, places[draws])
@@ -56,7 +52,7 @@ def find_cuts(
             found = (search_small_nodes if is_small else search_large_nodes)(tile, limits)
         return (cuts._replace(draw=draws.start + cuts.draw) for cuts in found)
 
-    tiles = block.tiles(n_draws, settings.n_classes, entry_cost)
+    tiles = block.tiles(candidates.features.shape[1], settings.n_classes, entry_cost)
     with np.errstate(divide="ignore", invalid="ignore"):  # cuts with an empty side are scored too
         cuts = reduce(Cuts.best, (cuts for draws in tiles for cuts in search(draws)))
         winners = candidates.pick(cuts.draw, node)
@@ -67,6 +63,13 @@ def find_cuts(
         elif not is_small:
             cuts = zoom(cuts, codes, scorer, limits)
     return cuts, winners, codes
+
+
+def _without_constants(source: ColumnSource, block: Block, candidates: Candidates) -> Candidates:
+    """Most candidates of a sparse table's small nodes are constant, and need no sort."""
+    tiles = block.tiles(candidates.features.shape[1], 0)
+    varies = np.concatenate([_varies(source, block, candidates.pick(draws)) for draws in tiles])
+    return candidates.pick(first_wanted(varies), np.arange(len(block.nodes)))
 
 
 def _varies(source: ColumnSource, block: Block, candidates: Candidates) -> np.ndarray:

@@ -5,6 +5,7 @@ A search treats `codes` item by item, and leaves to the tile which item belongs 
 
 import numpy as np
 
+from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.cpu.criteria import Scorer
 from gpuforest._backends.cpu.segments import Segments
 
@@ -22,6 +23,14 @@ class Tile:
     def reduce(self, ufunc: np.ufunc, items: np.ndarray) -> np.ndarray:
         """The least or greatest item of each candidate."""
         return self.scorer.nodes.reduce(ufunc, items)
+
+    def ranges(self) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Each candidate's least and greatest code but NaN, or zeros; and whether any has NaN."""
+        least, greatest = self.reduce(np.minimum, self.codes), self.reduce(np.maximum, self.codes)
+        if greatest.max() < MISSING_CODE:
+            return least, greatest, False
+        greatest = np.maximum(self.reduce(np.maximum, self.codes + 1), 1) - 1  # NaN wraps round
+        return np.minimum(least, greatest), greatest, True
 
     def sum_slots(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
         """The sums (n_sums, n_draws, n_nodes, n_slots) of the rows in each slot."""
