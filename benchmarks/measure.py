@@ -11,7 +11,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
+from unittest.mock import patch
 
+from joblib.externals.loky import get_reusable_executor
 from threadpoolctl import threadpool_limits
 
 from benchmarks import memory
@@ -144,9 +146,15 @@ def _work(
         _rehearse(job, library, setup)
         watch = memory.device_peak if setup.on_gpu else memory.resident_peak
     trial = job.prepare(library, setup)
-    with threadpool_limits(setup.n_jobs if setup.n_jobs > 0 else None):  # BLAS and OpenMP
+    with (
+        threadpool_limits(setup.n_jobs if setup.n_jobs > 0 else None),  # BLAS and OpenMP
+        # This stands for a user's own process, in which a fit may start workers.
+        patch.object(multiprocessing, "parent_process", lambda: None),
+    ):
         for found in time_trial(trial, repeats, watch, setup.on_gpu):
             sender.send(found)
+    if multiprocessing.active_children():
+        get_reusable_executor(reuse=True).shutdown()  # or the exit would wait while they idle
 
 
 def _rehearse(job: Job, library: str, setup: Setup) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import multiprocessing
 import platform
 import re
 import threading
@@ -22,7 +23,7 @@ def no_peak() -> Iterator[Peak]:
 
 @contextmanager
 def resident_peak() -> Iterator[Peak]:
-    """Of this process's resident memory. Only Linux with glibc can tell."""
+    """Of the resident memory of this process and its workers. Only Linux with glibc can tell."""
     if platform.libc_ver()[0] != "glibc":
         yield lambda: None
         return
@@ -68,5 +69,6 @@ def device_peak() -> Iterator[Peak]:
 
 
 def _peak_resident_bytes() -> int:
-    (size,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    return int(size) * 1024
+    processes = ["self", *(child.pid for child in multiprocessing.active_children())]
+    statuses = "".join(Path(f"/proc/{process}/status").read_text() for process in processes)
+    return 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+) kB", statuses)))
