@@ -154,7 +154,7 @@ def _work(
         for found in time_trial(trial, repeats, watch, setup.on_gpu):
             sender.send(found)
     if multiprocessing.active_children():
-        get_reusable_executor(reuse=True).shutdown()  # or the exit would wait while they idle
+        get_reusable_executor(reuse=True).terminate()  # or the exit would wait while they idle
 
 
 def _rehearse(job: Job, library: str, setup: Setup) -> None:
