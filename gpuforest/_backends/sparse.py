@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,13 +20,21 @@ class SparseTable:
     """A SciPy matrix in CSR or CSC form that lists no cell twice. It is never written to."""
 
     def __init__(self, matrix: Any) -> None:
+        self._given = matrix
+        self.shape: tuple[int, int] = matrix.shape
+        self.dtype: np.dtype = matrix.dtype
+        self.n_entries: int = matrix.nnz  # or fewer, once repeats are added up
+
+    @cached_property
+    def matrix(self) -> Any:
+        """Checked on first use, since a sampler that copies rows needs only their number."""
+        matrix = self._given
         matrix = sparse.csc_array(matrix) if matrix.format == "csc" else sparse.csr_array(matrix)
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        self.matrix = matrix
-        self.shape: tuple[int, int] = matrix.shape
-        self.dtype: np.dtype = matrix.dtype
+        self._given = matrix
+        return matrix
 
     def __len__(self) -> int:
         return self.shape[0]

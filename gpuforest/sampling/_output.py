@@ -25,7 +25,7 @@ def check_output(given: Input, n_rows: int) -> None:
     block, (n_given, n_features) = given.source.block, given.source.shape
     n_new = max(n_rows - n_given, 0)
     if isinstance(block, SparseTable):
-        n_bytes = n_rows * 2 * CELL_BYTES * block.matrix.nnz // n_given
+        n_bytes = n_rows * 2 * CELL_BYTES * block.n_entries // n_given
     else:
         n_held = n_rows if isinstance(block, np.ndarray) else n_rows + n_new
         n_bytes = n_held * n_features * (CELL_BYTES if block is None else block.dtype.itemsize)
