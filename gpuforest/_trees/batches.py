@@ -65,9 +65,9 @@ class _Grower:
     def grow(
         self, keys: np.ndarray, finished: "_Finished", on_batch: Callable[[int], object]
     ) -> None:
-        n_workers = self._job.count_workers(len(keys))
-        batches = map(self._plan, _split_keys(keys, self._largest_batch, n_workers))
-        for part in self._job.map(batches, n_workers):
+        workers = self._job.choose_workers(len(keys))
+        batches = map(self._plan, _split_keys(keys, self._largest_batch, workers.number))
+        for part in self._job.map(batches, workers):
             finished.add(part)
             on_batch(len(part))
 

@@ -8,6 +8,7 @@ import pickle
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from joblib import Parallel, delayed
 from joblib.parallel import LokyBackend, get_active_backend
@@ -22,8 +23,16 @@ from gpuforest._trees.settings import GrowthSettings
 MOST_THREADS = 2
 # Less work takes about as long as processes take to start, and is slower on threads.
 SHARED_WORK = 16 * 10**7
+LONG_WORK = (
+    10 * SHARED_WORK
+)  # two processes beat two threads, and their memory is then a small part
 _FULL_DEPTH = 16  # about as many levels as a row passes in a tree without a limit
 _ROW_WORK = 5  # a row costs as much as this many of its candidates
+
+
+class Workers(NamedTuple):
+    number: int
+    are_processes: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +48,22 @@ class Job:
         trees = self.backend.grow_trees(self.data, self.settings, plans)
         return replace(trees, columns=replace(self.columns, level_ranks=plans.level_ranks))
 
-    def count_workers(self, n_trees: int) -> int:
-        """More than `MOST_THREADS` are processes."""
+    def choose_workers(self, n_trees: int) -> Workers:
         settings, n_rows = self.settings, len(self.data.table.codes)
         row_work = settings.n_draws * settings.n_terms + _ROW_WORK
-        if n_trees * n_rows * min(settings.max_depth, _FULL_DEPTH) * row_work < SHARED_WORK:
-            return 1
-        n_workers = min(self.backend.n_threads, n_trees)
-        return n_workers if _may_start_processes() else min(n_workers, MOST_THREADS)
+        work = n_trees * n_rows * min(settings.max_depth, _FULL_DEPTH) * row_work
+        number = min(self.backend.n_threads, n_trees) if work >= SHARED_WORK else 1
+        if number > (1 if work >= LONG_WORK else MOST_THREADS) and _may_start_processes():
+            return Workers(number, are_processes=True)
+        return Workers(min(number, MOST_THREADS), are_processes=False)
 
-    def map(self, batches: Iterable[TreePlans], n_workers: int) -> Iterator[Trees]:
+    def map(self, batches: Iterable[TreePlans], workers: Workers) -> Iterator[Trees]:
         """The batches' trees, in order."""
-        if n_workers <= MOST_THREADS:
-            return map_threads(self, batches, n_workers)
+        if not workers.are_processes:
+            return map_threads(self, batches, workers.number)
         # joblib keeps each large array in a file to the end, which suits the table but not bags.
         calls = (delayed(self._call_pickled)(pickle.dumps(plans)) for plans in batches)
-        return Parallel(n_workers, return_as="generator", batch_size=1)(calls)
+        return Parallel(workers.number, return_as="generator", batch_size=1)(calls)
 
     def _call_pickled(self, plans: bytes) -> Trees:
         return self(pickle.loads(plans))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from joblib import parallel_config
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
@@ -74,7 +75,7 @@ def test_ctrl_c_stops_every_thread_within_its_batch(monkeypatch, press_ctrl_c, n
     saved, threads = pickle.dumps(forest), set(threading.enumerate())
     rows = np.random.default_rng(0).normal(size=(30_000, 20))
 
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, parallel_config("threading"):
         inject(patch, growth, "find_cuts", 1, press_ctrl_c)
         finished = inject(patch, growth, "number_nodes", None, None)
         with pytest.raises(KeyboardInterrupt):

@@ -31,9 +31,9 @@ def n_workers(monkeypatch):
     """Shares even small fits, and lists how many workers each one had."""
     counts, original = [], workers.Job.map
 
-    def record(job, batches, n_workers):
-        counts.append(n_workers)
-        return original(job, batches, n_workers)
+    def record(job, batches, chosen):
+        counts.append((chosen.number, "processes" if chosen.are_processes else "threads"))
+        return original(job, batches, chosen)
 
     monkeypatch.setattr(workers, "SHARED_WORK", 0)
     monkeypatch.setattr(workers.Job, "map", record)
@@ -49,13 +49,21 @@ def n_workers(monkeypatch):
         "extra regression categories",
     ],
 )
-@pytest.mark.parametrize("n_jobs", [2, 3])
-def test_workers_do_not_change_the_forest(n_workers, n_jobs, kind):
+@pytest.mark.parametrize("expected", [(2, "threads"), (3, "processes")])
+def test_workers_do_not_change_the_forest(n_workers, expected, kind):
     serial, X, y, arguments = make_kind(kind)
     serial.set_params(n_estimators=7).fit(X, y, **arguments)
 
-    assert_same_trees(clone(serial).set_params(n_jobs=n_jobs).fit(X, y, **arguments), serial)
-    assert n_workers == [1, n_jobs]
+    shared = clone(serial).set_params(n_jobs=expected[0]).fit(X, y, **arguments)
+
+    assert_same_trees(shared, serial)
+    assert n_workers == [(1, "threads"), expected]
+
+
+def test_a_long_fit_takes_processes_even_for_two_cores(n_workers, monkeypatch):
+    monkeypatch.setattr(workers, "LONG_WORK", 0)
+    assert_same_trees(*(classifier(n_jobs=n).fit(NORMAL, LABELS) for n in (1, 2)))
+    assert n_workers == [(1, "threads"), (2, "processes")]
 
 
 def test_a_table_that_processes_map_leaves_no_trace_in_the_model(n_workers):
@@ -69,7 +77,7 @@ def test_a_table_that_processes_map_leaves_no_trace_in_the_model(n_workers):
 
     assert_same_trees(shared, serial)
     assert b"memmap" not in pickle.dumps(shared)
-    assert n_workers == [1, 3]
+    assert n_workers == [(1, "threads"), (3, "processes")]
 
 
 def test_bags_do_not_pile_up_in_the_temporary_folder(n_workers, monkeypatch, tmp_path):
@@ -97,7 +105,7 @@ def test_a_caller_that_is_a_worker_or_wants_threads_starts_no_process(n_workers,
     monkeypatch.setattr(multiprocessing, "parent_process", object)
     forest.fit(NORMAL, LABELS)
 
-    assert n_workers == [2, 2, 2]
+    assert n_workers == [(2, "threads")] * 3
 
 
 def test_a_short_fit_stays_on_the_calling_thread(monkeypatch):
