@@ -225,7 +225,7 @@ def _check_names(given: np.ndarray | None, fitted: np.ndarray | None, model_name
             had = "without" if fitted is None else "with"
             message = f"X {has} feature names, but {model_name} was fitted {had} feature names"
             warnings.warn(message, UserWarning, stacklevel=5)
-    elif not np.array_equal(given, fitted):
+    elif given.tolist() != fitted.tolist():
         differences = {
             "Feature names unseen at fit time:": sorted({*given} - {*fitted}),
             "Feature names seen at fit time, yet now missing:": sorted({*fitted} - {*given}),

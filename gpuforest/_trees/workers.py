@@ -18,7 +18,7 @@ from gpuforest._backends.threads import map_threads
 from gpuforest._trees.nodes import Columns, Trees
 from gpuforest._trees.settings import GrowthSettings
 
-# The CPU's grower holds the interpreter's lock for about 40% of its time, so further threads would
+# The CPU's grower holds the interpreter's lock for 30 to 45% of its time, so further threads would
 # only wait, with smaller batches.
 MOST_THREADS = 2
 # Less work takes about as long as processes take to start, and is slower on threads.
