@@ -1,5 +1,6 @@
 """Time one library on one row, in this process or in a new one that can be stopped."""
 
+import atexit
 import math
 import multiprocessing
 import os
@@ -155,6 +156,7 @@ def _work(
             sender.send(found)
     if multiprocessing.active_children():
         get_reusable_executor(reuse=True).terminate()  # or the exit would wait while they idle
+        atexit._run_exitfuncs()  # a child skips these, and joblib's remove its folders
 
 
 def _rehearse(job: Job, library: str, setup: Setup) -> None:
