@@ -17,6 +17,7 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gpuforest._backends.cuda import growth
 from gpuforest._tables import to_device, to_host
 from gpuforest.inspection import oob_importance
 from gpuforest.sampling import ADASYN, SMOTE, BorderlineSMOTE, ClusterSMOTE, RandomUnderSampler
@@ -131,4 +132,5 @@ if __name__ == "__main__":
     import cupy
 
     cupy.cuda.set_allocator(None)  # inside a pool's large blocks, an overrun would go unseen
+    growth.MEDIUM_CELLS = 0  # so that these few rows make large nodes too
     run(n_rows=int(sys.argv[1]))

@@ -1,11 +1,12 @@
 // A batch of growing trees. Null pointers stand for what a fit does not use.
 //
 // The trees' bags lie end to end in one row list, and a node owns a run of positions in it. A
-// split moves its rows to the same positions of the list's other buffer, left rows first:
+// split moves its rows to the same positions of the list's other buffer, left rows first. Each side
+// keeps the order of the table:
 //
 //     position   0 1 2 3 4 5 6        The split whose right child starts at position 4 is
 //     parent    [a b c d e f g]       stored in slot 4, and a leaf sets the bit of its first
-//     children  [b c f g][e d a]      position. So no number depends on the order of the work.
+//     children  [b c f g][a d e]      position. So no number depends on the order of the work.
 #include "common.cuh"
 
 struct Row {
@@ -50,12 +51,14 @@ struct Batch {
     const int* run_ends;     // (n_trees, n_runs) positions, see row_lists.cu
     u32* row_indices;        // (2, n_positions), see Rows
     u32* row_loads;
-    u16* staged;             // (n_draws, n_positions) the candidates' codes
+    u16* staged;             // (n_draws, staged_stride) the candidates' codes, see `span_of`
     Split* splits;           // (n_positions,)
     int* links;              // (n_positions, 2) a split's position, or ~(a leaf's start)
     Marks* marks;            // (n_positions / 32,)
+    double* entropy_terms;   // (SHORT_SUM,) `x_log_x` of each whole number
 
     i64 n_positions;
+    i64 staged_stride;
     int n_trees;
     int n_table_rows;
     int n_runs;
@@ -68,6 +71,7 @@ struct Batch {
     int value_bits;
 
     int n_draws;
+    int tile_draws;    // that are staged in one pass over the rows; times N_TERMS, WARP at most
     int n_candidates;  // of a node, in all its rounds of draws
     int max_depth;
     int min_split_rows;

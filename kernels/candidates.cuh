@@ -42,14 +42,25 @@ __device__ inline Term term_of(const Batch& batch, int tree, u32 name, int index
     return term;
 }
 
-// A warp puts the terms of `count` candidates in shared memory, WARP terms at most.
-__device__ inline void draw_candidates(
+// A warp puts the terms of `count` candidates in shared memory, WARP terms at most. Lane
+// j * N_TERMS returns the name of draw first + j.
+__device__ inline u32 draw_candidates(
     const Batch& batch, const Node& node, int first, int count, Term* terms) {
     const int lane = lane_index();
+    u32 name = 0;
     __syncwarp();  // the last terms have been read
-    if (lane < count * N_TERMS)
-        terms[lane] = term_of(batch, node.tree, candidate_name(batch, node, first + lane / N_TERMS), lane % N_TERMS);
+    if (lane < count * N_TERMS) {
+        name = candidate_name(batch, node, first + lane / N_TERMS);
+        terms[lane] = term_of(batch, node.tree, name, lane % N_TERMS);
+    }
     __syncwarp();
+    return name;
+}
+
+// Counted in bytes, so that the address takes one instruction.
+template <class Cell>
+__device__ inline Cell cell_at(const Cell* column, u32 row, u32 n_features) {
+    return __ldg((const Cell*)((const u8*)column + (u64)row * (n_features * (u32)sizeof(Cell))));
 }
 
 // A row's cells in a candidate's columns. Loading is a step of its own, so that many can be in flight.
@@ -57,11 +68,10 @@ struct Cells {
     u32 bits[N_TERMS];
 
     __device__ void load(const Batch& batch, const Term* terms, u32 row) {
-        const u64 first = (u64)row * (u32)batch.n_features;
 #pragma unroll
         for (int j = 0; j < N_TERMS; ++j)
-            bits[j] = OBLIQUE ? __float_as_uint(__ldg(batch.values + first + terms[j].feature))
-                              : __ldg(batch.codes + first + terms[j].feature);
+            bits[j] = OBLIQUE ? __float_as_uint(cell_at(batch.values + terms[j].feature, row, batch.n_features))
+                              : cell_at(batch.codes + terms[j].feature, row, batch.n_features);
     }
 
     __device__ u32 code(const Batch& batch, int tree, const Term* terms) const {
@@ -93,7 +103,6 @@ struct CodeRange {
     __device__ void add(u32 code) { halves = __vmaxu2(halves, 0xffff0001u - code * 0xffffu); }
     __device__ u32 least() const { return MISSING_CODE - (halves >> 16); }
     __device__ u32 end() const { return halves & 0xffff; }
-    __device__ CodeRange across_warp() const { return {(warp_max(halves) & 0xffff0000u) | warp_max(end())}; }
 };
 
 // Extra-trees: the last code that goes left, for a cut that is uniform in the candidate's own units.

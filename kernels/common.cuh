@@ -51,6 +51,23 @@ __device__ inline u32 warp_max(u32 value) { return __reduce_max_sync(ALL_LANES, 
 __device__ inline u32 warp_sum(u32 value) { return __reduce_add_sync(ALL_LANES, value); }
 #endif
 
+__device__ inline u64 warp_max(u64 value) {
+    const u32 high = warp_max((u32)(value >> 32));
+    return (u64)high << 32 | warp_max(value >> 32 == high ? (u32)value : 0u);
+}
+
+__device__ inline u64 warp_min(u64 value) { return ~warp_max(~value); }
+
+// An unsigned integer that sorts as a double does, and the way back.
+__device__ inline u64 ordered_bits(double value) {
+    const i64 bits = __double_as_longlong(value);
+    return bits ^ ((bits >> 63) | (1ull << 63));
+}
+
+__device__ inline double from_ordered_bits(u64 key) {
+    return __longlong_as_double(key ^ (((i64)~key >> 63) | (1ull << 63)));
+}
+
 // The sum of the values in this lane and those before it.
 template <class T>
 __device__ inline T warp_running_sum(T value) {

@@ -1,4 +1,8 @@
 // Scores and gains of cuts. docs/algorithm.md fixes the order of every operation.
+//
+// Macros   SHORT_TOTALS  whether a node weighs less than SHORT_SUM: it has one warp and no weights
+//          Total         the type of a sum over a node's rows: u64 for large nodes, else that of Sum
+//          Terms         what a Side adds up: double for class terms that need it, else Total
 #include "scales.cuh"
 
 // Two criteria compare the sides' mean targets; the others add a term for each class.
@@ -11,8 +15,18 @@ typedef u64 Sum;
 typedef u32 Sum;
 #endif
 
+// Products of short totals are exact in float64, so integers give the same bits, and most GPUs
+// multiply those far faster.
+#if SHORT_TOTALS
+typedef i64 Product;
+#else
+typedef double Product;
+#endif
+
 constexpr double NO_SCORE = -1e300;
 constexpr double SCORE_PER_LACK = -0x1p60;  // below any valid score
+
+__device__ inline double warp_best(double score) { return from_ordered_bits(warp_max(ordered_bits(score))); }
 
 // x * log2(x) for a whole number x, by a series, since library logarithms differ in the last bit.
 __device__ inline double x_log_x(double x) {
@@ -29,40 +43,42 @@ __device__ inline double x_log_x(double x) {
     return x * ((int)exponent + s * p);
 }
 
-__device__ inline double class_term(double weight) {
-    return CRITERION == ENTROPY ? x_log_x(weight) : weight * weight;
+__device__ inline Terms class_term(const Batch& batch, Total weight) {
+    if (CRITERION != ENTROPY) return (Terms)weight * (Terms)weight;
+    return SHORT_TOTALS ? __ldg(batch.entropy_terms + weight) : x_log_x(weight);
 }
 
 // One side of a cut, or a whole node.
 struct Side {
-    double weight = 0;
-    double sum = 0;  // of weight times target, or of the classes' terms
-
-    __device__ void add_class(double class_weight) {
-        weight += class_weight;
-        sum += class_term(class_weight);
-    }
+    Total weight;
+    Terms sum;  // of weight times target, or of the classes' terms
 };
 
+__device__ inline void add_class(const Batch& batch, Side& side, Total weight) {
+    side.weight += weight;
+    side.sum += class_term(batch, weight);
+}
+
 // Neither side is empty.
-__device__ inline double score_cut(Side left, Side right) {
-    if (BY_MEANS) {
-        const double d = left.sum * (left.weight + right.weight) - (left.sum + right.sum) * left.weight;
-        return (d * d) / (left.weight * right.weight);
-    }
+__device__ inline double score_cut(const Batch& batch, Side left, Side right, Side whole) {
+    if (CRITERION == ENTROPY)
+        return (left.sum + right.sum) - (class_term(batch, left.weight) + class_term(batch, right.weight));
+    const double weights = (Product)left.weight * (Product)right.weight;
     if (CRITERION == GINI)
-        return (left.sum * right.weight + right.sum * left.weight) / (left.weight * right.weight);
-    return (left.sum + right.sum) - (x_log_x(left.weight) + x_log_x(right.weight));
+        return (double)((Product)left.sum * (Product)right.weight + (Product)right.sum * (Product)left.weight) / weights;
+    const double d = (Product)left.sum * (Product)whole.weight - (Product)whole.sum * (Product)left.weight;
+    return (d * d) / weights;
 }
 
 // The fall in weight times impurity, in the units of the real weights and targets.
-__device__ inline double gain_of(double score, Side node, const Scale& scale) {
+__device__ inline double gain_of(const Batch& batch, double score, Side node, const Scale& scale) {
+    const double weight = node.weight;
 #if REGRESSION
     const double step = power_of_two(range_exponent(scale.extremes) - TARGET_BITS);
-    const double gain = ((score / node.weight) * step) * step;
+    const double gain = ((score / weight) * step) * step;
 #else
-    const double uncut = CRITERION == GINI ? node.sum / node.weight : node.sum - x_log_x(node.weight);
-    const double gain = BY_MEANS ? (score / node.weight) * 2 : score > uncut ? score - uncut : 0;
+    const double uncut = CRITERION == GINI ? node.sum / weight : node.sum - class_term(batch, node.weight);
+    const double gain = BY_MEANS ? (score / weight) * 2 : score > uncut ? score - uncut : 0;
 #endif
     return gain * power_of_two(scale.unit_exponent);
 }

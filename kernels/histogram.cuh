@@ -44,43 +44,46 @@ struct PlaneRange {
     int first, last;
 };
 
-__device__ inline PlaneRange planes_of(const Scale& scale) {
-    return BY_MEANS ? PlaneRange{0, 1} : PlaneRange{(int)low_of(scale.extremes), (int)scale.extremes.high};
+// The planes that may hold anything. Where they come in pairs, planes 2i and 2i + 1 count as i.
+__device__ inline PlaneRange planes_of(const Scale& scale, bool paired) {
+    const PlaneRange planes = BY_MEANS ? PlaneRange{0, 1} : PlaneRange{(int)low_of(scale.extremes), (int)scale.extremes.high};
+    return {planes.first >> paired, planes.last >> paired};
 }
 
-// One warp's histogram of a span, in shared memory, where only 32-bit atomics are native. It stores
-// class planes CLASS_TILE at a time, and counts them when first read. Or it stores the two planes of
-// means in MEAN_WORDS words: both in one, one each, or the second in two.
+__device__ inline u32 half_of(u32 pair, int half) { return half ? pair >> 16 : pair & 0xffff; }
+
+// One warp's histogram of a span, in shared memory, where only 32-bit atomics are native. A cell
+// has CLASS_WORDS words for classes, and further classes are counted when first read. Or it has
+// MEAN_WORDS for the two planes of means: both in one, one each, or the second in two.
 //
-// Holds    Without weights, the means need a span's draws to stay below 2^16; 2,048 rows would have
-//          to be drawn 32 times each. With weights, 8,192 rows fit.
+// Holds    Without weights, a span's draws stay below SHORT_SUM. With weights, 8,192 rows fit.
 struct SpanHistogram {
-    typedef Sum Count;
+    static constexpr bool PAIRED = !WEIGHTED && !REGRESSION;  // two planes share a word
     // Most rows of a zoom lie outside its window, so those spread over 32 cells on each side.
     static constexpr int BUCKETS = WARP, ABOVE = BUCKETS + N_BUCKETS, MISSING = ABOVE + WARP;
     static constexpr int CELLS = MISSING + 4;
     static constexpr int MEAN_WORDS = 1 + REGRESSION + WEIGHTED, LIMB_BITS = 18;
-    static constexpr int TILE = BY_MEANS ? MEAN_WORDS : CLASS_TILE, SIZE = (TILE + COUNTS_ROWS) * CELLS;
+    static constexpr int TILE = BY_MEANS ? MEAN_WORDS : CLASS_WORDS, SIZE = (TILE + COUNTS_ROWS) * CELLS;
 
     const Span& span;
     const u16* codes;
     const Scale& scale;
     Window window;
+    bool has_outside;  // else the window holds every code but NaN
     u32* cells;
     int first_counted = -TILE;
 
-    __device__ SpanHistogram(const Batch& batch, const Span& span, const Scale& scale, int draw, Window window)
-        : span(span), codes(staged_codes(batch, span, draw)), scale(scale), window(window) {
+    __device__ SpanHistogram(const Span& span, const Scale& scale, int draw, Window window, bool zoom)
+        : span(span), codes(span.codes(draw)), scale(scale), window(window), has_outside(zoom || RANDOM_CUTS) {
         __shared__ uint4 block_cells[BLOCK_WARPS][SIZE / 4];
         cells = (u32*)block_cells[warp_slot()];
         if (BY_MEANS) count(0);
     }
 
+    // A plane, or if PAIRED a pair of them.
     __device__ Plane<Sum> plane(int index) {
         if (!BY_MEANS && (u32)(index - first_counted) >= TILE) count(index);
-        const Plane<u32> stored = read(BY_MEANS && MEAN_WORDS == 1 ? 0 : index - first_counted);
-        if (BY_MEANS && MEAN_WORDS == 1)
-            return stored.joined({}, [=](u32 both, u32) { return index ? both >> 16 : both & 0xffff; });
+        const Plane<u32> stored = read(index - first_counted);
         if (BY_MEANS && MEAN_WORDS == 3 && index)
             return stored.joined(read(2), [](u32 low, u32 high) { return low + ((Sum)high << LIMB_BITS); });
         return stored.joined({}, [](u32 cell, u32) { return cell; });
@@ -93,24 +96,27 @@ struct SpanHistogram {
     __device__ Plane<u32> read(int stored) const {
         const u32* plane = cells + stored * CELLS;
         const uint2 pair = ((const uint2*)(plane + BUCKETS))[lane_index()];
+        if (!has_outside) return {pair.x, pair.y, 0, 0, plane[MISSING]};
         return {pair.x, pair.y, warp_sum(plane[lane_index()]), warp_sum(plane[ABOVE + lane_index()]), plane[MISSING]};
     }
 
+    // From the first bucket.
+    template <bool OUTSIDE>
     __device__ int cell_of(int code) const {
-        const int origin = code < (int)window.second ? window.first : window.second - (WARP << window.shift);
-        const int bucket = min(max((code - origin) >> window.shift, -1 - lane_index()), N_BUCKETS + lane_index());
-        return code == MISSING_CODE ? MISSING : BUCKETS + bucket;
+        const int origin = !OUTSIDE || code < (int)window.second ? window.first : window.second - (WARP << window.shift);
+        int bucket = (code - origin) >> window.shift;
+        if (OUTSIDE) bucket = min(max(bucket, -1 - lane_index()), N_BUCKETS + lane_index());
+        return code == MISSING_CODE ? MISSING - BUCKETS : bucket;
     }
 
-    __device__ void add(Row row, u32 code) {
-        u32* cell = cells + cell_of(code);
+    __device__ void add(Row row, u32* cell) {
         const u32 weight = scale.weight(row);
         const Sum product = (Sum)weight * row.target;
         if (!BY_MEANS) {
-            const u32 stored = row.target - first_counted;
-            if (stored < TILE) atomicAdd(cell + stored * CELLS, weight);
-        } else if (MEAN_WORDS == 1) {
-            atomicAdd(cell, weight + (u32)(product << 16));
+            const u32 stored = (row.target >> PAIRED) - first_counted;
+            if (stored < TILE) atomicAdd(cell + stored * CELLS, PAIRED ? weight << row.target % 2 * 16 : weight);
+        } else if (PAIRED) {
+            atomicAdd(cell, weight * (row.target << 16 | 1));
         } else {
             atomicAdd(cell, weight);
             atomicAdd(cell + CELLS, (u32)(MEAN_WORDS == 2 ? product : product % (1 << LIMB_BITS)));
@@ -120,7 +126,7 @@ struct SpanHistogram {
     }
 
     // Add this lane's share of STEPS * WARP rows. Only a LAST group may be short.
-    template <int STEPS, bool LAST>
+    template <int STEPS, bool LAST, bool OUTSIDE>
     __device__ void add_group(int first) {
         const Rows rows = {span.rows.indices + first, span.rows.loads + first};
         const u16* first_code = codes + first;
@@ -131,7 +137,17 @@ struct SpanHistogram {
             if (!LAST || first + step * WARP < span.n_rows) row[step] = rows[step * WARP], code[step] = first_code[step * WARP];
 #pragma unroll
         for (int step = 0; step < STEPS; ++step)
-            if (!LAST || first + step * WARP < span.n_rows) add(row[step], code[step]);
+            if (!LAST || first + step * WARP < span.n_rows) add(row[step], cells + BUCKETS + cell_of<OUTSIDE>(code[step]));
+    }
+
+    template <bool OUTSIDE>
+    __device__ void add_rows() {
+        int first = 0;
+#pragma unroll 1
+        for (; first + COUNT_STEPS * WARP <= span.n_rows; first += COUNT_STEPS * WARP)
+            add_group<COUNT_STEPS, false, OUTSIDE>(first + lane_index());
+#pragma unroll 1
+        for (; first < span.n_rows; first += 4 * WARP) add_group<4, true, OUTSIDE>(first + lane_index());
     }
 
     __device__ void count(int first_plane) {
@@ -141,19 +157,15 @@ struct SpanHistogram {
         for (int first = 0; first < SIZE / 4; first += WARP)
             if (first + lane_index() < SIZE / 4) ((uint4*)cells)[first + lane_index()] = make_uint4(0, 0, 0, 0);
         __syncwarp();
-        int first = 0;
-#pragma unroll 1
-        for (; first + COUNT_STEPS * WARP <= span.n_rows; first += COUNT_STEPS * WARP)
-            add_group<COUNT_STEPS, false>(first + lane_index());
-#pragma unroll 1
-        for (; first < span.n_rows; first += 4 * WARP) add_group<4, true>(first + lane_index());
+        if (has_outside) add_rows<true>();
+        else add_rows<false>();
         __syncwarp();
     }
 };
 
 // The sum of a large node's span histograms, in global memory: (n_planes, GLOBAL_CELLS).
 struct NodeHistogram {
-    typedef u64 Count;
+    static constexpr bool PAIRED = false;
     static constexpr int BELOW = N_BUCKETS, ABOVE = BELOW + 1, MISSING = ABOVE + 1;
     static_assert(MISSING < GLOBAL_CELLS, "a plane holds every cell");
 

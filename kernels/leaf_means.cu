@@ -15,5 +15,5 @@ extern "C" __global__ void average_targets(Leaves leaves, const u64* sums, doubl
     if (leaf >= leaves.n_leaves) return;
     const Extremes extremes = leaves.extremes[leaf];
     const double share = (double)sums[leaf] / (double)leaves.weights[leaf];
-    means[leaf] = target_value(low_of(extremes)) + share * power_of_two(range_exponent(extremes));
+    means[leaf] = from_ordered_bits(low_of(extremes)) + share * power_of_two(range_exponent(extremes));
 }

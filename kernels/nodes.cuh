@@ -14,12 +14,13 @@ struct alignas(16) Node {
 };
 
 // A warp's share of a large node.
-struct alignas(8) Chunk {
+struct Chunk {
     int node;    // among the level's large nodes
     int offset;  // from the node's start
+    int n_left;  // once the node has a cut: in this chunk, and later in the node's earlier ones
 };
 
-// The nodes that the next level will work on, and small ones, which may wait longer.
+// Nodes that wait for a later launch.
 struct Queues {
     Node* small;
     Node* medium;
@@ -30,14 +31,22 @@ struct Queues {
 
 // Some of a node's positions, which one warp works on.
 struct Span {
-    int start;
     int n_rows;
-    Rows rows;  // at `start`
+    Rows rows;
+    u16* staged;  // the first draw's codes
+    i64 stride;   // from one draw's codes to the next one's
+
+    __device__ u16* codes(int draw) const { return staged + draw * stride; }
 };
 
+// Codes are staged in aligned groups of this many, so a node's last group may reach past its rows.
+constexpr int GROUP = 8;
+
+// A quarter more room than positions keeps the groups of any two staged nodes apart.
 __device__ inline Span span_of(const Batch& batch, const Node& node, int offset, int n_rows) {
-    const int start = node.start + offset;
-    return {start, n_rows, rows_at(batch, node.buffer, start)};
+    static_assert(SMALL_NODE / 4 >= 2 * GROUP, "a staged node has room to round both its ends");
+    const u32 start = node.start, first_code = (start + start / 4) / GROUP * GROUP + offset;
+    return {n_rows, rows_at(batch, node.buffer, start + offset), batch.staged + first_code, batch.staged_stride};
 }
 
 // How many candidates the node has now. Its last round of draws may be short.
@@ -48,6 +57,10 @@ __device__ inline int draws_of(const Batch& batch, const Node& node) {
 __device__ inline bool may_split(const Batch& batch, const Node& node) {
     return node.depth < batch.max_depth && node.n_rows >= batch.min_split_rows &&
            node.first_draw < batch.n_candidates;
+}
+
+__device__ inline int count_chunks_of(const Batch& batch, const Node& node) {
+    return (u32)(node.n_rows - 1) / batch.chunk_rows + 1;
 }
 
 // The node again, with its next round of draws.
@@ -91,7 +104,7 @@ __device__ inline void enqueue(const Batch& batch, const Queues& next, const Nod
     const int place = reserve(next.lengths + kind, 1);
     if (lane_index() == 0) (kind == 0 ? next.small : kind == 1 ? next.medium : next.large)[place] = node;
     if (kind < 2) return;
-    const int n_chunks = (node.n_rows - 1) / batch.chunk_rows + 1;
+    const int n_chunks = count_chunks_of(batch, node);
     Chunk* chunks = next.chunks + reserve(next.lengths + 3, n_chunks);
     for (int i = lane_index(); i < n_chunks; i += WARP) chunks[i] = {place, i * batch.chunk_rows};
 }

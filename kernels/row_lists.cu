@@ -5,18 +5,21 @@
 #include "weights.cuh"
 
 // Reads    counts  (n_trees, n_rows), or null for one of each
-// Writes   sizes   (n_trees * n_runs,) the distinct rows of each run
+// Writes   sizes   (n_trees * n_runs + 1,) the distinct rows of each run. The last starts as zero,
+//                  and becomes the most draws of any row if that is above `usual_draws`.
 extern "C" __global__ void measure_runs(
-    const u8* __restrict__ counts, int* sizes, int n_rows, int n_runs, int n_trees) {
+    const u8* __restrict__ counts, int* sizes, int n_rows, int n_runs, int n_trees, int usual_draws) {
     const int run = warp_in_grid();
     if (run >= n_runs * n_trees) return;
     const i64 tree = run / n_runs;
-    u32 size = 0;
+    u32 size = 0, most = 0;
 #pragma unroll
     for (int step = 0; step < RUN_ROWS; step += WARP) {
         const int row = run % n_runs * RUN_ROWS + step + lane_index();
-        size += row < n_rows && (!counts || counts[tree * n_rows + row] > 0);
+        const u32 draws = row >= n_rows ? 0 : counts ? counts[tree * n_rows + row] : 1;
+        size += draws > 0, most = max(most, draws);
     }
+    if (most > usual_draws) atomicMax(sizes + n_runs * n_trees, (int)most);
     size = warp_sum(size);
     if (lane_index() == 0) sizes[run] = size;
 }

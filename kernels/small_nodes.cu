@@ -19,13 +19,7 @@ __device__ inline void load_rows(const Span& span, Row* rows) {
 }
 
 // Put the left rows first, keeping their order, and record the split. Returns how many go left.
-__device__ inline int apply_cut(
-    const Batch& batch, const Node& node, Row* rows, Term* terms, const SmallCut& cut, double gain) {
-    const u32 name = candidate_name(batch, node, cut.draw());
-    __syncwarp();  // the search has read its terms
-    if (lane_index() < N_TERMS) terms[lane_index()] = term_of(batch, node.tree, name, lane_index());
-    __syncwarp();
-
+__device__ inline int apply_cut(const Batch& batch, const Node& node, Row* rows, const SmallCut& cut, double gain) {
     Row row[ROWS_PER_LANE] = {};
     u32 lefts[ROWS_PER_LANE], left_code = 0, right_code = MISSING_CODE;
     bool has_missing = false;
@@ -35,9 +29,7 @@ __device__ inline int apply_cut(
         bool left = false;
         if (const int i = k * WARP + lane_index(); i < node.n_rows) {
             row[k] = rows[i];
-            Cells cells;
-            cells.load(batch, terms, row[k].index);
-            const u32 code = cells.code(batch, node.tree, terms);
+            const u32 code = cut.codes[k];
             has_missing |= code == MISSING_CODE;
             left = code == MISSING_CODE ? cut.missing_left() : code <= cut.last_code();
             if (code > cut.last_code()) right_code = min(right_code, code);
@@ -55,7 +47,7 @@ __device__ inline int apply_cut(
         earlier += __popc(lefts[k]);
     }
     const bool side = __any_sync(ALL_LANES, has_missing) ? cut.missing_left() : cut.left_heavier();
-    make_split(batch, node, n_left, {2 * name + side, (u16)warp_max(left_code), (u16)warp_min(right_code), gain});
+    make_split(batch, node, n_left, {2 * cut.name + side, (u16)warp_max(left_code), (u16)warp_min(right_code), gain});
     return n_left;
 }
 
@@ -77,7 +69,7 @@ extern "C" __global__ void __launch_bounds__(WARP, SMALL_BLOCKS) grow_small_subt
     while (n_pending > 0) {
         __syncwarp();  // the stack and the rows have been written
         const Node node = pending[--n_pending];
-        Row* rows = subtree_rows + (node.start - span.start);
+        Row* rows = subtree_rows + (node.start - root.start);
         const Scale scale(node, measure_rows(batch, rows, node.n_rows));
         if (is_pure(scale.extremes)) {
             make_leaf(batch, node);
@@ -89,7 +81,7 @@ extern "C" __global__ void __launch_bounds__(WARP, SMALL_BLOCKS) grow_small_subt
             push(redrawn(batch, node));
             continue;
         }
-        const int n_left = apply_cut(batch, node, rows, chip.terms, cut, gain_of(cut.score, whole, scale));
+        const int n_left = apply_cut(batch, node, rows, cut, gain_of(batch, cut.score, whole, scale));
         for (int side = 0; side < 2; ++side) push(child_of(node, side, n_left, node.buffer));
     }
     __syncwarp();

@@ -15,16 +15,26 @@ struct alignas(2 * sizeof(Sum)) Addend {
     Sum amount;  // weight times target; or for the last row of each class, that class's weight
 };
 
+// Rows are added four at a time, so the lists of a node are padded with rows that add nothing.
+struct alignas(16) FourAddends {
+    Addend of[4];
+};
+
+__device__ inline int padded(int n_rows) { return (n_rows + 3) & ~3; }
+
 // The node that is being searched.
 struct SmallNode {
-    Addend addends[SMALL_NODE];
-    Term terms[WARP];        // of a tile of draws
-    u16 codes[SMALL_CODES];  // (draws of the tile, rows)
+    alignas(16) Addend addends[SMALL_NODE];
+    Term terms[WARP];                   // of a tile of draws
+    alignas(8) u16 codes[SMALL_CODES];  // (draws of the tile, padded rows)
 };
 
 struct SmallCut {
     double score;
-    u64 order;  // draw, code and flags: the lowest wins a tie
+    u64 order;                 // draw, code and flags: the lowest wins a tie
+    u32 name;                  // of the candidate
+    u32 codes[ROWS_PER_LANE];  // the candidate's, in this lane's rows
+
     __device__ int draw() const { return order >> 18; }
     __device__ bool missing_left() const { return order >> 17 & 1; }
     __device__ u32 last_code() const { return order >> 1 & MISSING_CODE; }
@@ -53,32 +63,41 @@ __device__ inline Side list_addends(
         addends[i] = {(1u << ROW_SHIFT) + weight, amount};
         weights += weight, amounts += amount;
     }
+    if (n_rows + lane_index() < padded(n_rows)) addends[n_rows + lane_index()] = {};
     __syncwarp();
-    if (BY_MEANS) return {(double)warp_sum(weights), (double)warp_sum(amounts)};
-    Side whole;
+    if (BY_MEANS) return {warp_sum(weights), (Terms)warp_sum(amounts)};
+    Side whole = {};
     for (int i = 0; i < n_rows; ++i)
-        if (addends[i].amount) whole.add_class(addends[i].amount);
+        if (addends[i].amount) add_class(batch, whole, addends[i].amount);
     return whole;
 }
 
 // Add up the sides of the cut after `code`. Returns the number of rows on the left.
 __device__ inline int add_sides(
-    const u16* codes, const Addend* addends, int n_rows, u32 code, Side whole, Side& left, Side& right) {
+    const Batch& batch, const u16* codes, const Addend* addends, int n_rows, u32 code, Side whole,
+    Side& left, Side& right) {
     constexpr u32 WEIGHT = (1u << ROW_SHIFT) - 1;
+    const u32 limit = code << 16 | 0xffff;  // for a code in the upper half of a word
     u32 rows_and_weight = 0, earlier_classes = 0;
     Sum sum = 0;
-#pragma unroll 4
-    for (int i = 0; i < n_rows; ++i) {
-        const Addend addend = addends[i];
-        if (codes[i] <= code) rows_and_weight += addend.row_and_weight, sum += addend.amount;
-        if (!BY_MEANS && addend.amount) {
-            const u32 weight = (rows_and_weight - earlier_classes) & WEIGHT;
-            left.add_class(weight), right.add_class(addend.amount - weight);
-            earlier_classes = rows_and_weight;
+#pragma unroll 1
+    for (int i = 0; 4 * i < n_rows; ++i) {
+        const FourAddends four = ((const FourAddends*)addends)[i];
+        const uint2 pairs = ((const uint2*)codes)[i];
+        const u32 words[] = {pairs.x << 16, pairs.x, pairs.y << 16, pairs.y};
+#pragma unroll
+        for (int k = 0; k < 4; ++k) {
+            const Addend addend = four.of[k];
+            if (words[k] <= limit) rows_and_weight += addend.row_and_weight, sum += addend.amount;
+            if (!BY_MEANS && addend.amount) {
+                const u32 weight = (rows_and_weight - earlier_classes) & WEIGHT;
+                add_class(batch, left, weight), add_class(batch, right, addend.amount - weight);
+                earlier_classes = rows_and_weight;
+            }
         }
     }
     if (BY_MEANS) {
-        left = {(double)(rows_and_weight & WEIGHT), (double)sum};
+        left = {rows_and_weight & WEIGHT, (Terms)sum};
         right = {whole.weight - left.weight, whole.sum - left.sum};
     }
     return rows_and_weight >> ROW_SHIFT;
@@ -87,14 +106,15 @@ __device__ inline int add_sides(
 // The best cut among the node's current draws, in every lane.
 __device__ inline SmallCut search_draws(
     const Batch& batch, const Node& node, const Row* rows, SmallNode& chip, Side whole, double least_weight) {
-    const int lane = lane_index(), n_rows = node.n_rows, n_draws = draws_of(batch, node);
+    const int lane = lane_index(), n_rows = node.n_rows, stride = padded(n_rows), n_draws = draws_of(batch, node);
     const u32 inverse = 65536u / n_rows + 1;  // pair * inverse >> 16 is pair / n_rows
     static_assert(SMALL_CODES * SMALL_NODE < 65536, "the inverse is exact");
-    const int tile = min(WARP / N_TERMS, (int)(SMALL_CODES * inverse >> 16));
+    const int tile = min(WARP / N_TERMS, SMALL_CODES >> (32 - __clz(stride - 1)));
+    const auto code_of = [&](int pair) -> u16& { return chip.codes[pair + (pair * inverse >> 16) * (stride - n_rows)]; };
     SmallCut best = {NO_SCORE};
     for (int first = 0; first < n_draws; first += tile) {
         const int tile_draws = min(tile, n_draws - first), n_pairs = tile_draws * n_rows;
-        draw_candidates(batch, node, first, tile_draws, chip.terms);
+        const u32 names = draw_candidates(batch, node, first, tile_draws, chip.terms);
         bool has_missing = false;
 #pragma unroll 2
         for (int pair = lane; pair < n_pairs; pair += WARP) {
@@ -102,7 +122,7 @@ __device__ inline SmallCut search_draws(
             Cells cells;
             cells.load(batch, chip.terms + draw * N_TERMS, rows[pair - draw * n_rows].index);
             const u32 code = cells.code(batch, node.tree, chip.terms + draw * N_TERMS);
-            chip.codes[pair] = code, has_missing |= code == MISSING_CODE;
+            code_of(pair) = code, has_missing |= code == MISSING_CODE;
         }
         has_missing = __any_sync(ALL_LANES, has_missing);
         __syncwarp();
@@ -110,33 +130,42 @@ __device__ inline SmallCut search_draws(
         u32 drawn_cut = MISSING_CODE;
         if (RANDOM_CUTS && lane < tile_draws) {
             CodeRange range = {};
-            for (int i = 0; i < n_rows; ++i) range.add(chip.codes[lane * n_rows + i]);
+            for (int i = 0; i < n_rows; ++i) range.add(chip.codes[lane * stride + i]);
             if (range.end()) drawn_cut = random_cut(batch, node, first + lane, range);
         }
 
         // A candidate without NaN repeats its scores on the second side, where it loses the ties.
+        SmallCut mine = {NO_SCORE};
 #pragma unroll 1
         for (u32 missing_left = 0; missing_left <= has_missing; ++missing_left) {
             if (missing_left) {
                 __syncwarp();
-                for (int pair = lane; pair < n_pairs; pair += WARP) chip.codes[pair] += 1;  // NaN wraps to 0
+                for (int pair = lane; pair < n_pairs; pair += WARP) code_of(pair) += 1;  // NaN wraps to 0
                 __syncwarp();
             }
 #pragma unroll 1
             for (int pair = lane; pair < (RANDOM_CUTS ? tile_draws : n_pairs); pair += WARP) {
                 const int draw = RANDOM_CUTS ? pair : pair * inverse >> 16;
-                const u32 code = RANDOM_CUTS ? drawn_cut : (chip.codes[pair] - missing_left) & MISSING_CODE;
-                Side left, right;
+                const u32 code = RANDOM_CUTS ? drawn_cut : (code_of(pair) - missing_left) & MISSING_CODE;
+                Side left = {}, right = {};
                 const int n_left = add_sides(
-                    chip.codes + draw * n_rows, chip.addends, n_rows, code + missing_left, whole, left, right);
+                    batch, chip.codes + draw * stride, chip.addends, n_rows, code + missing_left, whole, left, right);
                 if (code == MISSING_CODE || min(n_left, n_rows - n_left) < batch.min_leaf_rows) continue;
-                if (left.weight < least_weight || right.weight < least_weight) continue;
-                const double score = score_cut(left, right);
+                if (batch.min_leaf_weights && min(left.weight, right.weight) < least_weight) continue;
+                const double score = score_cut(batch, left, right, whole);
                 const u64 order = (u64)(first + draw) << 18 | missing_left << 17 | code << 1 | (left.weight > right.weight);
-                if (score > best.score || (score == best.score && order < best.order)) best = {score, order};
+                if (score > mine.score || (score == mine.score && order < mine.order)) mine = {score, order};
             }
         }
+
+        const double score = warp_best(mine.score);
+        if (score <= best.score) continue;
+        best = {score, warp_min(mine.score == score ? mine.order : ~0ull)};
+        best.name = __shfl_sync(ALL_LANES, names, (best.draw() - first) * N_TERMS);
+#pragma unroll
+        for (int k = 0; k < ROWS_PER_LANE; ++k)
+            if (const int i = k * WARP + lane; i < n_rows)
+                best.codes[k] = (chip.codes[(best.draw() - first) * stride + i] - has_missing) & MISSING_CODE;
     }
-    const double score = warp_max(best.score);
-    return {score, warp_min(best.score == score ? best.order : ~0ull)};
+    return best;
 }

@@ -1,44 +1,56 @@
 // The one random gather of a level: copy candidates' codes to where later steps can stream them.
 #include "candidates.cuh"
 
-// Candidates gathered in one pass over the rows.
-constexpr int DRAW_TILE = N_TERMS == 1 ? PLAIN_DRAW_TILE : N_TERMS < 16 ? 16 / N_TERMS : 1;
-
 // Which of a block's BLOCK_WARPS copies of a shared array is this warp's.
 __device__ inline int warp_slot() { return BLOCK_WARPS == 1 ? 0 : warp_in_block(); }
 
-__device__ inline u16* staged_codes(const Batch& batch, const Span& span, int draw) {
-    return batch.staged + draw * batch.n_positions + span.start;
+// Copy one candidate's codes of a GROUP of rows. A short group repeats its last row.
+__device__ inline void stage_group(
+    const Batch& batch, int tree, const Term* terms, const u32* indices, int n_rows, u16* staged,
+    CodeRange& range) {
+    constexpr int AT_ONCE = N_TERMS <= 2 ? GROUP : N_TERMS <= 4 ? GROUP / 2 : 1;  // rows in flight
+    u32 rows[GROUP], codes[GROUP];
+    if (n_rows >= GROUP) {
+#pragma unroll
+        for (int k = 0; k < GROUP; ++k) rows[k] = indices[k];
+    } else {
+#pragma unroll
+        for (int k = 0; k < GROUP; ++k) rows[k] = indices[min(k, n_rows - 1)];
+    }
+#pragma unroll
+    for (int first = 0; first < GROUP; first += AT_ONCE) {
+        Cells cells[AT_ONCE];
+#pragma unroll
+        for (int k = 0; k < AT_ONCE; ++k) cells[k].load(batch, terms, rows[first + k]);
+#pragma unroll
+        for (int k = 0; k < AT_ONCE; ++k) range.add(codes[first + k] = cells[k].code(batch, tree, terms));
+    }
+    const auto pair = [&](int k) { return codes[k] + (codes[k + 1] << 16); };
+    *(uint4*)staged = make_uint4(pair(0), pair(2), pair(4), pair(6));
 }
 
-// Stage the draws from `first` on, DRAW_TILE at most. Lane j returns the range of draw first + j.
-// Lane i % 32 writes position i of the span, and it alone may read
-// it back without a barrier.
-__device__ inline CodeRange stage_codes(
-    const Batch& batch, const Node& node, const Span& span, int first) {
-    __shared__ Term block_terms[BLOCK_WARPS][DRAW_TILE * N_TERMS];
-    const Term* terms = block_terms[warp_slot()];
-    const int lane = lane_index(), n_draws = min(DRAW_TILE, draws_of(batch, node) - first);
+// Stage the draws from `first` on, batch.tile_draws at most, of a span that starts with a GROUP.
+// Lane j returns the range of draw first + j, and lanes past the last draw an empty one.
+//
+// The warp forms teams with a lane for each draw, and a team takes a GROUP of rows at a time. So one
+// load touches the cache lines of a few rows, where a row for each lane would touch those of 32.
+__device__ inline CodeRange stage_codes(const Batch& batch, const Node& node, const Span& span, int first) {
+    __shared__ Term block_terms[BLOCK_WARPS][WARP];
+    const int n_draws = min(batch.tile_draws, draws_of(batch, node) - first);
     draw_candidates(batch, node, first, n_draws, block_terms[warp_slot()]);
+    const u32 inverse = 1024u / n_draws + 1;  // lane * inverse >> 10 is lane / n_draws
+    const int n_teams = WARP * inverse >> 10, team = lane_index() * inverse >> 10;
+    const int draw = lane_index() - team * n_draws, tree = node.tree;
+    const Term* terms = block_terms[warp_slot()] + draw * N_TERMS;
+    const Term only = *terms;  // a plain candidate stays in registers
 
-    CodeRange ranges[DRAW_TILE] = {};
-    u32 next_row = span.rows[min(lane, span.n_rows - 1)].index;
-    for (int i = lane; i < span.n_rows; i += WARP) {
-        const u32 row = next_row;
-        next_row = span.rows[min(i + WARP, span.n_rows - 1)].index;  // in flight during the gather
-        Cells cells[DRAW_TILE] = {};
-#pragma unroll
-        for (int j = 0; j < DRAW_TILE; ++j)
-            if (j < n_draws) cells[j].load(batch, terms + j * N_TERMS, row);
-        u16* staged = staged_codes(batch, span, first) + i;
-#pragma unroll
-        for (int j = 0; j < DRAW_TILE; ++j, staged += batch.n_positions)
-            if (j < n_draws) ranges[j].add(*staged = cells[j].code(batch, node.tree, terms + j * N_TERMS));
-    }
-
-    CodeRange mine = {};
-#pragma unroll
-    for (int j = 0; j < DRAW_TILE; ++j)
-        if (const CodeRange range = ranges[j].across_warp(); lane == j) mine = range;
-    return mine;
+    CodeRange range = {};
+    u16* staged = span.codes(first + draw);
+    if (team < n_teams)
+#pragma unroll 1
+        for (int i = team * GROUP; i < span.n_rows; i += n_teams * GROUP)
+            stage_group(batch, tree, OBLIQUE ? terms : &only, span.rows.indices + i, span.n_rows - i, staged + i, range);
+    for (int step = n_draws; step < WARP; step *= 2)
+        range.halves = __vmaxu2(range.halves, __shfl_down_sync(ALL_LANES, range.halves, step));
+    return team ? CodeRange{} : range;
 }

@@ -5,12 +5,7 @@
 // A TargetKey is an unsigned integer that sorts as the target does: u64 for regression, else u32.
 #if REGRESSION
 __device__ inline TargetKey target_key(const Batch& batch, Row row) {
-    const i64 bits = __double_as_longlong(__ldg(batch.targets + row.index));
-    return bits ^ ((bits >> 63) | (1ull << 63));
-}
-
-__device__ inline double target_value(TargetKey key) {
-    return __longlong_as_double(key ^ (((i64)~key >> 63) | (1ull << 63)));
+    return ordered_bits(__ldg(batch.targets + row.index));
 }
 #else
 __device__ inline TargetKey target_key(const Batch&, Row row) { return row.target; }
@@ -39,11 +34,11 @@ __device__ inline void widen_atomically(Extremes& shared, Extremes part) {
 #if REGRESSION
 // The targets span less than 2 to this power.
 __device__ inline int range_exponent(const Extremes& extremes) {
-    return max(exponent_of(target_value(extremes.high) - target_value(low_of(extremes))), MIN_EXPONENT);
+    return max(exponent_of(from_ordered_bits(extremes.high) - from_ordered_bits(low_of(extremes))), MIN_EXPONENT);
 }
 
 // How far a target lies above the least, from 0 up to 2^bits.
 __device__ inline double rescaled(const Extremes& extremes, TargetKey key, int bits) {
-    return (target_value(key) - target_value(low_of(extremes))) * power_of_two(bits - range_exponent(extremes));
+    return (from_ordered_bits(key) - from_ordered_bits(low_of(extremes))) * power_of_two(bits - range_exponent(extremes));
 }
 #endif

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from gpuforest._backends import device as device_choice
 from gpuforest._backends import get_backend
-from gpuforest._backends.cuda import source
+from gpuforest._backends.cuda import growth, source
 from tests.emulator import EmulatedRuntime
 from tests.emulator.reach import EveryKernelIsReached
 
@@ -44,7 +44,13 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture
-def emulator(request, monkeypatch):
+def early_large_nodes(monkeypatch):
+    """Nodes count as large from a few hundred rows on, so that small tables reach every kernel."""
+    monkeypatch.setattr(growth, "MEDIUM_CELLS", 0)
+
+
+@pytest.fixture
+def emulator(request, monkeypatch, early_large_nodes):
     """A fresh emulated GPU, which is also what device="cuda" and "auto" now open."""
     options = request.config.option
     runtime = EmulatedRuntime(arch=options.emulator_arch, seed=options.emulator_seed)
@@ -59,7 +65,7 @@ def emulator(request, monkeypatch):
 
 
 @pytest.fixture
-def gpu():
+def gpu(early_large_nodes):
     """The first real GPU, for tests marked `gpu`."""
     runtime = device_choice.open_runtime(0)
     runtime._modules.pop(("example",), None)  # tests write many kernel files of this name

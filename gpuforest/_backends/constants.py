@@ -7,6 +7,7 @@ ZOOM_BITS = 5  # a zoom divides each of two buckets into 2**ZOOM_BITS
 TARGET_BITS = 16  # resolution of regression targets in the split search
 WEIGHT_BITS = 19  # resolution of weights in the split search
 PRODUCT_BITS = 36  # a weighted regression node's weight stays below 2**PRODUCT_BITS
+SHORT_SUM = 2**16  # on a GPU, the draws of the rows that one warp counts stay below this
 COUNT_BITS = 8  # a bag draws a row fewer than 2**COUNT_BITS times
 DROP_STEPS = 256  # resolution of the chance that thinning discards a draw
 MAX_STANDARD_VALUE = 2**20  # standardised values are held within this many deviations

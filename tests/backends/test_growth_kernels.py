@@ -10,13 +10,13 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.constants import SMALL_NODE
 from gpuforest._backends.cpu.combinations import CODE_VALUES
 from gpuforest._backends.cpu.random import mix64
-from gpuforest._backends.cuda import growth, levels
+from gpuforest._backends.cuda import growth, levels, runtime
 from gpuforest._backends.protocol import CodedTable, TrainingSet, TreePlans
 from gpuforest._trees.nodes import join_trees
 from gpuforest._trees.settings import Criterion, GrowthSettings
+from tests.backends import growing
 from tests.backends.growing import assert_same_trees
 
 TASKS = {
@@ -269,22 +269,57 @@ def test_batches_and_chunks_of_any_size_give_the_same_trees(cuda_backend, monkey
     X, y = problem(700, 4, task[1])
     settings = settings_for(task, max_depth=5)
     together = grow(cuda_backend, X, y, settings, range(4))
-    monkeypatch.setattr(growth, "MIN_CHUNK_ROWS", 70)
+    monkeypatch.setattr(growth, "MIN_CHUNK_ROWS", 72)
     apart = [grow(cuda_backend, X, y, settings, trees) for trees in ([0], [1, 2, 3])]
     assert_same_trees(join_trees(apart, np.concatenate), together)
 
 
-def test_small_nodes_wait_until_their_queue_is_full(emulator, monkeypatch):
-    X = np.random.default_rng(0).lognormal(0, 3, (300, 1))  # random cuts peel off a few rows
-    y = np.arange(len(X)) % 2
-    settings, launches = settings_for(TASKS["two-class gini"], n_draws=1, random_cuts=True), []
-    monkeypatch.setattr(levels, "ZEROED_LEVELS", 2)
-    for queue_rows in (levels.SMALL_QUEUE_ROWS, SMALL_NODE // 2):
-        monkeypatch.setattr(levels, "SMALL_QUEUE_ROWS", queue_rows)
+@every_task
+def test_one_warp_splits_thousands_of_rows_as_the_twin_does(cuda_backend, monkeypatch, task):
+    monkeypatch.setattr(growth, "MEDIUM_CELLS", 2 * growth.MAX_MEDIUM_ROWS)
+    X, y = problem(growth.MAX_MEDIUM_ROWS, 3, task[1], missing=0.05)
+    assert_twins_agree(cuda_backend, X, y, settings_for(task, max_depth=5), 1, options=())
+
+
+@pytest.mark.parametrize("slice_codes", [1, 50])
+def test_a_gather_in_slices_equals_the_twin(cuda_backend, monkeypatch, slice_codes):
+    monkeypatch.setattr(levels, "SLICE_BYTES", 300)
+    monkeypatch.setattr(levels, "SLICE_CODES", slice_codes)
+    X, y = problem(1500, 7, 2, missing=0.05)
+    settings = settings_for(TASKS["two-class gini"], n_draws=3, max_depth=4)
+    assert_twins_agree(cuda_backend, X, y, settings)
+
+
+@every_task
+def test_rows_that_are_drawn_255_times_overflow_no_sum(cuda_backend, monkeypatch, task):
+    """Whole groups are drawn together, so any number of rows may have such counts."""
+    monkeypatch.setattr(growth, "MEDIUM_CELLS", 2 * growth.MAX_MEDIUM_ROWS)
+    monkeypatch.setattr(growth, "MIN_CHUNK_ROWS", growth.MAX_CHUNK_ROWS)
+    X, y = problem(900, 3, task[1])
+    options = {"counts": np.full((1, len(y)), 255), "max_depth": 4}
+    expected = growing.grow(get_backend("cpu"), X, y, task[0], **options)
+    assert_same_trees(growing.grow(cuda_backend, X, y, task[0], **options), expected)
+
+
+def test_a_warp_hands_on_a_long_chain_of_splits(emulator, monkeypatch):
+    X = np.arange(250.0)[:, None]  # each split peels off one row
+    settings = settings_for(TASKS["two-class gini"], n_draws=1)
+    monkeypatch.setattr(levels, "ZEROED_QUEUES", 2)
+    assert_twins_agree(get_backend("cuda"), X, X[:, 0] % 2, settings, 1, options=())
+    assert 1 < emulator.launches["split_medium_nodes"] < 8
+
+
+def test_long_work_is_divided_among_launches(emulator, monkeypatch):
+    X, y = problem(2000, 4, 2)
+    settings, launches = settings_for(TASKS["two-class gini"], max_depth=7), []
+    monkeypatch.setattr(runtime, "PART_WARPS", 1)
+    for steps in (runtime.LAUNCH_STEPS, 1000):
+        monkeypatch.setattr(runtime, "LAUNCH_STEPS", steps)
         emulator.reset_counters()
         assert_twins_agree(get_backend("cuda"), X, y, settings)
-        launches.append(emulator.launches["grow_small_subtrees"])
-    assert launches[0] == 1 < launches[1]
+        launches.append(dict(emulator.launches))
+    for kernel in ("count_chunks", "split_medium_nodes", "grow_small_subtrees"):
+        assert launches[0][kernel] < launches[1][kernel]
 
 
 @pytest.mark.parametrize(("n_codes", "n_zooms"), [(2048, 1), (2049, 2)])

@@ -1,25 +1,30 @@
-"""Grow a batch of trees together, a level at a time, with one synchronisation per level."""
+"""Grow a batch of trees together."""
 
 import numpy as np
 
-from gpuforest._backends.constants import SMALL_NODE
+from gpuforest._backends.constants import SHORT_SUM, SMALL_NODE
 from gpuforest._backends.cuda.leaves import collect_trees
-from gpuforest._backends.cuda.levels import Splitter, histogram_bytes
-from gpuforest._backends.cuda.runtime import Module, Runtime, Struct, ceil_div
+from gpuforest._backends.cuda.levels import Splitter, histogram_bytes, most_small_nodes
+from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
 from gpuforest._backends.cuda.values import as_bytes
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._trees.nodes import Array, Trees
-from gpuforest._trees.settings import GrowthSettings
+from gpuforest._trees.settings import Criterion, GrowthSettings
 
 BATCH_ROWS = 2**27  # trees times rows; a batch of this size already fills any GPU
 BATCH_TREES = 2**15  # within the limit on a grid's second axis
 MEMORY_SHARE = 0.8  # of the free memory, which is an upper bound
 RUN_ROWS = 1024  # table rows that one warp lists
+DRAW_TILE = 16  # candidates gathered in one pass over the rows
+GROUP = 8  # as in kernels/nodes.cuh
 
 # A warp's share of a large node. It shrinks for small batches, to keep every multiprocessor busy.
 MIN_CHUNK_ROWS = 256
-MAX_CHUNK_ROWS = 2048  # kernels/histogram.cuh bounds this
+MAX_CHUNK_ROWS = 2048
 CHUNKS_PER_MULTIPROCESSOR = 64
+
+# One warp splits a node alone while that is quicker than the launches of a level of large nodes.
+MEDIUM_CELLS = 5 * 8192  # rows times draws
 MEDIUM_ROWS_PER_CLASS = 32  # so that large nodes' histograms stay small beside their rows
 MAX_MEDIUM_ROWS = 8192  # kernels/histogram.cuh bounds this
 
@@ -31,7 +36,8 @@ def trees_per_batch(runtime: Runtime, data: TrainingSet, settings: GrowthSetting
     is_limited = n_leaves < n_rows or settings.min_split_rows > 2
     n_large = min(n_rows // _medium_rows(settings, MIN_CHUNK_ROWS), n_leaves)
     tree_bytes = (
-        n_rows * (48 + 2 * settings.n_draws)  # the bag, rows, slots, queues and staged codes
+        n_rows * (92 + 5 * settings.n_draws) // 2  # the bag, rows, slots, queues and staged codes
+        + 32 * most_small_nodes(settings, 1, n_rows)
         + n_large * histogram_bytes(settings)
         + n_leaves * (112 + 8 * settings.n_terms + is_limited * 8 * settings.n_classes)  # the tree
     )
@@ -45,15 +51,17 @@ def grow_trees(
     module = runtime.module("row_lists", RUN_ROWS=RUN_ROWS)
     n_trees, n_rows = len(plans.keys), len(data.table.codes)
     n_runs = ceil_div(n_rows, RUN_ROWS)
-    sizes = runtime.empty(n_trees * n_runs, np.int32)
-    module.launch_warps("measure_runs", len(sizes), plans.counts, sizes, n_rows, n_runs, n_trees)
-    ends = runtime.cumsum(sizes)
-    batch = _new_batch(runtime, module, data, settings, plans, ends)
-    module.launch_warps("list_rows", len(ends), batch)
+    sizes = runtime.zeros(n_trees * n_runs + 1, np.int32)
+    module.launch_warps(
+        "measure_runs", n_trees * n_runs, plans.counts, sizes, n_rows, n_runs, n_trees,
+        (SHORT_SUM - 1) // MAX_MEDIUM_ROWS,
+    )  # fmt: skip
+    batch = _new_batch(runtime, module, data, settings, plans, runtime.cumsum(sizes))
+    module.launch_warps("list_rows", n_trees * n_runs, batch)
 
     splitter = Splitter(runtime, batch, settings, _count_codes(data))
     module.launch_warps("queue_roots", n_trees, batch, splitter.queues)
-    splitter.split_levels()
+    splitter.split_nodes()
     del splitter  # and its queues
     return collect_trees(runtime, data.table, settings, batch)
 
@@ -66,16 +74,21 @@ def _new_batch(
     plans: TreePlans,
     run_ends: Array,
 ) -> Struct:
-    """The `Batch` of kernels/batch.cuh."""
+    """The `Batch` of kernels/batch.cuh. `run_ends` are the running totals from `measure_runs`."""
 
     def upload(array: np.ndarray | None) -> Array:
         return None if array is None else runtime.upload(array)
 
-    table, n_positions = data.table, int(runtime.download(run_ends[-1:])[0])
+    table, (n_positions, with_most_draws) = data.table, runtime.download(run_ends[-2:]).tolist()
+    warp_rows = (SHORT_SUM - 1) // max(with_most_draws - n_positions, 1)  # that one warp may count
     n_rows, n_features = table.codes.shape
     n_columns = n_features if plans.subspaces is None else plans.subspaces.shape[1]
     chunk_rows = n_positions // (CHUNKS_PER_MULTIPROCESSOR * runtime.n_multiprocessors)
-    chunk_rows = min(max(chunk_rows // 128 * 128, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS)
+    chunk_rows = min(max(chunk_rows // 128 * 128, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS, warp_rows)
+    chunk_rows -= chunk_rows % GROUP
+    n_tiles = ceil_div(settings.n_draws, min(DRAW_TILE, WARP // settings.n_terms))
+    staged_stride = GROUP * ceil_div(5 * n_positions, 4 * GROUP)
+    is_entropy = settings.criterion == Criterion.ENTROPY
     return module.struct(
         "Batch",
         codes=table.codes if settings.n_terms == 1 else None,
@@ -96,14 +109,16 @@ def _new_batch(
         run_ends=run_ends,
         row_indices=runtime.empty((2, n_positions), np.uint32),
         row_loads=runtime.empty((2, n_positions), np.uint32),
-        staged=runtime.empty((settings.n_draws, n_positions), np.uint16),
+        staged=runtime.empty((settings.n_draws, staged_stride), np.uint16),
         splits=module.empty("Split", n_positions),
         links=runtime.empty((n_positions, 2), np.int32),
         marks=module.zeros("Marks", ceil_div(n_positions, 32)),
+        entropy_terms=runtime.empty(SHORT_SUM, np.float64) if is_entropy else None,
         n_positions=n_positions,
+        staged_stride=staged_stride,
         n_trees=len(plans.keys),
         n_table_rows=n_rows,
-        n_runs=len(run_ends) // len(plans.keys),
+        n_runs=(len(run_ends) - 1) // len(plans.keys),
         n_features=n_features,
         n_columns=n_columns,
         n_codes=table.lows.shape[1],
@@ -112,11 +127,12 @@ def _new_batch(
         value_kind=ord(table.lows.dtype.kind),
         value_bits=8 * table.lows.dtype.itemsize,
         n_draws=settings.n_draws,
+        tile_draws=ceil_div(settings.n_draws, n_tiles),
         n_candidates=max(n_columns, settings.n_draws),
         max_depth=settings.max_depth,
         min_split_rows=settings.min_split_rows,
         min_leaf_rows=settings.min_leaf_rows,
-        medium_rows=_medium_rows(settings, chunk_rows),
+        medium_rows=min(_medium_rows(settings, chunk_rows), warp_rows),
         chunk_rows=chunk_rows,
     )
 
@@ -128,5 +144,5 @@ def _count_codes(data: TrainingSet) -> int:
 
 
 def _medium_rows(settings: GrowthSettings, chunk_rows: int) -> int:
-    by_classes = min(MEDIUM_ROWS_PER_CLASS * settings.n_classes, MAX_MEDIUM_ROWS)
-    return max(chunk_rows, by_classes, SMALL_NODE)
+    wanted = max(MEDIUM_CELLS // settings.n_draws, MEDIUM_ROWS_PER_CLASS * settings.n_classes)
+    return max(chunk_rows, min(wanted, MAX_MEDIUM_ROWS), SMALL_NODE)

@@ -19,6 +19,10 @@ from gpuforest._backends.cuda.source import Source, Variable
 from gpuforest._trees.nodes import Array
 
 WARP = 32
+# A display's watchdog ends a launch after 2 s. A multiprocessor's share of one is held to this many
+# steps, each about as dear as counting one code, which take 25 ms on an H100.
+LAUNCH_STEPS = 2**28
+PART_WARPS = 32  # for each multiprocessor; a smaller launch would end no sooner
 _NULL = np.uint64(0)
 
 Shape = int | tuple[int, ...]
@@ -51,6 +55,12 @@ class Runtime(ABC):
         """Upload `array` by rows. A runtime may copy later chunks while earlier ones are in use."""
         for start in range(0, len(array), chunk_rows):
             yield self.upload(array[start : start + chunk_rows])
+
+    def launch_parts(self, n_warps: int, n_steps: int) -> Iterator[slice]:
+        """Even runs of these warps, one for each launch, if together they take `n_steps`."""
+        n_parts = max(ceil_div(n_steps, LAUNCH_STEPS * self.n_multiprocessors), 1)
+        size = max(ceil_div(n_warps, n_parts), PART_WARPS * self.n_multiprocessors)
+        return (slice(start, min(start + size, n_warps)) for start in range(0, n_warps, size))
 
     @abstractmethod
     def activate(self) -> AbstractContextManager[object]:
@@ -150,9 +160,10 @@ class Module:
         """Queue a kernel on at least `n_threads` threads."""
         self.launch(kernel, ceil_div(n_threads, 256), 256, *arguments)
 
-    def launch_warps(self, kernel: str, n_warps: int, *arguments: Any) -> None:
-        """Queue a kernel on at least `n_warps` warps, four to a block."""
-        self.launch(kernel, ceil_div(n_warps, 4), 4 * WARP, *arguments)
+    def launch_warps(self, kernel: str, n_warps: Shape, *arguments: Any) -> None:
+        """Queue a kernel on at least `n_warps` warps, four to a block along the first axis."""
+        first, *others = n_warps if isinstance(n_warps, tuple) else (n_warps,)
+        self.launch(kernel, (ceil_div(first, 4), *others), 4 * WARP, *arguments)
 
     def struct(self, c_type: str, /, **fields: Any) -> Struct:
         """A struct with all its fields given."""
