@@ -40,19 +40,19 @@ class Row:
 
 
 GPU_TARGETS = [
-    Row("fit-1m", GPU.fit, Target(0.25)),
-    Row("fit-1m-deep", replace(GPU.fit, max_depth=None), Target(0.5)),
-    Row("fit-1m-wide", Fit(Data("binary", 1_000_000, 220)), Target(0.65)),
-    Row("fit-1m-regression", GPU.regression, Target(1.0)),
-    Row("fit-1m-multiclass", Fit(Data("multiclass", 1_000_000, 54)), Target(0.5)),
-    Row("fit-10m", Fit(Data("binary", 10_000_000)), Target(3.0)),
-    Row("fit-10k", Fit(Data("binary", 10_000), max_depth=None), Target(0.020)),
-    Row("predict-500k-device", Predict(GPU.fit, GPU.predict_rows, "cupy"), Target(0.005)),
-    Row("predict-500k-host", Predict(GPU.fit, GPU.predict_rows), Target(0.010)),
-    Row("neighbors", Neighbors(Data("imbalanced", 400_000, 32), 4_000, k=10), Target(0.0048)),
-    Row("smote-2m", Resample(GPU.smote), Target(0.4)),
-    Row("first-fit-cold", GPU.fit, Target(15.0), kernel_cache="cold"),
-    Row("first-fit-warm", GPU.fit, Target(1.0), kernel_cache="warm"),
+    Row("fit-1m", GPU.fit, Target(0.055)),
+    Row("fit-1m-deep", replace(GPU.fit, max_depth=None), Target(0.100)),
+    Row("fit-1m-wide", Fit(Data("binary", 1_000_000, 220)), Target(0.250)),
+    Row("fit-1m-regression", GPU.regression, Target(0.180)),
+    Row("fit-1m-multiclass", Fit(Data("multiclass", 1_000_000, 54)), Target(0.090)),
+    Row("fit-10m", Fit(Data("binary", 10_000_000)), Target(0.550)),
+    Row("fit-10k", Fit(Data("binary", 10_000), max_depth=None), Target(0.010)),
+    Row("predict-500k-device", Predict(GPU.fit, GPU.predict_rows, "cupy"), Target(0.0015)),
+    Row("predict-500k-host", Predict(GPU.fit, GPU.predict_rows), Target(0.004)),
+    Row("neighbors", Neighbors(Data("imbalanced", 400_000, 32), 4_000, k=10), Target(0.0025)),
+    Row("smote-2m", Resample(GPU.smote), Target(0.080)),
+    Row("first-fit-cold", GPU.fit, Target(4.0), kernel_cache="cold"),
+    Row("first-fit-warm", GPU.fit, Target(0.5), kernel_cache="warm"),
 ]
 CPU_TARGETS = [
     *(
@@ -111,7 +111,8 @@ def _fit_rows(scale: Scale) -> Iterator[Row]:
     fit, n_rows = scale.fit, scale.fit.data.n_rows
     plain = scale.name("fit", n_rows)
     for name, (changes, ratio) in _FEATURES.items():
-        yield _variant(plain, name, replace(fit, **changes), ratio)
+        limit = 1.15 if scale is GPU and name in ("entropy", "weights", "categories") else ratio
+        yield _variant(plain, name, replace(fit, **changes), limit)
     yield _variant(plain, "oob", replace(fit, options={"oob_score": True}), scale.oob_ratio)
     yield _variant(f"{plain}-regression", "extra", replace(scale.regression, family="ExtraTrees"))
     for form in scale.forms:

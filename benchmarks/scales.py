@@ -51,7 +51,7 @@ GPU = Scale(
     forms=(*HOST_FORMS, "cupy"),
     form_ratio=None,
     frame_ratio=1.1,
-    oob_ratio=1.2,
+    oob_ratio=1.15,
 )
 CPU = Scale(
     prefix="cpu-",

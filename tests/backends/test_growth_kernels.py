@@ -312,7 +312,7 @@ def test_a_warp_hands_on_a_long_chain_of_splits(emulator, monkeypatch):
 def test_long_work_is_divided_among_launches(emulator, monkeypatch):
     X, y = problem(2000, 4, 2)
     settings, launches = settings_for(TASKS["two-class gini"], max_depth=7), []
-    monkeypatch.setattr(runtime, "PART_WARPS", 1)
+    monkeypatch.setattr(levels, "FULL_WARPS", 1)
     for steps in (runtime.LAUNCH_STEPS, 1000):
         monkeypatch.setattr(runtime, "LAUNCH_STEPS", steps)
         emulator.reset_counters()

@@ -11,6 +11,7 @@ from gpuforest._backends.cpu import screening as cpu_screening
 from gpuforest._backends.cuda import neighbors as cuda_neighbors
 from gpuforest._backends.cuda.points import place_points
 from gpuforest._backends.screening import SCREEN_GAIN
+from gpuforest.sampling import nearest_neighbors
 from gpuforest.sampling._metric import choose_metric
 
 
@@ -179,3 +180,12 @@ def test_any_small_table_matches_brute_force(backend, seed, n_rows, n_features, 
     rng = np.random.default_rng(seed)
     X = rng.integers(n_levels, size=(n_rows, n_features)).astype(dtype)
     assert_is_exact(backend, X, int(rng.integers(1, n_rows)))
+
+
+def test_a_long_search_is_divided_among_launches(emulator, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    monkeypatch.setattr("gpuforest._backends.cuda.runtime.LAUNCH_STEPS", 1)
+    assert_array_equal(
+        nearest_neighbors(X, 2, device="cuda"), nearest_neighbors(X, 2, device="cpu")
+    )
+    assert emulator.launches["screen_groups"] == 3

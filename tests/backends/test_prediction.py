@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from gpuforest import RandomForestRegressor
 from gpuforest._backends.cpu import prediction as cpu
 from gpuforest._backends.cuda import prediction as cuda
 from gpuforest._backends.protocol import InfiniteValueError
@@ -332,3 +333,12 @@ def test_host_rows_need_only_a_chunk_of_device_memory(emulator, monkeypatch, out
     result = cuda.Predictor(emulator, trees).predict(X, output)
 
     assert_same_bits(result, cpu.Predictor(trees, 1).predict(X, output))
+
+
+def test_many_walks_are_divided_among_launches(emulator, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    forest = RandomForestRegressor(6, max_depth=3, device="cpu").fit(X, X[:, 0])
+    expected = forest.predict(X)
+    monkeypatch.setattr("gpuforest._backends.cuda.runtime.LAUNCH_STEPS", 20_000)
+    assert_array_equal(forest.set_params(device="cuda").predict(X), expected)
+    assert emulator.launches["find_leaves"] == 6

@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
@@ -49,13 +49,24 @@ class CupyRuntime(Runtime):
         self._copiers = ThreadPoolExecutor(min(COPY_THREADS, cpu_count()), "gpuforest-copy")
         self._copier = threading.local()
 
-    def activate(self) -> AbstractContextManager[object]:
-        return cupy.cuda.Device(self.index)  # type: ignore[no-any-return]
+    @contextmanager
+    def activate(self) -> Iterator[None]:
+        # CuPy's `Device` block would end by selecting GPU 0, and so start it, in a thread that had
+        # used no GPU. Such a thread stays on this one.
+        earlier = cupy.cuda.driver.ctxGetCurrent()
+        cupy.cuda.Device(self.index).use()
+        try:
+            yield
+        finally:
+            if earlier:
+                cupy.cuda.driver.ctxSetCurrent(earlier)
 
     def free_bytes(self) -> int:
-        pool = cupy.get_default_memory_pool()
-        free: int = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-        limit = pool.get_limit()
+        free: int = cupy.cuda.runtime.memGetInfo()[0]
+        pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
+        if not isinstance(pool, cupy.cuda.MemoryPool):  # importing cuDF installs its own allocator
+            return free
+        free, limit = free + pool.free_bytes(), pool.get_limit()
         return min(free, limit - pool.used_bytes()) if limit else free
 
     def synchronize(self) -> None:
@@ -129,7 +140,15 @@ class CupyRuntime(Runtime):
     def adopt(self, array: Any) -> Array:
         if not isinstance(array, cupy.ndarray):
             array = cupy.from_dlpack(array)
-        return cupy.asarray(array, order="C")
+        if array.device.id == self.index:
+            return cupy.asarray(array, order="C")
+        # CuPy orders a copy between GPUs neither after the source's work nor before its reuse.
+        with array.device:
+            array = cupy.asarray(array, order="C")
+            cupy.cuda.get_current_stream().synchronize()
+        copy = array.copy()
+        self.synchronize()
+        return copy
 
     def astype(self, array: Array, dtype: DTypeLike) -> Array:
         return array.astype(dtype, copy=False)

@@ -1,4 +1,4 @@
-"""Split a batch's nodes. Large, medium and small ones each have their own kernels, in that order."""
+"""Split a batch's nodes: large, medium and small ones in turn, each with their own kernels."""
 
 from collections.abc import Iterator
 from itertools import cycle
@@ -27,8 +27,9 @@ ZEROED_QUEUES = 64  # whose lengths are cleared at once
 MEDIUM_BLOCKS = 16
 SMALL_BLOCKS = 16
 
-# The work of a row, a draw and two classes, in the steps of `Runtime.launch_parts`.
+# The work of a row, a draw and two classes, in the steps of `Runtime.most_per_launch`.
 MEDIUM_STEPS, SMALL_STEPS = 64, 512
+FULL_WARPS = 32  # fill a multiprocessor, so a launch of fewer would end no sooner
 
 
 def target_macros(n_classes: int) -> dict[str, int | str]:
@@ -160,13 +161,18 @@ class Splitter:
         self._n_medium += n_medium
         return n_large, n_chunks
 
-    def _parts(self, n_items: int, most_rows: int, steps: int) -> Iterator[slice]:
+    def _parts(self, n_items: int, most_rows: int, steps: int) -> list[slice]:
         """Launches for these nodes or chunks. The draws of a row take `steps` for two classes."""
+        if not n_items:
+            return []
         n_rows = min(n_items * most_rows, self._batch["n_positions"])
         n_pairs = ceil_div(min(self._settings.n_classes, most_rows), 2) or 1
-        return self._runtime.launch_parts(
-            n_items, n_rows * self._settings.n_draws * n_pairs * steps
+        most = self._runtime.most_per_launch(
+            n_rows // n_items * self._settings.n_draws * n_pairs * steps
         )
+        most = max(most, FULL_WARPS * self._runtime.n_multiprocessors)
+        size = ceil_div(n_items, ceil_div(n_items, most))
+        return [slice(start, min(start + size, n_items)) for start in range(0, n_items, size)]
 
     def _split_medium(self) -> None:
         waiting, self._n_medium = self._medium_nodes[: self._n_medium], 0

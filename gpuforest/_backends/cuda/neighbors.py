@@ -13,6 +13,7 @@ GROUP_ROWS = 64  # a multiple of WARP. Larger groups mean fewer minima but more 
 THREAD_QUERIES = 8  # 8 or 16
 STAGE_DEPTH = 8  # columns between barriers: 8, or 16 with 8 queries a thread
 SELECT_WARPS = 2  # per block; their lists of MAX_NEIGHBORS fit in any GPU's shared memory
+PRODUCTS_PER_STEP = 16  # of `Runtime.most_per_launch`
 MINIMA_BYTES = 2**29  # the most that one chunk of queries may take
 
 
@@ -77,9 +78,11 @@ class Screen:
         )  # fmt: skip
 
     def queries_within(self, n_bytes: int) -> int:
-        """How many queries `screen_groups` can take in this memory: whole tiles, at least one."""
+        """How many queries a launch of `screen_groups` takes in this memory: one tile or more."""
         query_bytes = 4 * (self.n_groups + self._depth) + 8
-        return max(n_bytes // (query_bytes * self._tile_queries), 1) * self._tile_queries
+        query_steps = self.n_groups * GROUP_ROWS * self._depth // PRODUCTS_PER_STEP
+        most = min(n_bytes // query_bytes, self._runtime.most_per_launch(query_steps))
+        return max(most // self._tile_queries, 1) * self._tile_queries
 
     def screen_groups(self, queries: Array, n_queries: int) -> tuple[Array, Array]:
         """The least scores (padded queries, n_groups) and floors of the first `n_queries`."""

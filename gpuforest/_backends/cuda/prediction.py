@@ -34,6 +34,7 @@ FEW_ROWS = 8192  # a call with fewer rows spreads over trees
 NARROW_ROUTE_BITS = 30  # an 8-byte node's room for a column and a pair of children
 UPLOAD_ROWS_PER_MULTIPROCESSOR = 1024  # in a chunk of host rows
 CHUNK_BYTES = 2**28  # for a chunk's rows and scratch arrays
+WALK_STEPS = 128  # down one tree, in the steps of `Runtime.most_per_launch`
 DOWNLOAD_BYTES = 2**28  # of results that wait on the device for the host
 
 
@@ -194,12 +195,14 @@ class Predictor:
         return rows
 
     def _chunks(self, packed: _Packed, X: Array, output: Output, tiled: bool) -> Iterator[Array]:
-        """`X` on the device, in equal chunks that need at most `CHUNK_BYTES` each."""
+        """`X` on the device, in equal chunks that take one launch and `CHUNK_BYTES` at most."""
         on_host = isinstance(X, HostTable)
         row_bytes = X.shape[1] * (X.dtype.itemsize + packed.dtype.itemsize)
         row_bytes += 0 if tiled else 4 * len(self._trees)
         row_bytes += 8 * self._width if output == "classes" else 0
-        most = max(1, CHUNK_BYTES // row_bytes)
+        n_terms = max(self._trees.term_features.shape[1], 1)
+        row_steps = len(self._trees) * (WALK_STEPS * n_terms + self._width)
+        most = min(max(1, CHUNK_BYTES // row_bytes), self._runtime.most_per_launch(row_steps))
         if on_host:
             most = min(most, UPLOAD_ROWS_PER_MULTIPROCESSOR * self._runtime.n_multiprocessors)
         size = ceil_div(len(X), ceil_div(len(X), most))

@@ -20,9 +20,8 @@ from gpuforest._trees.nodes import Array
 
 WARP = 32
 # A display's watchdog ends a launch after 2 s. A multiprocessor's share of one is held to this many
-# steps, each about as dear as counting one code, which take 25 ms on an H100.
+# steps, each about as dear as counting one code.
 LAUNCH_STEPS = 2**28
-PART_WARPS = 32  # for each multiprocessor; a smaller launch would end no sooner
 _NULL = np.uint64(0)
 
 Shape = int | tuple[int, ...]
@@ -56,11 +55,9 @@ class Runtime(ABC):
         for start in range(0, len(array), chunk_rows):
             yield self.upload(array[start : start + chunk_rows])
 
-    def launch_parts(self, n_warps: int, n_steps: int) -> Iterator[slice]:
-        """Even runs of these warps, one for each launch, if together they take `n_steps`."""
-        n_parts = max(ceil_div(n_steps, LAUNCH_STEPS * self.n_multiprocessors), 1)
-        size = max(ceil_div(n_warps, n_parts), PART_WARPS * self.n_multiprocessors)
-        return (slice(start, min(start + size, n_warps)) for start in range(0, n_warps, size))
+    def most_per_launch(self, steps_each: int) -> int:
+        """How many pieces of work of this many steps one launch may take; at least one."""
+        return max(LAUNCH_STEPS * self.n_multiprocessors // steps_each, 1)
 
     @abstractmethod
     def activate(self) -> AbstractContextManager[object]:
