@@ -139,6 +139,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) measure_cuts(Ba
     const Cut cut = progress.cut;
     if (!is_valid(cut)) return;
     const Parts parts = measure_cut(share.span, cut);
+    __syncwarp();  // every lane has read the chunk
     if (lane_index() != 0) return;
     level.chunks[warp_in_grid()].n_left = parts.n_left;
     atomicMax(&progress.parts.left_code, parts.left_code);
@@ -163,6 +164,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) finish_large_no
         n_left += __shfl_sync(ALL_LANES, through, WARP - 1);
     }
     progress.parts.n_left = n_left;
+    __syncwarp();  // every lane has read the progress
     if (lane_index() == 0) level.progress[warp_in_grid()].parts.n_left = n_left;
     record_split(batch, node, Scale(node, progress.extremes), progress.cut, progress.parts);
 #pragma unroll 1

@@ -52,6 +52,7 @@ struct Scale {
 __device__ inline void rescale_targets(const Batch& batch, const Span& span, const Scale& scale) {
 #if REGRESSION
     constexpr int STEPS = 4;
+    __syncwarp();  // every lane has measured the rows
     for (int first = lane_index(); first < span.n_rows; first += STEPS * WARP) {
         Row rows[STEPS];
 #pragma unroll

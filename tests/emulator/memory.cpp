@@ -2,6 +2,7 @@
 // at the end of this file; the sanitizer's own library is not linked.
 #include <cstring>
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "core.h"
@@ -18,12 +19,10 @@ namespace {
 enum Kind : unsigned char { READ, WRITE, ATOMIC, VOLATILE };
 const char* const KIND_NAMES[] = {"read", "write", "atomic", "volatile access"};
 
-std::map<u64, u64> allocations;  // size by address
-Range last_allocation[1024];     // by call site
 Range dynamic;
 
-// Two accesses to a byte of shared memory race unless a barrier that both threads passed lies
-// between them. The clock ticks at each barrier. Shuffles and votes do not order memory.
+// Two accesses to a byte race unless a barrier that both threads passed lies between them, so those
+// of two blocks always do. The clock ticks at each barrier. Shuffles and votes do not order memory.
 struct Access {
     u64 time : 48, thread : 14, kind : 2;
     const void* site;
@@ -31,7 +30,21 @@ struct Access {
 struct History { Access write, reads[2]; };
 
 std::vector<History> histories;  // for each static byte, then each dynamic one
-u64 now, block_time, warp_time[MAX_THREADS / WARP], pair_time[MAX_THREADS][WARP];
+u64 now, block_start, block_time, warp_time[MAX_THREADS / WARP], pair_time[MAX_THREADS][WARP];
+
+// A page of global memory has histories from the launch's first write to it on, so a read before
+// that is caught only in the orders where it comes later. A launch watches MAX_PAGES at most.
+constexpr u64 PAGE_BYTES = 256, MAX_PAGES = 16384;
+struct Allocation {
+    Range range;
+    std::vector<History*> pages;  // empty until the launch writes to the array
+};
+
+std::map<u64, Allocation> allocations;  // by address
+Allocation constants, nowhere;
+Allocation* last_allocation[1024];  // by call site
+std::vector<std::unique_ptr<History[]>> page_pool;
+u64 n_pages, launch_start;
 
 // Threads may store the same value without a barrier. A hook runs before its store, so the
 // comparison waits for the thread's next call.
@@ -42,7 +55,15 @@ struct {
     char before[16];
 } overwrite;
 
+// The histories of shared memory end with their block, and those of global memory with their launch.
+bool is_global;
+
+inline bool is_of_other_block(Access earlier) {
+    return is_global && earlier.time > launch_start && earlier.time < block_start;
+}
+
 inline bool is_ordered(Access earlier) {
+    if (is_of_other_block(earlier)) return false;
     const int thread = earlier.thread;
     if (earlier.time < block_time || thread == running) return true;
     return thread / WARP == running / WARP &&
@@ -51,12 +72,14 @@ inline bool is_ordered(Access earlier) {
 
 [[noreturn]] void fail_race(Access earlier, Kind kind, const void* site) {
     launch->fault_sites[1] = earlier.site;
-    fail(site, "race in shared memory: no %s between this %s and thread %d's %s",
+    if (is_of_other_block(earlier))
+        fail(site, "race in global memory between this %s and another block's %s", KIND_NAMES[kind], KIND_NAMES[earlier.kind]);
+    fail(site, "race in %s memory: no %s between this %s and thread %d's %s", is_global ? "global" : "shared",
          earlier.thread / WARP == running / WARP ? "__syncwarp" : "__syncthreads", KIND_NAMES[kind],
          int(earlier.thread), KIND_NAMES[earlier.kind]);
 }
 
-void check_shared(History* history, const void* address, u64 size, Kind kind, const void* site) {
+void check_races(History* history, const void* address, u64 size, Kind kind, const void* site) {
     if (kind == VOLATILE) return;
     const Access access{now, u64(running), kind, site};
     for (History* byte = history; byte < history + size; byte++) {
@@ -70,8 +93,9 @@ void check_shared(History* history, const void* address, u64 size, Kind kind, co
         if (kind == READ) {
             // Of the earlier readers, keep one that a later writer could still race with.
             Access& latest = byte->reads[0];
-            if (int(latest.thread) != running && latest.time >= block_time &&
-                (int(latest.thread) / WARP != running / WARP || is_ordered(byte->reads[1])))
+            if (is_of_other_block(latest) ||
+                (int(latest.thread) != running && latest.time >= block_time && !is_of_other_block(byte->reads[1]) &&
+                 (int(latest.thread) / WARP != running / WARP || is_ordered(byte->reads[1]))))
                 byte->reads[1] = latest;
             latest = access;
         } else {
@@ -82,15 +106,28 @@ void check_shared(History* history, const void* address, u64 size, Kind kind, co
     }
 }
 
-Range find_allocation(u64 address, u64 size, Kind kind, const void* site) {
-    if (launch->constants.holds(address, size)) return launch->constants;
+void check_global(Allocation& array, const void* pointer, u64 size, Kind kind, const void* site) {
+    if (array.pages.empty()) array.pages.resize(array.range.size / PAGE_BYTES + 1);
+    const u64 offset = u64(pointer) - array.range.begin;
+    History*& page = array.pages[offset / PAGE_BYTES];
+    if (!page && kind != READ && n_pages < MAX_PAGES) {
+        if (n_pages == page_pool.size()) page_pool.push_back(std::make_unique<History[]>(PAGE_BYTES));
+        page = page_pool[n_pages++].get();
+    }
+    const u64 within = std::min(size, PAGE_BYTES - offset % PAGE_BYTES);
+    if (page) check_races(page + offset % PAGE_BYTES, pointer, within, kind, site);
+    if (within < size) check_global(array, (const char*)pointer + within, size - within, kind, site);
+}
+
+Allocation* find_allocation(u64 address, u64 size, Kind kind, const void* site) {
+    if (constants.range.holds(address, size)) return &constants;
     if (address - dynamic.begin + 256 < sizeof dynamic_shared)
         fail(site, "out-of-bounds %s at byte %lld of %llu bytes of dynamic shared memory",
              KIND_NAMES[kind], (long long)(address - dynamic.begin), dynamic.size);
     auto after = allocations.upper_bound(address + 128);  // within the padding before an array
     if (after != allocations.begin()) {
-        const Range nearest{std::prev(after)->first, std::prev(after)->second};
-        if (nearest.holds(address, size)) return nearest;
+        const Range nearest = std::prev(after)->second.range;
+        if (nearest.holds(address, size)) return &std::prev(after)->second;
         if (address + 128 - nearest.begin < 2 * nearest.size + 4096)
             fail(site, "out-of-bounds %s of %llu bytes at byte %lld of an array of %llu bytes",
                  KIND_NAMES[kind], size, (long long)(address - nearest.begin), nearest.size);
@@ -101,15 +138,16 @@ Range find_allocation(u64 address, u64 size, Kind kind, const void* site) {
 __attribute__((always_inline)) inline void check(const void* pointer, u64 size, Kind kind, const void* site) {
     const u64 address = u64(pointer);
     if (overwrite_is_pending) check_overwrite();
-    Range& cached = last_allocation[u64(site) / 4 % std::size(last_allocation)];
-    if (cached.holds(address, size) || running_stack.holds(address, size)) return;
+    if (running_stack.holds(address, size)) return;
     const Range fixed = launch->static_shared;
-    if (fixed.holds(address, size))
-        check_shared(&histories[address - fixed.begin], pointer, size, kind, site);
-    else if (dynamic.holds(address, size))
-        check_shared(&histories[fixed.size + address - dynamic.begin], pointer, size, kind, site);
-    else
-        cached = find_allocation(address, size, kind, site);
+    is_global = false;
+    if (fixed.holds(address, size)) return check_races(&histories[address - fixed.begin], pointer, size, kind, site);
+    if (dynamic.holds(address, size))
+        return check_races(&histories[fixed.size + address - dynamic.begin], pointer, size, kind, site);
+    is_global = true;
+    Allocation*& cached = last_allocation[u64(site) / 4 % std::size(last_allocation)];
+    if (!cached->range.holds(address, size)) cached = find_allocation(address, size, kind, site);
+    if (kind != READ || !cached->pages.empty()) check_global(*cached, pointer, size, kind, site);
 }
 
 }  // namespace
@@ -127,7 +165,10 @@ void check_atomic(const void* address, u64 size, const void* caller) {
 }
 
 void reset_memory_checks() {
-    memset(last_allocation, 0, sizeof last_allocation);
+    std::fill(std::begin(last_allocation), std::end(last_allocation), &nowhere);
+    for (auto& [address, array] : allocations) array.pages.clear();
+    constants = {launch->constants};
+    n_pages = 0, launch_start = now;
     overwrite_is_pending = false;
     dynamic = {u64(dynamic_shared), launch->dynamic_shared_bytes};
     const u64 n_bytes = launch->static_shared.size + dynamic.size;
@@ -137,6 +178,7 @@ void reset_memory_checks() {
 void begin_block() {
     for (Range range : {launch->static_shared, dynamic}) memset((void*)range.begin, POISON, range.size);
     order_block();
+    block_start = now;
 }
 
 void order_block() { block_time = ++now; }
@@ -152,7 +194,7 @@ void order_lanes(int warp, u32 mask) {
             if (mask >> a & mask >> b & 1) pair_time[warp * WARP + a][b] = now;
 }
 
-EXPORT void add_allocation(u64 address, u64 size) { allocations[address] = size; }
+EXPORT void add_allocation(u64 address, u64 size) { allocations[address] = {{address, size}}; }
 EXPORT void remove_allocation(u64 address) { allocations.erase(address); }
 
 #define HOOK(name, size, kind) EXPORT void __tsan_##name##size(void* p) { check(p, size, kind, CALLER); }

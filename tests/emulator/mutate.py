@@ -31,6 +31,7 @@ _COPIED = ("gpuforest", "kernels", "tests")
 _LAUNCHES_FILE = "launches.jsonl"
 
 _BARRIER = re.compile(r"__sync(?:threads|warp)\([^;]*\)(?=;)")
+_ATOMIC = re.compile(r"\batomic(?=[A-Z]\w+\()")
 _LOOP_OR_GUARD = re.compile(r"\b(?:for|while) \(|\bif \(.*\) (?:return|continue|break)\b")
 _COMPARISON = re.compile(r"(?<= )[<>]=?(?= )")
 _SHIFTED = {"<": "<=", "<=": "<", ">": ">=", ">=": ">"}
@@ -38,7 +39,7 @@ _SHIFTED = {"<": "<=", "<=": "<", ">": ">=", ">=": ">"}
 
 @dataclass(frozen=True)
 class Mutant:
-    kind: str  # "barriers" or "bounds"
+    kind: str  # "barriers", "atomics" or "bounds"
     file: str
     line_number: int
     line: str  # with the fault in it
@@ -53,10 +54,11 @@ class Mutant:
 
 
 def find_mutants(path):
-    """Each barrier removed, and each comparison in a loop or an early exit moved by one."""
+    """Each barrier removed, each atomic made plain, and each bound of a loop or exit shifted."""
     for number, line in enumerate(path.read_text().splitlines(), start=1):
         code = line.partition("//")[0]
         edits = [("barriers", found, "/* no barrier */") for found in _BARRIER.finditer(code)]
+        edits += [("atomics", found, "plain") for found in _ATOMIC.finditer(code)]
         if _LOOP_OR_GUARD.search(code):
             edits += [("bounds", found, _SHIFTED[found[0]]) for found in _COMPARISON.finditer(code)]
         for kind, found, new in edits:
@@ -122,7 +124,7 @@ def judge(project, tests, mutant):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="*", type=Path, help="in kernels/; all by default")
-    parser.add_argument("--only", choices=["barriers", "bounds"])
+    parser.add_argument("--only", choices=["barriers", "atomics", "bounds"])
     parser.add_argument("--sample", type=int, help="try this many of the faults, drawn at random")
     parser.add_argument("--jobs", type=int, default=1, help="faults to try at once")
     parser.add_argument("--tests", nargs="+", default=["tests/backends", "tests/sampling"])

@@ -32,6 +32,11 @@ FAULTS = {
     "sum_without_atomic": ("pool[0] += 1;", "race in shared"),
     "read_during_atomics": ("atomicAdd(pool, 1); data[t] = pool[0];", "race in shared"),
     "store_different_values": ("pool[0] = t;", "race in shared"),
+    "global_sum_without_atomic": ("if (t % 32 == 0) data[0] += 1;", "race in global"),
+    "global_read_too_soon": (
+        "data[t] = t; warp_sum(t); pool[t] = data[t ^ 1];",
+        "global memory: no __syncwarp between",
+    ),
     "write_past_end": ("data[t + 1] = 1;", "write of 4 bytes at byte 256 of an array of 256"),
     "read_before_start": ("pool[t] = data[t - 1];", "read of 4 bytes at byte -4 of an array"),
     "atomic_past_end": ("atomicAdd(data + 64, 1);", "out-of-bounds atomic"),
@@ -60,6 +65,8 @@ SOUND = {
     "store_same_value": "pool[0] = 7; __syncthreads(); data[t] = pool[0];",
     "half_warps": "tile[t] = t; __syncwarp(0xffffu << (t & 16)); data[t] = tile[t ^ 1];",
     "warp_leaves": "if (t >= 32) return; tile[t] = t; __syncthreads(); data[t] = tile[31 - t];",
+    "global_atomics": "atomicAdd(data, 1); data[1] = 7;",
+    "one_block_counts": "if (t == 0) data[0] += 1; __syncthreads(); pool[t] = data[0];",
     "read_unset": "data[t] = tile[t] & pool[t]; tile[t] = pool[t] = 0;",
 }
 TEXT = PROLOGUE + "".join(
@@ -99,6 +106,13 @@ def test_sound_uses_of_shared_memory_pass(run):
     assert run("store_same_value") == [7] * 64
     assert run("half_warps") == [t ^ 1 for t in range(64)]
     assert run("warp_leaves") == [*range(31, -1, -1), *[0] * 32]
+
+
+def test_only_atomics_and_equal_stores_may_meet_across_blocks(run):
+    assert run("global_atomics", grid=3)[:2] == [3 * 64, 7]
+    assert run("one_block_counts")[0] == 1
+    with pytest.raises(KernelError, match="this read and another block's write"):
+        run("one_block_counts", grid=2)
 
 
 def test_shared_memory_is_poisoned_for_every_block(run):
