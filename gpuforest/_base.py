@@ -27,6 +27,7 @@ from gpuforest._tables import (
     read_training_table,
     remember_columns,
 )
+from gpuforest._tables.alignment import warn_of_reordered_rows
 from gpuforest._trees.bagging import make_bagging
 from gpuforest._trees.batches import grow_forest
 from gpuforest._trees.checksum import Checksum
@@ -38,6 +39,7 @@ from gpuforest._trees.plans import Recipe
 from gpuforest._trees.pruning import prune
 from gpuforest._trees.settings import Criterion, GrowthSettings
 from gpuforest._trees.sharing import Delegation, SharedTable
+from gpuforest._trees.steering import Steering
 from gpuforest._trees.weights import Weights, read_weights
 
 TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
@@ -49,6 +51,8 @@ class BaseForest(ScoredForest, ABC):
 
     _criteria: ClassVar[Mapping[str, Criterion]]
     _random_cuts: ClassVar[bool] = False
+    # With metadata routing, groups are meant for a splitter unless the forest asks for them.
+    __metadata_request__fit: ClassVar = {"groups": False}
 
     n_estimators: int = 100
     _: KW_ONLY
@@ -89,9 +93,10 @@ class BaseForest(ScoredForest, ABC):
         y : array-like of shape (n_samples,)
             Labels or targets.
         sample_weight : array-like of shape (n_samples,), default=None
-            Only the ratios matter, and a row of weight zero is as good as absent.
+            Bags draw a row by its weight. Only the ratios matter, and a row of weight zero is as
+            good as absent.
         groups : array-like of shape (n_samples,), default=None
-            A label for each row. Rows with the same one go in or out of a bag together.
+            A label for each row. Rows with the same one are out of a bag together.
         """
         X, grow, device = X if isinstance(X, Delegation) else (X, grow_forest, self.device)
         parameters = vars(self)
@@ -112,6 +117,7 @@ class BaseForest(ScoredForest, ABC):
         if weights.keep is not None:
             targets = targets[weights.keep]
         check_sample_counts(table.shape[0], len(targets))
+        warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
         criterion, n_classes = (
             self._criteria[self.criterion],
             0 if classes is None else len(classes),
@@ -119,9 +125,7 @@ class BaseForest(ScoredForest, ABC):
         settings = resolve_settings(
             parameters, criterion, table.shape, n_classes, self._random_cuts
         )
-        sampler = parameters.get("sampler")
-        thinning = weights if sampler is None else Weights(weights.keep)  # the sampler's job
-        bagging = make_bagging(n_rows, self.bootstrap, self.max_samples, groups, thinning)
+        bagging = make_bagging(n_rows, self.bootstrap, self.max_samples, groups, weights.keep)
         backend = get_backend(follow_data(device, device_of(table)), self.n_jobs)
 
         earlier = None
@@ -134,21 +138,26 @@ class BaseForest(ScoredForest, ABC):
                     self._out_of_bag = self._score_out_of_bag(training_rows(self, X, y), classes)
                 return self
             earlier = self.trees_
+        (seed, first, n_trees), resampler = self._number_trees(earlier), None
+        if (sampler := parameters.get("sampler")) is not None and classes is not None:
+            resampler = Resampler(sampler, classes, targets, schema, seed)
+            is_balanced = isinstance(parameters["class_weight"], str)
+            bagging, carried = resampler.steer(bagging, weights, is_balanced)
+        else:
+            steering = Steering.of(bagging, weights.combined())
+            bagging, carried = steering.bagging(), steering.carried()
         recipe = Recipe(
             settings,
             bagging,
-            weights,
+            carried,
+            weights.balance_bags,
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
             n_tree_features=count_tree_columns(parameters, schema.n_features),
             columns=Columns(schema.level_starts) if earlier is None else earlier.columns,
             codings=codings,
         )
-        (seed, first, n_trees), resampler = self._number_trees(earlier), None
-        if sampler is not None and classes is not None:
-            resampler = Resampler(sampler, classes, targets, schema, seed)
-            recipe = resampler.adapt(recipe, isinstance(parameters["class_weight"], str))
         checksum = Checksum.of(table, targets, weights.keep)
-        added = Origins.draw(seed, first, n_trees, recipe.bagging, checksum, weights.rows)
+        added = Origins.draw(seed, first, n_trees, bagging, checksum, weights.rows)
         origins, out_of_bag = added if earlier is None else self._origins.followed_by(added), None
         if self.oob_score:
             check_out_of_bag(origins)

@@ -37,10 +37,10 @@ _PARAMETERS = {
     "bootstrap": "bool\nWhether each tree draws its rows with replacement.",
     "max_samples": """int, float or None
         The rows, or groups, that each tree draws, with or without replacement: a count, a share,
-        or None for as many as there are.""",
+        or None for as many as there are. Weights may leave fewer.""",
     "class_weight": """dict, "balanced", "balanced_subsample" or None
         A weight for each label. "balanced" gives the classes equal weight in the table, and
-        "balanced_subsample" in each bag. With `bootstrap`, lighter classes are also thinned.""",
+        "balanced_subsample" in each bag. They steer the draws, as `sample_weight` does.""",
     "sampler": """sampler or None
         One from `gpuforest.sampling`, applied inside each bag, so out-of-bag results stay honest.
         It uses the forest's device and categorical columns, and standardised distances.""",

@@ -11,10 +11,12 @@ from gpuforest._backends.sparse import SparseTable
 from gpuforest._seeds import resolve_seed
 from gpuforest._tables import Schema, move_to
 from gpuforest._tables.choice import chosen_columns
+from gpuforest._trees.bagging import Bagging
 from gpuforest._trees.balance import Balance, pool_sizes
 from gpuforest._trees.nodes import Array
 from gpuforest._trees.plans import Recipe
-from gpuforest._trees.weights import normalize
+from gpuforest._trees.steering import Steering
+from gpuforest._trees.weights import Weights, normalize
 from gpuforest.sampling import SMOTE, RandomOverSampler, RandomUnderSampler
 from gpuforest.sampling._arrays import check_room
 from gpuforest.sampling._base import BaseSampler
@@ -53,34 +55,47 @@ class Resampler:
         if sampler.random_state is not None:
             seed = resolve_seed(sampler.random_state)
         self._balance = Balance(sizes, targets, stream(seed, _STREAM), y)
+        self._n_pool = np.zeros_like(sizes)
 
-    def adapt(self, recipe: Recipe, balanced_weights: bool) -> Recipe:
-        """Let a random sampler thin the bags. Balanced weights even out only what is left to."""
-        balance, weights, bagging = self._balance, recipe.weights, recipe.bagging
-        growth = np.maximum(balance.targets, 1) / np.maximum(balance.sizes, 1)
-        if balanced_weights:
+    def steer(
+        self, plain: Bagging, weights: Weights, balanced_weights: bool
+    ) -> tuple[Bagging, np.ndarray | None]:
+        """The bags, and the weights that their draws carry. The sampler multiplies the weights."""
+        balance = self._balance
+        sizes, targets, labels = balance.sizes, balance.targets, balance.labels
+        self._n_pool = pool_sizes(np.maximum(targets - sizes, 0), plain.rule)
+        growth = np.maximum(targets, 1) / np.maximum(sizes, 1)
+        if balanced_weights:  # they even out only what the sampler leaves uneven
             before = 1.0 if weights.classes is None else weights.classes
-            recipe = replace(recipe, weights=replace(weights, classes=normalize(before / growth)))
-        if (balance.targets < balance.sizes).any():
-            bagging = replace(bagging, balance=balance)
-        elif isinstance(self._sampler, RandomOverSampler) and growth.max() > 1:
-            # Copies alone act as weights. They, and no factor, make up the balance after thinning.
-            bagging = replace(bagging.thinned(growth, balance.labels), survival=None)
-        return replace(recipe, bagging=bagging)
+            weights = replace(weights, classes=normalize(before / growth))
+        steering = Steering.of(plain, weights.combined())
+        rates = steering.class_rates(labels, sizes)
+        self._balance = replace(balance, rates=rates)
+        if (targets < sizes).any():
+            return replace(steering.bagging(), balance=self._balance), steering.carried()
+        if not (isinstance(self._sampler, RandomOverSampler) and plain.rule and growth.max() > 1):
+            return steering.bagging(), steering.carried()
+        # Copies act as weights, so they steer too. The pool makes up for what that does to a
+        # class as a whole, which leaves its draws to carry only the differences between its rows.
+        given = 1.0 if steering.weights is None else steering.weights
+        copies = Steering.of(plain, normalize(given * growth[labels]))
+        carried = None
+        if steering.weights is not None:
+            factors = (copies.class_rates(labels, sizes) / rates / growth)[labels]
+            carried = normalize(factors if (rest := copies.carried()) is None else rest * factors)
+        return copies.bagging(), carried
 
     def add_pool(
         self, backend: Backend, table: Array, recipe: Recipe
     ) -> tuple[Array, np.ndarray, Recipe]:
         """The table, its classes and the recipe, with any new rows after the real ones."""
         balance, weights = self._balance, recipe.weights
-        n_new = pool_sizes(np.maximum(balance.targets - balance.sizes, 0), recipe.bagging.rule)
-        if not n_new.any():
+        if not self._n_pool.any():
             return table, balance.labels, recipe
-        table, parents, new_labels = self._make_pool(backend, table, n_new)
+        table, parents, new_labels = self._make_pool(backend, table, self._n_pool)
         y = np.concatenate([balance.labels, new_labels])
-        if (rows := weights.rows) is not None:
-            rows = np.concatenate([rows, (rows[parents[0]] + rows[parents[1]]) / 2])
-        weights = replace(weights, rows=rows, labels=y)
+        if weights is not None:
+            weights = np.concatenate([weights, (weights[parents[0]] + weights[parents[1]]) / 2])
         pool = replace(balance, labels=y, parents=parents)
         return table, y, replace(recipe, weights=weights, pool=pool, codings=None)
 

@@ -24,6 +24,7 @@ from gpuforest._tables import (
     to_device,
     to_host,
 )
+from gpuforest._tables.alignment import warn_of_reordered_rows
 from gpuforest._trees.batches import tree_keys
 from gpuforest._trees.model import Model
 from gpuforest._trees.nodes import Array, join_trees
@@ -122,6 +123,7 @@ class AdaBoostClassifier(TreeClassifier):
         table, schema = read_training_table(X, self.categorical_features, weights.keep)
         labels = labels if weights.keep is None else labels[weights.keep]
         check_sample_counts(table.shape[0], len(labels))
+        warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
         settings = resolve_settings(
             vars(self) | _PLAIN_TREES, Criterion.GINI, table.shape, len(classes)
         )
@@ -187,6 +189,7 @@ class AdaBoostClassifier(TreeClassifier):
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
         """What `score` gives after each round."""
+        warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
         stages, _ = self._stages(X)
         labels = number_labels(y, self.classes_)
         weights = None if sample_weight is None else to_host(sample_weight)

@@ -19,6 +19,7 @@ from gpuforest._tables import (
     to_device,
     to_host,
 )
+from gpuforest._tables.alignment import warn_of_reordered_rows
 from gpuforest._trees.nodes import Array
 from gpuforest._trees.parameters import CLASSIFIER_CRITERIA, REGRESSOR_CRITERIA, check_parameters
 
@@ -75,6 +76,7 @@ class TreeClassifier(ClassifierMixin, FittedTrees):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict(X)`."""
+        warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
         predicted = self._predict(X, "classes", self._hard_votes())
         return _score(accuracy_score, number_labels(y, self.classes_), predicted, sample_weight)
 
@@ -142,6 +144,7 @@ class ForestRegressor(RegressorMixin, BaseForest):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R², of `predict(X)`."""
+        warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
         return _score(r2_score, y, self.predict(X), sample_weight)
 
     def _read_targets(self, y: Any) -> tuple[None, np.ndarray]:

@@ -123,8 +123,9 @@ class BagRule:
     n_units: int
     n_draws: int
     replace: bool
-    drops: Array | None = None  # uint8 (n_units,) a draw's chance, in DROP_STEPS, to be discarded
+    drops: Array | None = None  # uint16 (n_units,) a draw's chance, in DROP_STEPS, to be discarded
     groups: Array | None = None  # int32 (n_rows,) each row's unit
+    row_drops: Array | None = None  # uint16 (n_rows,) the share of its group's draws that it loses
 
 
 @dataclass(frozen=True, eq=False)

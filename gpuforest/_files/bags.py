@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._backends.constants import MAX_ROWS
+from gpuforest._backends.constants import DROP_STEPS, MAX_ROWS
 from gpuforest._backends.protocol import BagRule
 from gpuforest._files.fields import LARGEST, Fields, narrow, pack
 from gpuforest._files.values import read_value, write_value
@@ -17,6 +17,7 @@ from gpuforest._trees.out_of_bag import ClassErrors, OutOfBag
 
 _LAST_SEED = 2**64 - 1
 _DIGEST_BYTES = 32
+_LEAST_RATE = 2.0**-260  # below the ratio of any two weights
 
 
 def write_origins(origins: Origins) -> dict[str, Any]:
@@ -41,19 +42,30 @@ def _write_fit(
         "digests": None if checksum == UNKNOWN_DATA else digests,
         "n_rows": int(bagging.n_rows),
         "keep": None if bagging.keep is None else pack(bagging.keep),
-        "draws": bagging.rule and _write_rule(bagging.rule),
+        "draws": bagging.rule and _write_rule(bagging.rule, bagging.seeks_start),
         "balance": bagging.balance and _write_balance(bagging.balance),
         "weights": None if weights is None else narrow(weights),
     }
 
 
-def _write_rule(rule: BagRule) -> dict[str, Any]:
-    groups = None if rule.groups is None else narrow(rule.groups)
-    return {"count": rule.n_draws, "replace": rule.replace, "groups": groups, "drops": rule.drops}
+def _write_rule(rule: BagRule, seeks_start: bool) -> dict[str, Any]:
+    return {
+        "count": rule.n_draws,
+        "replace": rule.replace,
+        "groups": None if rule.groups is None else narrow(rule.groups),
+        "drops": rule.drops,
+        "row_drops": rule.row_drops,
+        "seeks_start": seeks_start,
+    }
 
 
 def _write_balance(balance: Balance) -> dict[str, Any]:
-    return {"seed": int(balance.seed), "labels": narrow(balance.labels), "targets": balance.targets}
+    return {
+        "seed": int(balance.seed),
+        "labels": narrow(balance.labels),
+        "targets": balance.targets,
+        "rates": balance.rates,
+    }
 
 
 def read_origins(fields: Fields, n_trees: int, n_classes: int) -> Origins:
@@ -103,7 +115,8 @@ def _read_bagging(fit: Fields, n_classes: int) -> Bagging:
     fit.check("keep", n_kept, "marks no row")
     rule = _read_rule(fit.part("draws"), n_kept) if fit.has("draws") else None
     balance = _read_balance(fit.part("balance"), n_kept, n_classes) if fit.has("balance") else None
-    return Bagging(n_rows, keep, rule, balance=balance)
+    seeks_start = rule is None or fit.part("draws").get("seeks_start", bool)
+    return Bagging(n_rows, keep, rule, balance, seeks_start)
 
 
 def _read_rule(fields: Fields, n_rows: int) -> BagRule:
@@ -113,16 +126,24 @@ def _read_rule(fields: Fields, n_rows: int) -> BagRule:
         n_units = int(groups.max()) + 1
     replace = fields.get("replace", bool)
     n_draws = fields.integer("count", 1, n_units * (MAX_DRAWS_PER_ROW if replace else 1))
-    drops = fields.array("drops", np.uint8, (n_units,)) if fields.has("drops") else None
-    fields.check("drops", replace or drops is None, "need draws with replacement")
-    return BagRule(n_units, n_draws, replace, drops, groups)
+    drops, row_drops = (
+        fields.array(name, np.uint16, (size,), (0, DROP_STEPS)) if fields.has(name) else None
+        for name, size in (("drops", n_units), ("row_drops", n_rows))
+    )
+    if drops is not None and fields.get("seeks_start", bool):
+        fields.check("drops", drops.min() == 0, "spare no row")  # else the search might not end
+    fields.check("row_drops", row_drops is None or groups is not None, "need groups")
+    return BagRule(n_units, n_draws, replace, drops, groups, row_drops)
 
 
 def _read_balance(fields: Fields, n_rows: int, n_classes: int) -> Balance:
     labels = fields.array("labels", np.uint16, (n_rows,), (0, n_classes - 1))
     targets = fields.array("targets", np.int64, (n_classes,), (0, MAX_ROWS))
     seed = np.uint64(fields.integer("seed", 0, _LAST_SEED))
-    return Balance(np.bincount(labels, minlength=n_classes), targets, seed, labels)
+    rates = None
+    if fields.has("rates"):
+        rates = fields.array("rates", np.float64, (n_classes,), (_LEAST_RATE, 1))
+    return Balance(np.bincount(labels, minlength=n_classes), targets, seed, labels, rates=rates)
 
 
 def write_results(results: OutOfBag) -> dict[str, Any]:

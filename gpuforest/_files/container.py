@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
 MAGIC = b"\x89gpuforest\r\n"
 OPENING = struct.Struct("<12sIQQ")  # MAGIC, FORMAT, and the bytes of the header and of the arrays
 CHECKSUM = struct.Struct("<I")
@@ -59,12 +59,15 @@ def write_file(path: Path, header: dict[str, Any]) -> None:
 
 
 def read_file(path: Path) -> Any:
-    """The header, with its arrays in place. They take no more memory than the file has bytes."""
+    """The header, with its arrays in place and the file's "format" added.
+
+    The arrays take no more memory than the file has bytes.
+    """
     if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for a writer
         raise ModelFileError("it is not a regular file")
     with path.open("rb") as file:
         opening = file.read(OPENING.size)
-        n_text, n_bytes = _read_opening(opening, os.fstat(file.fileno()).st_size)
+        version, n_text, n_bytes = _read_opening(opening, os.fstat(file.fileno()).st_size)
         text = file.read(n_text)
         position, checksum = 0, zlib.crc32(text, zlib.crc32(opening))
 
@@ -86,10 +89,11 @@ def read_file(path: Path) -> Any:
             raise ModelFileError(f"it is damaged: its header is unreadable ({error})") from error
         require(position == n_bytes, "its arrays do not fill it")
         require(file.read() == CHECKSUM.pack(checksum), "its checksum is wrong")
-    return header
+    require(isinstance(header, dict), "header is not an object")
+    return header | {"format": version}
 
 
-def _read_opening(opening: bytes, file_bytes: int) -> tuple[int, int]:
+def _read_opening(opening: bytes, file_bytes: int) -> tuple[int, int, int]:
     if not MAGIC.startswith(opening[: len(MAGIC)]):
         hint = ", and looks like a pickle" if opening.startswith(b"\x80") else ""
         raise ModelFileError(f"it is not a model that gpuforest's save wrote{hint}")
@@ -102,7 +106,7 @@ def _read_opening(opening: bytes, file_bytes: int) -> tuple[int, int]:
     require(version, "it has no format number")
     expected = OPENING.size + n_text + n_bytes + CHECKSUM.size
     require(file_bytes == expected, f"it has {file_bytes:,} bytes, and should have {expected:,}")
-    return n_text, n_bytes
+    return version, n_text, n_bytes
 
 
 def _allocate(dtype: Any, shape: Any, bytes_left: int) -> np.ndarray:

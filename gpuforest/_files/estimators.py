@@ -15,6 +15,7 @@ from gpuforest._base import BaseForest
 from gpuforest._files import bags, tables, trees
 from gpuforest._files.container import ModelFileError, read_file, replacing, write_file
 from gpuforest._files.fields import LARGEST, Fields
+from gpuforest._files.migration import migrate
 from gpuforest._files.values import UnsavableError, read_value, write_value
 from gpuforest._tables import remember_columns
 from gpuforest._trees.model import Model
@@ -96,7 +97,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         If the file is damaged, is no gpuforest model, or has a newer format.
     """
     try:
-        return _read_estimator(Fields(read_file(Path(path))))
+        return _read_estimator(migrate(Fields(read_file(Path(path)))))
     except ModelFileError as error:
         raise ModelFileError(f"Cannot load {os.fspath(path)!r}: {error}.") from error.__cause__
 

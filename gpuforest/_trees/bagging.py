@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.constants import DROP_STEPS
+from gpuforest._backends.cpu.bags import seek_starts
 from gpuforest._backends.protocol import Backend, BagRule
 from gpuforest._tables import to_host
 from gpuforest._trees.balance import Balance
 from gpuforest._trees.nodes import Array
-from gpuforest._trees.weights import Weights
 
 MAX_DRAWS_PER_ROW = 4  # on average; the histograms' 32-bit cells rely on it
-LEAST_SURVIVAL = 0.4  # the share of its draws that the lightest class keeps
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +24,8 @@ class Bagging:
     n_rows: int  # the user's, kept or not
     keep: np.ndarray | None = None  # bool (n_rows,), the rows that the trees learn from
     rule: BagRule | None = None  # for the kept rows; None if each bag holds each of them once
-    survival: np.ndarray | None = None  # float64 (n_classes,) the share that thinning leaves
     balance: Balance | None = None  # what an under-sampler thins each bag to
+    seeks_start: bool = True  # whether a bag with drops starts at a draw that deserves to stay
 
     def rows_of(self, key: np.uint64) -> np.ndarray:
         """The user's rows in a tree's bag, in rising order, each as often as it was drawn."""
@@ -35,20 +33,13 @@ class Bagging:
         counts = Bags(get_backend("cpu"), self).draw(np.array([key], np.uint64))
         return rows if counts is None else rows.repeat(counts[0])
 
-    def thinned(self, class_weights: np.ndarray, labels: np.ndarray) -> "Bagging":
-        """A bootstrap that draws less of the light classes. Other bags stay as they are."""
-        rule = self.rule
-        if rule is None or not rule.replace:
-            return self
-        drops, survival = _thinning(class_weights, labels, rule.groups, rule.n_units)
-        return replace(self, rule=replace(rule, drops=drops), survival=survival)
-
 
 class Bags:
     """Draws the bags of a `Bagging` on one back end, as `TreePlans.counts` of the real rows."""
 
     def __init__(self, backend: Backend, bagging: Bagging) -> None:
-        self._backend, self._rule, self._balance = backend, bagging.rule, bagging.balance
+        self._backend, self._bagging = backend, bagging
+        self._rule, self._balance = bagging.rule, bagging.balance
         if self._rule is not None:
             arrays = {k: v for k, v in vars(self._rule).items() if isinstance(v, np.ndarray)}
             self._rule = replace(self._rule, **{k: backend.asarray(v) for k, v in arrays.items()})
@@ -56,14 +47,20 @@ class Bags:
             self._balance = replace(self._balance, labels=backend.asarray(self._balance.labels))
 
     def draw(self, keys: np.ndarray) -> Array | None:
-        counts = None if self._rule is None else self._backend.draw_bags(keys, self._rule)
+        counts = None if self._rule is None else self._draw(keys, self._rule)
         return counts if self._balance is None else self._balance.thin(self._backend, keys, counts)
 
     def draw_seen(self, keys: np.ndarray) -> Array | None:
         """Zero where a row is out of bag. A group that was drawn is not, however it was thinned."""
         if self._rule is None or self._rule.groups is None:
             return self.draw(keys)
-        return self._backend.draw_bags(keys, self._rule)
+        return self._draw(keys, replace(self._rule, row_drops=None))
+
+    def _draw(self, keys: np.ndarray, rule: BagRule) -> Array:
+        on_host = self._bagging.rule
+        if on_host is not None and on_host.drops is not None and self._bagging.seeks_start:
+            keys = seek_starts(keys, on_host)
+        return self._backend.draw_bags(keys, rule)
 
 
 def make_bagging(
@@ -71,11 +68,9 @@ def make_bagging(
     bootstrap: bool,
     max_samples: Any = None,
     groups: Any = None,
-    weights: Weights | None = None,
+    keep: np.ndarray | None = None,
 ) -> Bagging:
-    """`n_rows` and `groups` cover all the user's rows, also those of zero weight."""
-    weights = weights or Weights()
-    keep = weights.keep
+    """Bags that no weights steer yet. `n_rows` and `groups` also cover the rows not to `keep`."""
     numbers = None if groups is None else _number_groups(groups, n_rows, keep)
     if numbers is None:
         n_units, units = n_rows if keep is None else int(np.count_nonzero(keep)), "rows"
@@ -89,10 +84,7 @@ def make_bagging(
                 "every tree gets every group. Set bootstrap=True, or max_samples below 1.0."
             )
         return Bagging(n_rows, keep)
-    bagging = Bagging(n_rows, keep, BagRule(n_units, n_draws, bool(bootstrap), None, numbers))
-    if weights.classes is None or weights.labels is None:
-        return bagging
-    return bagging.thinned(weights.classes, weights.labels)
+    return Bagging(n_rows, keep, BagRule(n_units, n_draws, bool(bootstrap), None, numbers))
 
 
 def _count_draws(max_samples: Any, bootstrap: bool, n_units: int, units: str) -> int:
@@ -116,23 +108,6 @@ def _count_draws(max_samples: Any, bootstrap: bool, n_units: int, units: str) ->
             f"{n_units:,} {units} of positive weight."
         )
     return max(int(wanted), 1)
-
-
-def _thinning(
-    class_weights: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, n_units: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """`BagRule.drops`, and the share of each class that they leave."""
-    rates = np.maximum(class_weights / class_weights.max(), LEAST_SURVIVAL)
-    class_drops = ((1 - rates) * DROP_STEPS).astype(np.uint8)
-    drops = class_drops.take(labels)
-    if groups is None:
-        return drops, 1 - class_drops / DROP_STEPS
-    # A group stays whole, so it fares as its heaviest class does.
-    group_drops = np.full(n_units, DROP_STEPS - 1, np.uint8)
-    np.minimum.at(group_drops, groups, drops)
-    sizes = np.maximum(np.bincount(labels, minlength=len(rates)), 1)
-    mean_drops = np.bincount(labels, group_drops[groups], len(rates)) / sizes
-    return group_drops, 1 - mean_drops / DROP_STEPS
 
 
 def _number_groups(groups: Any, n_rows: int, keep: np.ndarray | None) -> np.ndarray:

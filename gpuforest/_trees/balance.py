@@ -21,6 +21,7 @@ class Balance:
     seed: np.uint64  # the sampler's own
     labels: Array  # uint16: the real rows' classes, then the pool's
     parents: Array | None = None  # int32 (2, n_pool) for an over-sampler
+    rates: np.ndarray | None = None  # float64 (n_classes,) the draws that weights leave a row
 
     def thin(self, backend: Backend, keys: np.ndarray, counts: Array | None) -> Array:
         """The bags with fewer draws of the classes that shrink."""
@@ -55,8 +56,11 @@ class Balance:
         """The targets, scaled as each bag scales the classes that stay; if it has none, all."""
         anchors = np.tile(self.targets == self.sizes, (len(drawn), 1))
         anchors[~(drawn * anchors).any(axis=1)] = True
-        scales = (drawn * anchors).sum(axis=1) / (self.sizes * anchors).sum(axis=1)
-        return np.asarray(scales[:, None] * self.targets)
+        rates = 1 if self.rates is None else self.rates
+        # A running sum has one order on every machine.
+        expected = (self.sizes * rates * anchors).cumsum(axis=1)[:, -1]
+        scales = (drawn * anchors).sum(axis=1) / expected
+        return np.asarray(scales[:, None] * self.targets * rates)
 
 
 def pool_sizes(n_new: np.ndarray, rule: BagRule | None) -> np.ndarray:

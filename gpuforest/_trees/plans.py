@@ -13,8 +13,9 @@ from gpuforest._trees.keys import Stream, stream_keys
 from gpuforest._trees.nodes import Array, Columns
 from gpuforest._trees.settings import GrowthSettings
 from gpuforest._trees.sharing import Codings, code_once
-from gpuforest._trees.weights import MAX_FACTOR, Weights, fixed_point
+from gpuforest._trees.weights import fixed_point
 
+MAX_FACTOR = 2.0**31  # between two classes of a bag
 TOTAL_BITS = 54  # the rows' weights together; times a byte of draws, they fit in int64
 SEARCH_BITS = 11  # the significant bits of a weight that the split search keeps
 DRAW_BITS = 5  # of those, the ones that a row's draws may take up
@@ -26,7 +27,8 @@ class Recipe:
 
     settings: GrowthSettings
     bagging: Bagging
-    weights: Weights = field(default_factory=Weights)
+    weights: np.ndarray | None = None  # float64 (n_rows,) that a draw carries; None if equal
+    balance_bags: bool = False  # each bag evens out its own classes
     min_weight_fraction_leaf: float = 0.0
     n_tree_features: int | None = None  # the size of each tree's subspace; None for all columns
     # The table's `level_starts`. A warm start adds the earlier trees' `centres` and `factors`.
@@ -44,8 +46,7 @@ class Planner:
         is_oblique = recipe.settings.n_terms > 1
         coded, self.columns = code_once(backend, table, recipe.columns, is_oblique, recipe.codings)
 
-        row_weights, self._factors = recipe.weights.combined(recipe.bagging.survival)
-        level_starts = recipe.columns.level_starts
+        row_weights, level_starts = recipe.weights, recipe.columns.level_starts
         self.data = TrainingSet(coded, backend.asarray(y), self._upload(row_weights), level_starts)
 
         self._bags, self._pool = Bags(backend, recipe.bagging), recipe.pool
@@ -59,9 +60,7 @@ class Planner:
             self._ranker = LevelRanker(backend, self._real, y, recipe.settings.n_classes)
             self._level_scale = fixed_point(row_weights, WEIGHT_SUM_BITS)
         self._weight_scale, self._rounds_rows = 1.0, False
-        if row_weights is not None and (
-            recipe.min_weight_fraction_leaf or recipe.weights.balance_bags
-        ):
+        if row_weights is not None and (recipe.min_weight_fraction_leaf or recipe.balance_bags):
             self._weight_scale = fixed_point(row_weights, TOTAL_BITS)
             self._rounds_rows = bool(self._is_rounded(row_weights))
 
@@ -73,9 +72,8 @@ class Planner:
             ranks = self._ranker.rank(keys, counts, self._real.weights, self._level_scale)
         if self._pool is not None and counts is not None:
             counts = self._pool.extend(self._backend, keys, counts)
-        factors = None if self._factors is None else np.tile(self._factors, (len(keys), 1))
-        min_leaf_weights = None
-        balances = recipe.weights.balance_bags and counts is not None
+        factors = min_leaf_weights = None
+        balances = recipe.balance_bags and counts is not None
         if balances or recipe.min_weight_fraction_leaf > 0:
             totals = self._class_totals(counts, len(keys))
             if balances:

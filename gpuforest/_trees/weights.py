@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpuforest._tables import to_host
+from gpuforest._tables.columns import pick
 
 MAX_WEIGHT = 2.0**50
 MIN_WEIGHT = 2.0**-200
-MAX_FACTOR = 2.0**31
 PRESETS = ("balanced", "balanced_subsample")
 
 
@@ -26,27 +26,22 @@ class Weights:
     labels: np.ndarray | None = None  # the kept rows' class numbers, if classes have weights
     balance_bags: bool = False  # each bag evens out its own classes
 
-    def combined(self, survival: np.ndarray | None) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """Row weights or class factors, given the share of each class that thinning leaves."""
-        if self.classes is None:
-            return self.rows, None
-        factors = normalize(self.classes if survival is None else self.classes / survival)
-        if factors is None:
-            return self.rows, None
-        if self.rows is None and factors.max() <= MAX_FACTOR:
-            return None, factors
-        by_row = factors[self.labels]
-        return normalize(by_row if self.rows is None else by_row * self.rows), None
+    def combined(self) -> np.ndarray | None:
+        """Each kept row's sample weight times its class's weight."""
+        if self.classes is None or self.labels is None:
+            return self.rows
+        by_row = pick(self.classes, self.labels, 0)
+        return normalize(by_row if self.rows is None else by_row * self.rows)
 
 
 def read_weights(
     sample_weight: Any, class_weight: Any, y: np.ndarray, classes: np.ndarray | None
 ) -> Weights:
     """`y` holds all rows' targets, or their numbers in `classes`."""
-    keep = rows = None
+    keep = rows = ends = None
     if sample_weight is not None:
-        rows = _read_sample_weight(sample_weight, len(y))
-        keep = rows > 0
+        rows, ends = _read_sample_weight(sample_weight, len(y))
+        keep = None if ends[0] else rows > 0
     by_class = None
     if isinstance(class_weight, Mapping) and classes is not None:
         by_class = _read_class_weight(class_weight, classes)
@@ -64,8 +59,8 @@ def read_weights(
     if keep is None or keep.all():
         keep = None
     else:
-        y, rows = y[keep], None if rows is None else rows[keep]
-    rows = None if rows is None else normalize(rows)
+        y, rows, ends = y[keep], None if rows is None else rows[keep], None
+    rows = None if rows is None else normalize(rows, ends)
     if class_weight is None or classes is None:
         return Weights(keep, rows)
 
@@ -77,9 +72,9 @@ def read_weights(
     return Weights(keep, rows, normalize(filled), y, class_weight == "balanced_subsample")
 
 
-def normalize(weights: np.ndarray) -> np.ndarray | None:
+def normalize(weights: np.ndarray, ends: tuple[float, float] | None = None) -> np.ndarray | None:
     """Positive weights as multiples of the least, as far as the range allows; None if equal."""
-    least, greatest = weights.min(), weights.max()
+    least, greatest = ends or (weights.min(), weights.max())
     if least == greatest:
         return None
     if least >= greatest / MAX_WEIGHT:
@@ -97,7 +92,8 @@ def fixed_point(weights: np.ndarray | None, n_bits: int) -> float:
     return math.ldexp(coarse, n_bits - total.bit_length())
 
 
-def _read_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
+def _read_sample_weight(sample_weight: Any, n_rows: int) -> tuple[np.ndarray, tuple[float, float]]:
+    """The weights, with the least and the greatest."""
     if np.ma.is_masked(sample_weight):
         raise ValueError("sample_weight contains masked values. Give those rows a weight of zero.")
     try:
@@ -114,7 +110,7 @@ def _read_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
             f"sample_weight has shape {weights.shape}, and must have one weight for each row: "
             f"({n_rows},)."
         )
-    least, greatest = weights.min(initial=0), weights.max(initial=0)
+    least, greatest = weights.min(), weights.max()
     if not 0 <= least <= greatest < np.inf:
         row = np.argmin(np.isfinite(weights) & (weights >= 0))
         found = "NaN" if np.isnan(weights[row]) else weights[row]
@@ -123,7 +119,7 @@ def _read_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
         )
     if greatest == 0:
         raise ValueError("Every sample_weight is zero. At least one weight must be above zero.")
-    return weights
+    return weights, (least, greatest)
 
 
 def _read_class_weight(class_weight: Mapping[Any, Any], classes: np.ndarray) -> np.ndarray:

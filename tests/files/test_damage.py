@@ -38,7 +38,7 @@ def y_of(name):
 def fitted(name):
     if name == "boosting":
         return AdaBoostClassifier(3, random_state=0, device="cpu").fit(FRAME, CLASSES)
-    options = {"oob_score": True, "max_depth": 3}
+    options = {"oob_score": True, "max_depth": 3, "min_samples_leaf": 2}
     if name == "regressor":
         forest = regressor(feature_combinations=2, max_features=3, **options)
     else:
@@ -92,7 +92,7 @@ def test_foreign_and_newer_files_are_named_as_such(path):
     content = saved("boosting", path)
     assert_refused(path, b"x,y\n1,2\n" * 9, "not a model that gpuforest's save wrote")
     assert_refused(path, pickle.dumps(fitted("boosting")), "looks like a pickle")
-    assert_refused(path, sealed(MAGIC + b"\2" + content[13:-4]), "format 2.*Upgrade gpuforest")
+    assert_refused(path, sealed(MAGIC + b"\3" + content[13:-4]), "format 3.*Upgrade gpuforest")
     with pytest.raises(FileNotFoundError):
         load(path.with_name("absent"))
 
@@ -156,7 +156,10 @@ def test_a_header_cannot_claim_more_than_the_file_has(text, message, path):
         ("classifier", "bags.fits.0.n_trees", 10**12),
         ("classifier", "bags.fits.0.draws.count", 10**6),
         ("classifier", "bags.fits.0.draws.groups", 40),
+        ("classifier", "bags.fits.0.draws.drops", 2**15 + 1),
+        ("classifier", "bags.fits.0.draws.row_drops", 2**15 + 1),
         ("classifier", "bags.fits.0.balance.labels", 3),
+        ("classifier", "bags.fits.0.balance.rates", 0),
         ("regressor", "trees.term_features", 14),
         ("regressor", "trees.n_terms", 33),
         ("regressor", "trees.leaf_mean", np.nan),
@@ -184,9 +187,9 @@ def test_bad_contents_under_a_good_checksum_are_named(name, place, value, path):
 
 def test_what_devices_or_numpy_would_misread_is_refused(path):
     header = header_of("classifier", path)
-    header["bags"]["fits"][0]["draws"] |= {"replace": False, "drops": np.ones(20, "u1")}
+    header["bags"]["fits"][0]["draws"] |= {"drops": np.full(20, 2**15, "u2")}
     write_file(path, header)
-    assert_refused(path, path.read_bytes(), "drops need draws with replacement")
+    assert_refused(path, path.read_bytes(), "drops spare no row")
     header["classes"]["labels"] = np.arange(3).view("M8")
     write_file(path, header)
     assert_refused(path, path.read_bytes(), "labels are malformed")

@@ -42,19 +42,33 @@ def place_in_order(k, x, n):
             return (x + k * n // HALF) % n
 
 
-def draw(key, draws, n):
-    counts = np.zeros(n, int)
+def pick(key, j, draws, n):
+    """The unit of draw `j`, and whether it deserves to stay."""
+    h = hash64(key, j)
+    unit = h * n // WORD if draws["replace"] else place_in_order(key % HALF, j, n)
+    return unit, draws["drops"] is None or h % 256 * 128 + h // 256 % 128 >= draws["drops"][unit]
+
+
+def draw(key, draws, n_rows):
+    groups = range(n_rows) if draws["groups"] is None else draws["groups"].tolist()
+    counts = [0] * (n := max(groups) + 1)
+    while draws["seeks_start"] and not pick(key, 0, draws, n)[1]:
+        key = (key + 0x9E3779B97F4A7C15) % WORD
     for j in range(draws["count"]):
-        unit = hash64(key, j) * n // WORD if draws["replace"] else place_in_order(key % HALF, j, n)
-        drops = 0 if draws["drops"] is None or j == 0 else draws["drops"][unit]
-        counts[unit] += hash64(key, j) % 256 >= drops
-    return counts
+        unit, stays = pick(key, j, draws, n)
+        counts[unit] += bool(stays or j == 0)
+    counts = [counts[group] for group in groups]
+    if draws["row_drops"] is not None:
+        for i, drops in enumerate(draws["row_drops"].tolist()):
+            rounding = hash64(key, draws["count"] + i) >> 32
+            counts[i] = (counts[i] * (2**15 - drops) * 2**17 + rounding) >> 32
+    return np.array(counts)
 
 
 def thin(key, counts, balance):
     """Class 0 shrinks, and class 1 stays."""
-    labels, targets, k = balance["labels"], balance["targets"], hash64(~key, 3) ^ balance["seed"]
-    drawn = np.bincount(labels, counts)
+    labels, k = balance["labels"], hash64(~key, 3) ^ balance["seed"]
+    targets, drawn = balance["targets"] * balance["rates"], np.bincount(labels, counts)
     rates = int(min(drawn[1] / targets[1] * targets[0] / drawn[0], 1) * HALF), HALF
     pairs = enumerate(zip(counts.tolist(), labels, strict=True))
     return [(count * rates[label] + (hash64(k, i) >> 32)) >> 32 for i, (count, label) in pairs]
@@ -84,17 +98,20 @@ def test_digests_are_of_the_sampled_rows(shape, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "groups"),
     [
-        {"class_weight": "balanced"},
-        {"bootstrap": False, "max_samples": 0.6},
-        {"sampler": RandomUnderSampler()},
+        ({"class_weight": "balanced"}, None),
+        ({"bootstrap": False, "max_samples": 0.6}, None),
+        ({"sampler": RandomUnderSampler()}, None),
+        ({"bootstrap": False, "max_samples": 0.6, "class_weight": {1: 30}}, None),
+        ({"sampler": RandomUnderSampler(), "class_weight": {1: 3}}, np.arange(2500) // 3),
     ],
-    ids=["drops", "order", "balance"],
+    ids=["drops", "order", "balance", "order with drops", "all of them"],
 )
-def test_bags_follow_from_the_file(options, tmp_path):
+def test_bags_follow_from_the_file(options, groups, tmp_path):
     X = np.arange(2500.0)[:, None]
-    forest = classifier(n_estimators=2, max_depth=1, **options).fit(X, X[:, 0] % 5 == 0)
+    forest = classifier(n_estimators=2, max_depth=1, **options)
+    forest.fit(X, X[:, 0] % 5 == 0, groups=groups)
     bags = bags_in_file(forest, tmp_path)
     (fit,) = bags["fits"]
 

@@ -38,6 +38,7 @@ def recompute(forest, X, y, sample_weight=None, groups=None):
     """The definitions, tree by tree, through the public interface."""
     weights = np.ones(len(y)) if sample_weight is None else sample_weight
     classes = getattr(forest, "classes_", None)
+    units = np.arange(len(y)) if groups is None else groups
 
     def error(values, rows):
         if not rows.any():
@@ -48,7 +49,7 @@ def recompute(forest, X, y, sample_weight=None, groups=None):
     found = {"oob_error_curve_": [], "oob_tree_errors_": [], "oob_class_error_curve_": []}
     sums, counts = 0, 0
     for tree, bag in zip(forest, forest.estimators_samples_, strict=True):
-        is_out = ~np.isin(np.arange(len(y)), bag) & (weights > 0)
+        is_out = ~np.isin(units, units[bag]) & (weights > 0)
         values = tree.predict(X) if classes is None else tree.predict_proba(X)
         sums, counts = sums + (values.T * is_out).T, counts + is_out
         means, scored = (sums.T / np.where(counts, counts, np.nan)).T, counts > 0

@@ -120,12 +120,14 @@ def test_recall_rises_and_the_out_of_bag_score_holds_on_new_rows(kind):
     assert out_of_bag == pytest.approx(on_new_rows, abs=0.03)
 
 
-def test_copies_raise_the_recall_of_fully_grown_trees_since_their_bags_are_thinned():
+def test_copies_raise_the_recall_of_fully_grown_trees_since_they_steer_the_bags():
     plain, model = (forest(sampler, 30, oob_score=True) for sampler in (None, RandomOverSampler()))
     missed = [m.fit(X, RARE).oob_class_error_curve_[-1, 1] for m in (plain, model)]
     assert missed[1] < missed[0] - 0.05
     draws = np.bincount(RARE[np.concatenate(model.estimators_samples_)])
-    assert_allclose(draws / np.bincount(RARE) / 30, [0.4, 1], rtol=0.05)
+    assert_allclose(
+        draws / np.bincount(RARE) / 30, [0.75 * 1000 / (2 * np.sum(~RARE)), 1.5], rtol=0.05
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")

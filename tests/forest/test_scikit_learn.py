@@ -7,12 +7,12 @@ import pydoc
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import ensemble
+from sklearn import config_context, ensemble
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.inspection import PartialDependenceDisplay, permutation_importance
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
@@ -71,6 +71,27 @@ def test_a_search_may_choose_between_forests_and_pass_weights():
     search = GridSearchCV(Pipeline([("forest", forests[0])]), {"forest": forests}, cv=2)
     search.fit(FRAME, NORMAL[:, 0], forest__sample_weight=np.arange(1000) % 3)
     assert search.best_index_ == 1
+
+
+@pytest.mark.parametrize("forest", FORESTS, ids=lambda forest: type(forest).__name__)
+def test_routed_groups_go_to_the_splitter_alone(forest):
+    groups = np.arange(200) % 9
+    expected = cross_val_score(forest, NORMAL[:200], LABELS[:200], groups=groups, cv=GroupKFold(3))
+    with config_context(enable_metadata_routing=True):
+        found = cross_val_score(
+            forest, NORMAL[:200], LABELS[:200], cv=GroupKFold(3), params={"groups": groups}
+        )
+    assert found.tolist() == expected.tolist()
+
+
+def test_routed_groups_reach_a_forest_that_asks_for_them():
+    with config_context(enable_metadata_routing=True):
+        found = cross_validate(
+            classifier().set_fit_request(groups=True), NORMAL, LABELS, cv=GroupKFold(2),
+            params={"groups": np.arange(1000) // 10}, return_estimator=True,
+        )  # fmt: skip
+    draws = np.bincount(found["estimator"][0].estimators_samples_[0], minlength=500)
+    assert (draws.reshape(50, 10) == draws[::10, None]).all()
 
 
 def test_calibration_mends_the_probabilities_of_a_small_forest():

@@ -29,7 +29,10 @@ def test_the_bags_are_those_of_the_fit(device, kind):
         bags = rows.backend.to_host(rows.bags(0, 2))
 
     for bag, drawn in zip(bags, forest.estimators_samples_[1:], strict=True):
-        assert_array_equal(bag, np.bincount(drawn, minlength=len(y))[keep])
+        draws = np.bincount(drawn, minlength=len(y))
+        if (groups := arguments.get("groups")) is not None:  # a group's heaviest row has them all
+            draws = pd.Series(draws).groupby(groups).transform("max").to_numpy()
+        assert_array_equal(bag, draws[keep])
     assert_array_equal(rows.targets, y[keep])
     assert rows.table.shape == (bags.shape[1], 5)
 

@@ -107,11 +107,11 @@ def test_the_listed_rows_are_those_that_a_tree_learnt(device, options, n_draws):
         assert_array_equal(tree.estimators_samples_, [bag])
 
 
-def test_the_listed_rows_of_a_thinned_bag_are_those_that_a_tree_learnt():
+def test_the_listed_rows_of_a_steered_bag_are_those_that_a_tree_learnt():
     y = X[:, 0] > 1
     forest = classifier(class_weight="balanced").fit(X, y)
     for tree, bag in zip(forest, forest.estimators_samples_, strict=True):
-        assert len(bag) < 200
+        assert y[bag].mean() > 2 * y.mean()
         leaf_rows = np.bincount(tree.apply(X[np.unique(bag)]).ravel())[::2]
         assert_array_equal(leaf_rows, tree.trees_.leaf_rows)
 

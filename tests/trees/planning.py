@@ -10,6 +10,7 @@ from gpuforest._trees.batches import tree_keys
 from gpuforest._trees.nodes import Columns
 from gpuforest._trees.plans import Planner, Recipe
 from gpuforest._trees.settings import Criterion, GrowthSettings
+from gpuforest._trees.steering import Steering
 from gpuforest._trees.weights import read_weights
 
 CPU = get_backend("cpu")
@@ -26,10 +27,13 @@ def make_recipe(
         (Criterion.SQUARED_ERROR, 0) if classes is None else (Criterion.GINI, len(classes))
     )
     starts = None if n_levels is None else np.cumsum([0, *n_levels], dtype=np.int32)
+    plain = make_bagging(len(y), bootstrap, max_samples, groups, weights.keep)
+    steering = Steering.of(plain, weights.combined())
     return Recipe(
         GrowthSettings(criterion, n_classes, 1, 2**31 - 1, 2, 1, n_terms=n_terms),
-        make_bagging(len(y), bootstrap, max_samples, groups, weights),
-        weights,
+        steering.bagging(),
+        steering.carried(),
+        weights.balance_bags,
         columns=Columns(level_starts=starts),
         **options,
     )
@@ -43,7 +47,7 @@ def plan(backend, y, X=None, keys=None, **options):
     """The plans of five trees, or of `keys`, on the host."""
     recipe = make_recipe(y, **options)
     X = np.zeros((len(y), 1)) if X is None else np.asarray(X, np.float64).reshape(len(y), -1)
-    kept = slice(None) if recipe.weights.keep is None else recipe.weights.keep
+    kept = slice(None) if recipe.bagging.keep is None else recipe.bagging.keep
     with backend.activate():
         planner = Planner(backend, X[kept], as_targets(y[kept]), recipe)
         plans = planner.plan(tree_keys(0, 5) if keys is None else keys)

@@ -87,12 +87,12 @@ def test_bad_max_samples_is_refused(bootstrap, max_samples, message):
 def test_groups_go_in_or_out_whole(backend, bootstrap, class_weight):
     rows = np.arange(300)
     counts = plan(
-        backend, (rows < 9).astype(int), groups=rows % 30, bootstrap=bootstrap, max_samples=0.5,
+        backend, (rows % 30 < 3).astype(int), groups=rows % 30, bootstrap=bootstrap, max_samples=0.5,
         class_weight=class_weight,
     ).counts.reshape(5, 10, 30)  # fmt: skip
 
     assert (counts == counts[:, :1]).all()
-    assert ((counts[:, 0].sum(axis=1) == 15).all()) == (not (bootstrap and class_weight))
+    assert (counts[:, 0].sum(axis=1) == 15).all() == (class_weight is None)
 
 
 @pytest.mark.parametrize(
@@ -135,31 +135,6 @@ def test_groups_that_would_change_no_bag_are_refused(max_samples):
         make_bagging(3, False, max_samples, [1, 1, 2])
 
 
-@pytest.mark.parametrize("groups", [None, np.arange(6000) // 2])
-def test_lighter_classes_are_thinned_and_the_rest_make_up_their_weight(groups):
-    y = np.arange(6000) // 2000
-    plans = plan(CPU, y, keys=tree_keys(0, 40), class_weight={0: 1, 1: 7, 2: 10}, groups=groups)
-
-    kept = plans.counts.reshape(40, 3, -1).mean(axis=(0, 2))
-    weights = kept * plans.class_factors[0]
-    assert kept == pytest.approx([0.4, 0.7, 1], rel=0.03)
-    assert weights / weights[0] == pytest.approx([1, 7, 10], rel=0.03)
-
-
-def test_only_a_bootstrap_is_thinned():
-    plans = plan(CPU, np.arange(100) % 2, class_weight={1: 9}, bootstrap=False, max_samples=50)
-
-    assert (plans.counts.sum(axis=1) == 50).all()
-    assert (plans.class_factors == [1, 9]).all()
-
-
-def test_thinning_never_empties_a_bag(backend):
-    y = np.arange(50) // 49
-    plans = plan(backend, y, keys=tree_keys(0, 40), class_weight="balanced", max_samples=1)
-
-    assert (plans.counts.sum(axis=1) == 1).all()
-
-
 @given(
     st.sampled_from([2, 3, 33, 1025]), st.booleans(), st.booleans(), st.floats(0.01, 0.99),
     st.sampled_from([None, "balanced", {0: 0}]),
@@ -171,7 +146,7 @@ def test_bags_match_on_every_device_and_can_be_drawn_again(
     y = (rows % 5 == 0).astype(int)
     options = {
         "bootstrap": bootstrap, "max_samples": max_samples, "class_weight": class_weight,
-        "groups": rows // 3 if grouped else None, "sample_weight": rows % 7 != 1,
+        "groups": rows // 3 if grouped else None, "sample_weight": abs(rows % 7 - 1) ** 3,
     }  # fmt: skip
     plans = plan(cuda_backend, y, **options)
     bagging = pickle.loads(pickle.dumps(make_recipe(y, **options).bagging))

@@ -24,7 +24,7 @@ def test_equal_weights_are_no_weights(weights):
     found = read(weights, {"a": 7, "b": 7})
 
     assert found.keep is None
-    assert found.combined(None) == (None, None)
+    assert found.combined() is None
 
 
 @pytest.mark.parametrize("unit", [1, 3, 2.0**-1070, 2.0**1000])
@@ -44,28 +44,23 @@ def test_a_class_of_zero_weight_is_dropped():
     found = read([0, 1, 1, 1], {"b": 0})
 
     assert found.keep.tolist() == [False, True, True, False]
-    assert found.combined(None) == (None, None)
+    assert found.combined() is None
 
 
 def test_balanced_evens_out_the_sample_weights():
-    rows, factors = read([1, 1, 4, 2], "balanced").combined(None)
-
-    assert (rows.tolist(), factors) == ([1, 1, 4, 6], None)
+    assert read([1, 1, 4, 2], "balanced").combined().tolist() == [1, 1, 4, 6]
 
 
-def test_class_weights_alone_need_no_row_weights():
-    rows, factors = read(None, {"b": 0.25, "a": 1, "other": 9}).combined(None)
-
-    assert (rows, factors.tolist()) == (None, [4, 1])
+def test_class_weights_become_row_weights():
+    assert read(None, {"b": 0.25, "a": 1, "other": 9}).combined().tolist() == [4, 4, 4, 1]
 
 
 @given(st.none() | st.lists(POSITIVE, min_size=4, max_size=4), POSITIVE, POSITIVE)
 def test_any_weights_end_within_the_growers_range(weights, first, second):
     for class_weight in ({"a": first, "b": second}, "balanced"):
-        rows, factors = read(weights, class_weight).combined(None)
+        rows = read(weights, class_weight).combined()
 
         assert rows is None or 2.0**-200 <= rows.min() < rows.max() <= 2.0**50
-        assert factors is None or (rows is None and 1 <= factors.min() < factors.max() <= 2.0**31)
         if rows is not None:
             assert 2**44 < (rows * fixed_point(rows, 46)).sum() <= 2**46
 
@@ -105,8 +100,9 @@ def test_bad_class_weights_are_refused(class_weight, message):
 def test_balanced_subsample_evens_out_each_bag(backend):
     y = np.repeat([0, 1, 3], [200, 30, 1])
     plans = plan(backend, y, keys=tree_keys(0, 12), class_weight="balanced_subsample")
+    carried = make_recipe(y, class_weight="balanced_subsample").weights
 
-    totals = plans.counts @ np.eye(4)[y] * plans.class_factors
+    totals = plans.counts * carried @ np.eye(4)[y] * plans.class_factors
     assert (totals[:, 3] == 0).any()
     assert np.allclose(totals, np.where(totals > 0, totals[:, :1], 0))
     assert plans.class_factors.min() == 1
@@ -120,8 +116,9 @@ def test_integer_weights_give_the_exact_least_leaf_weight(backend, bootstrap):
         min_weight_fraction_leaf=0.25,
     )  # fmt: skip
 
-    counts = plans.counts if bootstrap else np.ones((5, 90))
-    np.testing.assert_array_equal(plans.min_leaf_weights, 0.25 * (counts @ weights))
+    # These weights steer a bootstrap, and leave nothing for its draws to carry.
+    totals = plans.counts.sum(axis=1) if bootstrap else np.full(5, weights.sum())
+    np.testing.assert_array_equal(plans.min_leaf_weights, 0.25 * totals)
 
 
 @pytest.mark.parametrize("class_weight", [None, {1: 3.3}, "balanced_subsample"])

@@ -13,10 +13,10 @@ THREAD_DRAWS = 4  # short blocks would be limited by the rate at which a GPU sta
 def draw_bags(runtime: Runtime, keys: np.ndarray, rule: BagRule) -> Array:
     module = runtime.module("bags")
     n_trees, n_cells = len(keys), len(keys) * rule.n_units
-    words = runtime.zeros(ceil_div(n_cells, 4), np.uint32)
+    words, tree_keys = runtime.zeros(ceil_div(n_cells, 4), np.uint32), runtime.upload(keys)
     module.launch(
         "draw_bags", (ceil_div(rule.n_draws, BLOCK * THREAD_DRAWS), n_trees), BLOCK,
-        runtime.upload(keys), rule.drops, words, rule.n_units, rule.n_draws, int(rule.replace),
+        tree_keys, rule.drops, words, rule.n_units, rule.n_draws, int(rule.replace),
     )  # fmt: skip
     counts = words.view(np.uint8)[:n_cells].reshape(n_trees, rule.n_units)
     if rule.groups is None:
@@ -25,7 +25,8 @@ def draw_bags(runtime: Runtime, keys: np.ndarray, rule: BagRule) -> Array:
     row_counts = runtime.empty((n_trees, n_rows), np.uint8)
     module.launch(
         "spread_groups", (ceil_div(n_rows, BLOCK * THREAD_DRAWS), n_trees), BLOCK,
-        counts, rule.groups, row_counts, rule.n_units, n_rows,
+        tree_keys, counts, rule.groups, rule.row_drops, row_counts,
+        rule.n_units, n_rows, rule.n_draws,
     )  # fmt: skip
     return row_counts
 
