@@ -144,7 +144,7 @@ class BaseForest(ScoredForest, ABC):
             is_balanced = isinstance(parameters["class_weight"], str)
             bagging, carried = resampler.steer(bagging, weights, is_balanced)
         else:
-            steering = Steering.of(bagging, weights.combined())
+            steering = Steering.of(bagging, weights.combined(), targets if n_classes else None)
             bagging, carried = steering.bagging(), steering.carried()
         recipe = Recipe(
             settings,

@@ -68,8 +68,8 @@ class Resampler:
         if balanced_weights:  # they even out only what the sampler leaves uneven
             before = 1.0 if weights.classes is None else weights.classes
             weights = replace(weights, classes=normalize(before / growth))
-        steering = Steering.of(plain, weights.combined())
-        rates = steering.class_rates(labels, sizes)
+        steering = Steering.of(plain, weights.combined(), labels)
+        rates = steering.class_rates(labels, len(sizes))
         self._balance = replace(balance, rates=rates)
         if (targets < sizes).any():
             return replace(steering.bagging(), balance=self._balance), steering.carried()
@@ -78,10 +78,10 @@ class Resampler:
         # Copies act as weights, so they steer too. The pool makes up for what that does to a
         # class as a whole, which leaves its draws to carry only the differences between its rows.
         given = 1.0 if steering.weights is None else steering.weights
-        copies = Steering.of(plain, normalize(given * growth[labels]))
+        copies = Steering.of(plain, normalize(given * growth[labels]), labels)
         carried = None
         if steering.weights is not None:
-            factors = (copies.class_rates(labels, sizes) / rates / growth)[labels]
+            factors = (copies.class_rates(labels, len(sizes)) / rates / growth)[labels]
             carried = normalize(factors if (rest := copies.carried()) is None else rest * factors)
         return copies.bagging(), carried
 

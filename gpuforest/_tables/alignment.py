@@ -15,7 +15,8 @@ def warn_of_reordered_rows(stacklevel: int = 2, **inputs: Any) -> None:
         first_name, first = indexes[0]
         if index.equals(first) or (len(index), index.nlevels) != (len(first), first.nlevels):
             continue
-        if index.isin(first).all() and first.isin(index).all():
+        labels, others = first.unique(), index.unique()
+        if len(labels) == len(others) and labels.get_indexer_for(others).min() >= 0:
             warnings.warn(
                 f"The indexes of {first_name} and {name} hold the same labels in another order. "
                 "Their rows are paired by position, as in scikit-learn. To pair them by label, "

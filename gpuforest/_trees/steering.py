@@ -2,19 +2,28 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuforest._backends.constants import DROP_STEPS
 from gpuforest._backends.protocol import BagRule
+from gpuforest._tables.columns import STEP_ROWS
 from gpuforest._trees.bagging import Bagging
 
-# Both are by `BagRule.replace`. At 2 draws, the out-of-bag AUC of a heavy class is 0.04 too low.
-MOST_DRAWS = {True: 1.5, False: 0.8}  # of a heavy row, which then stays out of a fifth of the bags
-FULL_MEANS = {True: 2, False: 1.5}  # the draws follow a weight at least up to so many mean weights
 HEAVY_PARTS = 20  # in the mean weight, no row counts for more than one part in so many
 PART_ROWS = 4  # the fewest rows to such a part, in a short table
 MEAN_BITS = 24  # so few that the order of the sum does not show in them
+SAMPLED_ROWS = 2**15  # at most, tell how often a class is drawn
+
+
+class _Limits(NamedTuple):
+    row_draws: float  # the most that a row expects, so that it stays out of one bag in seven
+    class_draws: float  # the most that a class's rows do, or its out-of-bag AUC would be too low
+    means: float  # the draws follow a weight at least up to so many mean weights
+
+
+_BOOTSTRAP, _SUBSAMPLE = _Limits(2, 1.25, 2), _Limits(0.86, 0.71, 1.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +37,23 @@ class Steering:
     is_heavier: bool = True  # whether any row weighs more than `full_weight`
 
     @classmethod
-    def of(cls, plain: Bagging, weights: np.ndarray | None) -> "Steering":
+    def of(
+        cls, plain: Bagging, weights: np.ndarray | None, labels: np.ndarray | None
+    ) -> "Steering":
+        """`labels` are the kept rows' class numbers, or None for regression."""
         rule = plain.rule
         if rule is None or weights is None:
             return cls(plain, weights)
-        most_draws = rule.n_draws  # more would bring in nearly every group, for its heaviest row
-        if rule.groups is None:
-            most_draws = max(int(MOST_DRAWS[rule.replace] * rule.n_units), most_draws)
-        greatest = float(weights.max())
+        limits, greatest = _BOOTSTRAP if rule.replace else _SUBSAMPLE, float(weights.max())
         mean = _mean_weight(weights, greatest)
-        full_weight = min(mean * max(most_draws / rule.n_draws, FULL_MEANS[rule.replace]), greatest)
-        n_draws = min(round(rule.n_draws * full_weight / mean), most_draws)
+        # More draws of groups would bring in nearly every one, for its heaviest row.
+        most_draws = limits.row_draws * rule.n_units if rule.groups is None else 0
+        full_weight = min(mean * max(most_draws / rule.n_draws, limits.means), greatest)
+        if labels is not None:
+            sample = slice(None, None, -(-len(labels) // SAMPLED_ROWS))
+            rates = _class_rates(weights[sample], full_weight, labels[sample], 0)
+            most_draws = min(most_draws, limits.class_draws * rule.n_units / np.nanmax(rates))
+        n_draws = max(round(min(rule.n_draws * full_weight / mean, most_draws)), rule.n_draws)
         return cls(plain, weights, full_weight, n_draws, greatest > full_weight)
 
     def bagging(self) -> Bagging:
@@ -47,21 +62,30 @@ class Steering:
             return self.plain
         steps = np.empty(len(self.weights), np.uint16)
         scale = math.nextafter(DROP_STEPS / self.full_weight, math.inf)  # that one gets every step
-        np.minimum(self.weights * scale, DROP_STEPS, out=steps, casting="unsafe")
+        for start in range(0, len(steps), STEP_ROWS):  # fresh memory would cost more than the work
+            scaled = self.weights[start : start + STEP_ROWS] * scale
+            steps[start : start + STEP_ROWS] = scaled.clip(0, DROP_STEPS, out=scaled)
         return replace(self.plain, rule=_with_drops(replace(rule, n_draws=self.n_draws), steps))
 
     def carried(self) -> np.ndarray | None:
         """The weight of one draw of each row; None if they are equal."""
         if self.weights is None or self.full_weight is None:
             return self.weights
-        return np.maximum(self.weights, self.full_weight) if self.is_heavier else None
+        return self.weights.clip(self.full_weight, np.inf) if self.is_heavier else None
 
-    def class_rates(self, labels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """The chance that a draw of each class stays."""
+    def class_rates(self, labels: np.ndarray, n_classes: int) -> np.ndarray:
+        """The chance that a draw of each class stays; 1 for a class without rows."""
         if self.weights is None or self.full_weight is None:
-            return np.ones(len(sizes))
-        totals = np.bincount(labels, np.minimum(self.weights / self.full_weight, 1), len(sizes))
-        return np.divide(totals, sizes, out=np.ones(len(sizes)), where=sizes > 0)
+            return np.ones(n_classes)
+        return np.nan_to_num(_class_rates(self.weights, self.full_weight, labels, n_classes), nan=1)
+
+
+def _class_rates(
+    weights: np.ndarray, full_weight: float, labels: np.ndarray, n_classes: int
+) -> np.ndarray:
+    totals = np.bincount(labels, np.minimum(weights / full_weight, 1), n_classes)
+    with np.errstate(invalid="ignore"):
+        return totals / np.bincount(labels, minlength=n_classes)
 
 
 def _mean_weight(weights: np.ndarray, greatest: float) -> float:

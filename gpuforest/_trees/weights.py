@@ -31,7 +31,7 @@ class Weights:
         if self.classes is None or self.labels is None:
             return self.rows
         by_row = pick(self.classes, self.labels, 0)
-        return normalize(by_row if self.rows is None else by_row * self.rows)
+        return by_row if self.rows is None else normalize(by_row * self.rows)
 
 
 def read_weights(

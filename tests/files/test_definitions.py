@@ -8,7 +8,10 @@ import hashlib
 import numpy as np
 import pytest
 
-from gpuforest._files.container import read_file
+from gpuforest import load
+from gpuforest._files import container
+from gpuforest._files.container import read_file, write_file
+from gpuforest._out_of_bag import training_rows
 from gpuforest.sampling import RandomUnderSampler
 from tests.forest.common import classifier
 
@@ -120,3 +123,25 @@ def test_bags_follow_from_the_file(options, groups, tmp_path):
         counts = draw(key, fit["draws"], len(X))
         expected = thin(key, counts, fit["balance"]) if fit["balance"] else counts.tolist()
         assert np.bincount(rows, minlength=len(X)).tolist() == expected
+
+
+def test_format_1_counts_drops_in_256ths_and_always_keeps_draw_0(tmp_path, monkeypatch, device):
+    X, drops = np.arange(2500.0)[:, None], np.arange(2500).astype(np.uint8)
+    classifier(n_estimators=6, max_depth=1).fit(X, X[:, 0] > 9).save(path := tmp_path / "model")
+    header = read_file(path)
+    old_draws = {"count": 2500, "replace": True, "groups": None, "drops": drops}
+    header["bags"]["fits"][0]["draws"] = old_draws
+    with monkeypatch.context() as patch:
+        patch.setattr(container, "FORMAT", 1)
+        write_file(path, header)
+
+    rows = training_rows(load(path).set_params(device=device), X)
+    with rows.backend.activate():
+        bags = rows.backend.to_host(rows.bags(0, 6))
+
+    for key, bag in zip(header["bags"]["keys"].tolist(), bags, strict=True):
+        expected = np.zeros(2500, int)
+        for j in range(2500):
+            row = hash64(key, j) * 2500 // WORD
+            expected[row] += j == 0 or hash64(key, j) % 256 >= drops[row]
+        assert bag.tolist() == expected.tolist()

@@ -13,7 +13,7 @@ from numpy.testing import assert_equal
 
 from gpuforest import load
 from gpuforest.inspection import oob_importance
-from tests.files.models import every_column, scramble
+from tests.files.models import every_column, round_trip, scramble
 
 FOLDER = Path(__file__).parent / "format_1"
 NAMES = ["classifier", "regressor", "extra-classifier", "extra-oblique", "integers", "boosting"]
@@ -51,6 +51,13 @@ def answers(model, X):
 def test_a_model_of_format_1_says_what_it_did(name, device):
     expected = json.loads((FOLDER / "expected.json").read_text())[name]
     model = load(FOLDER / f"{name}.forest").set_params(device=device)
+    assert_equal(answers(model, problem(name)[0]), expected)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_still_does_when_it_is_saved_again(name, tmp_path):
+    expected = json.loads((FOLDER / "expected.json").read_text())[name]
+    model = round_trip(load(FOLDER / f"{name}.forest"), tmp_path)
     assert_equal(answers(model, problem(name)[0]), expected)
 
 

@@ -126,7 +126,7 @@ def test_copies_raise_the_recall_of_fully_grown_trees_since_they_steer_the_bags(
     assert missed[1] < missed[0] - 0.05
     draws = np.bincount(RARE[np.concatenate(model.estimators_samples_)])
     assert_allclose(
-        draws / np.bincount(RARE) / 30, [0.75 * 1000 / (2 * np.sum(~RARE)), 1.5], rtol=0.05
+        draws / np.bincount(RARE) / 30, [0.625 * 1000 / (2 * np.sum(~RARE)), 1.25], rtol=0.05
     )
 
 

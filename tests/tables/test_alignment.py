@@ -50,5 +50,5 @@ def test_only_the_same_labels_in_another_order_warn_whatever_their_type(index):
 
 
 def test_equal_indexes_are_not_hashed(monkeypatch):
-    monkeypatch.delattr(pd.Index, "isin")
+    monkeypatch.delattr(pd.Index, "unique")
     warn_of_reordered_rows(X=X.iloc[[3, 1, 2]], y=Y.iloc[[3, 1, 2]])

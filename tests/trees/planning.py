@@ -28,7 +28,8 @@ def make_recipe(
     )
     starts = None if n_levels is None else np.cumsum([0, *n_levels], dtype=np.int32)
     plain = make_bagging(len(y), bootstrap, max_samples, groups, weights.keep)
-    steering = Steering.of(plain, weights.combined())
+    labels = y if weights.keep is None else y[weights.keep]
+    steering = Steering.of(plain, weights.combined(), None if classes is None else labels)
     return Recipe(
         GrowthSettings(criterion, n_classes, 1, 2**31 - 1, 2, 1, n_terms=n_terms),
         steering.bagging(),

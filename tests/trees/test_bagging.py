@@ -87,8 +87,8 @@ def test_bad_max_samples_is_refused(bootstrap, max_samples, message):
 def test_groups_go_in_or_out_whole(backend, bootstrap, class_weight):
     rows = np.arange(300)
     counts = plan(
-        backend, (rows % 30 < 3).astype(int), groups=rows % 30, bootstrap=bootstrap, max_samples=0.5,
-        class_weight=class_weight,
+        backend, (rows % 30 < 3).astype(int), groups=rows % 30, bootstrap=bootstrap,
+        max_samples=0.5, class_weight=class_weight,
     ).counts.reshape(5, 10, 30)  # fmt: skip
 
     assert (counts == counts[:, :1]).all()

@@ -22,11 +22,11 @@ def mean_draws(weights, n_trees=600, **options):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, [0.045, 0.75, 1.5]),
+        ({}, [0.06, 1, 2]),
         ({"max_samples": 0.1}, [0.006, 0.1, 1.04]),
-        ({"max_samples": 0.5}, [0.03, 0.5, 1.5]),
+        ({"max_samples": 0.5}, [0.03, 0.5, 2]),
         ({"max_samples": 4.0}, [0.12, 2, 4]),
-        ({"bootstrap": False, "max_samples": 0.4}, [0.024, 0.4, 0.8]),
+        ({"bootstrap": False, "max_samples": 0.4}, [0.024, 0.4, 0.86]),
         ({"groups": ROWS // 3}, [0.03, 0.5, 1]),
         ({"groups": ROWS % 100}, [0.03, 0.5, 1]),
         ({"groups": ROWS // 3, "bootstrap": False, "max_samples": 0.6}, [0.024, 0.4, 0.6]),
@@ -42,6 +42,20 @@ def test_draws_times_what_they_carry_are_the_weights(options, expected):
     assert_allclose([shares[kind].mean() for kind in KINDS], shares[KINDS[1]].mean(), rtol=0.07)
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, [0.3125, 1.25]), ({"bootstrap": False, "max_samples": 0.6}, [0.237, 0.71])],
+)
+def test_a_whole_class_is_drawn_less_often_than_one_heavy_row(options, expected):
+    y = ROWS // 540
+    options = options | {"class_weight": {1: 11}}  # which makes the mean 2
+    counts = plan(CPU, y, keys=tree_keys(0, 200), **options).counts
+    weights = counts.mean(axis=0) * make_recipe(y, **options).weights
+
+    assert_allclose([counts[:, y == label].mean() for label in (0, 1)], expected, rtol=0.03)
+    assert weights[y == 1].mean() / weights[y == 0].mean() == pytest.approx(11, rel=0.03)
+
+
 def test_mild_weights_leave_nothing_to_carry_and_a_bag_of_the_usual_size():
     weights = np.linspace(1, 2, 600)
 
@@ -52,10 +66,10 @@ def test_mild_weights_leave_nothing_to_carry_and_a_bag_of_the_usual_size():
 @pytest.mark.parametrize("n_huge", [1, 5])
 @pytest.mark.parametrize("huge", [1e9, 1e300])
 def test_a_few_huge_weights_count_for_a_twentieth_each(n_huge, huge):
-    draws = mean_draws(np.where(ROWS < n_huge, huge * (1 + ROWS), 1), 100)
+    draws = mean_draws(np.r_[huge * np.arange(1, n_huge + 1), np.ones(600 - n_huge)], 100)
 
-    assert draws[n_huge:].mean() == pytest.approx(0.75 * (1 - n_huge / 20), rel=0.02)
-    assert draws[:n_huge].mean() == pytest.approx(1.5, rel=0.2)
+    assert draws[n_huge:].mean() == pytest.approx(1 - n_huge / 20, rel=0.02)
+    assert draws[:n_huge].mean() == pytest.approx(2, rel=0.2)
 
 
 def test_a_short_table_can_have_doubtful_rows():
