@@ -31,7 +31,7 @@ def r2(forest, y, *arguments):
 
 
 def theirs(y, weights):
-    """scikit-learn draws rows by weight from 1.8 on, so older ones are given the draws."""
+    """scikit-learn 1.9 draws rows by weight. Older ones do not, so its trees get the draws here."""
     rows = np.random.default_rng(0).choice(1500, (30, 1500), p=weights / weights.sum())
     trees = ensemble.RandomForestRegressor(1, bootstrap=False, random_state=0)
     predicted = np.mean([trees.fit(X[bag], y[bag]).predict(X[1500:]) for bag in rows], axis=0)
