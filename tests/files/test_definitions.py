@@ -8,7 +8,10 @@ import hashlib
 import numpy as np
 import pytest
 
-from gpuforest._files.container import read_file
+from gpuforest import load
+from gpuforest._files import container
+from gpuforest._files.container import read_file, write_file
+from gpuforest._out_of_bag import training_rows
 from gpuforest.sampling import RandomUnderSampler
 from tests.forest.common import classifier
 
@@ -42,19 +45,33 @@ def place_in_order(k, x, n):
             return (x + k * n // HALF) % n
 
 
-def draw(key, draws, n):
-    counts = np.zeros(n, int)
+def pick(key, j, draws, n):
+    """The unit of draw `j`, and whether it deserves to stay."""
+    h = hash64(key, j)
+    unit = h * n // WORD if draws["replace"] else place_in_order(key % HALF, j, n)
+    return unit, draws["drops"] is None or h % 256 * 128 + h // 256 % 128 >= draws["drops"][unit]
+
+
+def draw(key, draws, n_rows):
+    groups = range(n_rows) if draws["groups"] is None else draws["groups"].tolist()
+    counts = [0] * (n := max(groups) + 1)
+    while draws["seeks_start"] and not pick(key, 0, draws, n)[1]:
+        key = (key + 0x9E3779B97F4A7C15) % WORD
     for j in range(draws["count"]):
-        unit = hash64(key, j) * n // WORD if draws["replace"] else place_in_order(key % HALF, j, n)
-        drops = 0 if draws["drops"] is None or j == 0 else draws["drops"][unit]
-        counts[unit] += hash64(key, j) % 256 >= drops
-    return counts
+        unit, stays = pick(key, j, draws, n)
+        counts[unit] += bool(stays or j == 0)
+    counts = [counts[group] for group in groups]
+    if draws["row_drops"] is not None:
+        for i, drops in enumerate(draws["row_drops"].tolist()):
+            rounding = hash64(key, draws["count"] + i) >> 32
+            counts[i] = (counts[i] * (2**15 - drops) * 2**17 + rounding) >> 32
+    return np.array(counts)
 
 
 def thin(key, counts, balance):
     """Class 0 shrinks, and class 1 stays."""
-    labels, targets, k = balance["labels"], balance["targets"], hash64(~key, 3) ^ balance["seed"]
-    drawn = np.bincount(labels, counts)
+    labels, k = balance["labels"], hash64(~key, 3) ^ balance["seed"]
+    targets, drawn = balance["targets"] * balance["rates"], np.bincount(labels, counts)
     rates = int(min(drawn[1] / targets[1] * targets[0] / drawn[0], 1) * HALF), HALF
     pairs = enumerate(zip(counts.tolist(), labels, strict=True))
     return [(count * rates[label] + (hash64(k, i) >> 32)) >> 32 for i, (count, label) in pairs]
@@ -84,17 +101,20 @@ def test_digests_are_of_the_sampled_rows(shape, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("options", "groups"),
     [
-        {"class_weight": "balanced"},
-        {"bootstrap": False, "max_samples": 0.6},
-        {"sampler": RandomUnderSampler()},
+        ({"class_weight": "balanced"}, None),
+        ({"bootstrap": False, "max_samples": 0.6}, None),
+        ({"sampler": RandomUnderSampler()}, None),
+        ({"bootstrap": False, "max_samples": 0.6, "class_weight": {1: 30}}, None),
+        ({"sampler": RandomUnderSampler(), "class_weight": {1: 3}}, np.arange(2500) // 3),
     ],
-    ids=["drops", "order", "balance"],
+    ids=["drops", "order", "balance", "order with drops", "all of them"],
 )
-def test_bags_follow_from_the_file(options, tmp_path):
+def test_bags_follow_from_the_file(options, groups, tmp_path):
     X = np.arange(2500.0)[:, None]
-    forest = classifier(n_estimators=2, max_depth=1, **options).fit(X, X[:, 0] % 5 == 0)
+    forest = classifier(n_estimators=2, max_depth=1, **options)
+    forest.fit(X, X[:, 0] % 5 == 0, groups=groups)
     bags = bags_in_file(forest, tmp_path)
     (fit,) = bags["fits"]
 
@@ -103,3 +123,25 @@ def test_bags_follow_from_the_file(options, tmp_path):
         counts = draw(key, fit["draws"], len(X))
         expected = thin(key, counts, fit["balance"]) if fit["balance"] else counts.tolist()
         assert np.bincount(rows, minlength=len(X)).tolist() == expected
+
+
+def test_format_1_counts_drops_in_256ths_and_always_keeps_draw_0(tmp_path, monkeypatch, device):
+    X, drops = np.arange(2500.0)[:, None], np.arange(2500).astype(np.uint8)
+    classifier(n_estimators=6, max_depth=1).fit(X, X[:, 0] > 9).save(path := tmp_path / "model")
+    header = read_file(path)
+    old_draws = {"count": 2500, "replace": True, "groups": None, "drops": drops}
+    header["bags"]["fits"][0]["draws"] = old_draws
+    with monkeypatch.context() as patch:
+        patch.setattr(container, "FORMAT", 1)
+        write_file(path, header)
+
+    rows = training_rows(load(path).set_params(device=device), X)
+    with rows.backend.activate():
+        bags = rows.backend.to_host(rows.bags(0, 6))
+
+    for key, bag in zip(header["bags"]["keys"].tolist(), bags, strict=True):
+        expected = np.zeros(2500, int)
+        for j in range(2500):
+            row = hash64(key, j) * 2500 // WORD
+            expected[row] += j == 0 or hash64(key, j) % 256 >= drops[row]
+        assert bag.tolist() == expected.tolist()
