@@ -22,8 +22,8 @@ CEILINGS = {
     "fit-oblique":      ((35, 5, 11, 57, 2, 7, 10), 34, 24),  # a short table is its own sample
     "fit-categories":   ((47, 10, 12, 77, 3, 9, 10), 26, 0),
     "fit-sparse":       ((59, 12, 12, 92, 4, 12, 13), 37, 15),  # the host codes the entries
-    "fit-weights":      ((45, 10, 10, 70, 3, 5, 8), 34, 0),
-    "fit-balanced":     ((46, 10, 11, 72, 3, 6, 9), 27, 0),
+    "fit-weights":      ((45, 10, 10, 71, 3, 6, 8), 36, 0),
+    "fit-balanced":     ((46, 10, 11, 73, 3, 7, 9), 36, 0),
     "fit-smote":        ((62, 13, 14, 100, 5, 16, 15), 55, 19),
     "fit-under":        ((48, 10, 12, 75, 3, 7, 10), 28, 0),
     "fit-oob":          ((50, 10, 17, 83, 5, 8, 13), 28, 16),

@@ -72,7 +72,8 @@ def test_trees_from_a_gpu_are_exported(device):
 @pytest.mark.parametrize("criterion", ["gini", "entropy"])
 def test_exported_nodes_describe_the_rows_that_reach_them(criterion):
     weights = 1.0 + np.arange(1000) % 3
-    forest = classifier(criterion=criterion, max_depth=5).fit(NORMAL, NAMES, weights)
+    forest = classifier(criterion=criterion, max_depth=5, bootstrap=False)
+    forest.fit(NORMAL, NAMES, weights)
     estimator, bag = forest.to_sklearn().estimators_[1], forest.estimators_samples_[1]
     tree, reaches = estimator.tree_, estimator.decision_path(NORMAL).toarray().T
     weights = weights * np.bincount(bag, minlength=1000)

@@ -56,7 +56,7 @@ def with_zeros(n_rows, n_columns):
 
 def fit(size, workload=workloads.binary, weighted=False, **options):
     X, y = size.table(workload)
-    weights = np.linspace(1, 2, len(y)) if weighted else None
+    weights = np.geomspace(1, 100, len(y)) if weighted else None
     return lambda: size.forest(**options).fit(X, y, sample_weight=weights)
 
 
