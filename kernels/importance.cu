@@ -25,6 +25,16 @@ __device__ inline void add_by_halves(u64* sum, u64 amount) {
     if (const u32 high = (u32)(amount >> 32) + carry) atomicAdd(halves + 1, high);
 }
 
+// Half the Brier score of a leaf's class shares, for a row of class `label`.
+__device__ inline double class_loss(const LeafValues& leaves, int tree, int vote, int label) {
+    if (vote >= 0) return vote != label;
+    const double* shares = values_of(leaves, tree, vote);
+    double squares = 0;
+#pragma unroll 1
+    for (int i = 0; i < leaves.width; i++) squares += shares[i] * shares[i];
+    return (1 + squares) / 2 - shares[label];
+}
+
 // A row in one tree, with `column` taken from its donor; -1 changes nothing.
 struct ChangedRow {
     const PackedTrees& trees;
@@ -71,7 +81,7 @@ struct ChangedRow {
 // its path that a donor's value turns the other way, and only detours are walked.
 //
 // Threads  Grid (any, trees of the batch). A tree's threads stride over its rows.
-// Reads    trees   with hard votes, if there are classes; the batch begins at `first_tree`
+// Reads    trees   with or without hard votes; the batch begins at `first_tree`
 //          starts  (n_trees + 1,) where each tree's part of `rows` and of `donors` begins
 //          keys    (n_trees,)
 // Updates  sums    (n_trees, n_features + 1, width)
@@ -96,7 +106,7 @@ sum_rises(Trial trial, PackedTrees trees, LeafValues leaves, int first_tree,
         const i64 row = rows[start + place];
         const double target = trial.targets[row], weight = trial.weights[row];
         auto loss_at = [&](PackedNode leaf) {
-            if (trial.n_classes) return leaf.vote() != (int)target ? 1.0 : 0.0;
+            if (trial.n_classes) return class_loss(leaves, tree, leaf.vote(), (int)target);
             const double error = *values_of(leaves, tree, leaf.vote()) * trial.unit - target;
             return error * error;
         };

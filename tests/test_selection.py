@@ -157,6 +157,53 @@ def test_the_selector_finds_5_informative_columns_among_100(make, n_wanted):
     assert np.count_nonzero(selector.ranking_ == selector.ranking_.max()) == 30
 
 
+def rare_class_of_one_column():
+    rng = np.random.default_rng(0)
+    table = rng.integers(0, 2, (4000, 6))
+    return table, rng.random(4000) < np.where(table[:, 5], 0.16, 0.01)
+
+
+@pytest.mark.parametrize("scoring", [None, "roc_auc", "neg_log_loss"])
+def test_the_selector_keeps_the_column_of_a_class_too_rare_to_win_a_vote(scoring):
+    selector = OOBFeatureSelector(classifier(n_estimators=20), step=0.5, scoring=scoring)
+    assert selector.fit(*rare_class_of_one_column()).support_[5]
+
+
+def test_the_selector_keeps_the_auc_of_a_rare_class():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(32_000, 9))
+    y = rng.random(32_000) < 1 / (1 + np.exp(3.4 - table[:, :5].sum(axis=1) / 2))
+    train, test, forest = slice(12_000), slice(12_000, None), classifier(n_estimators=30)
+    selector = OOBFeatureSelector(forest).fit(table[train], y[train])
+    full = forest.fit(table[train], y[train]).predict_proba(table[test])
+    chosen = selector.estimator_.predict_proba(selector.transform(table[test]))
+
+    assert selector.support_[:5].all()
+    full_auc, chosen_auc = (metrics.roc_auc_score(y[test], p[:, 1]) for p in (full, chosen))
+    assert chosen_auc > full_auc - 0.01
+
+
+def test_a_scorer_gives_the_selector_the_figures_of_its_loss():
+    y, weights = X[:, 0] + X[:, 1], np.arange(200) % 3
+    by_loss, by_scorer = (
+        OOBFeatureSelector(regressor(n_estimators=10), scoring=scoring).fit(X, y, weights)
+        for scoring in ("squared_error", "neg_mean_squared_error")
+    )
+    assert_allclose(by_scorer.results_["error"], by_loss.results_["error"])
+    assert_allclose(by_scorer.results_["standard_error"], by_loss.results_["standard_error"], 0.5)
+    assert by_scorer.get_support(indices=True).tolist() == [0, 1]
+
+
+def test_the_brier_score_settles_a_search_in_which_a_rare_class_makes_accuracies_equal():
+    grid = {
+        "max_features": [1, 6, 2]
+    }  # only a stump that sees all columns is sure of the right one
+    search = OOBSearch(classifier(n_estimators=30, max_depth=1), grid)
+    results = search.fit(*rare_class_of_one_column()).results_
+    assert len(set(results["score"])) == 1
+    assert (search.best_index_, results["rank"].tolist()) == (1, [3, 1, 2])
+
+
 def test_the_selector_is_the_same_on_the_gpu_and_leaves_a_table_there(runtime):
     on_cpu = OOBFeatureSelector(classifier(), 0.4, step=0.5).fit(X, Y)
     table = to_device(X, runtime.name)
@@ -172,7 +219,7 @@ def test_the_selector_keeps_names_categories_and_weights():
     frame["text"] = np.where(Y, "up", "down")
     y, weights = Y ^ (frame["level"] == 2), np.arange(200) % 3
     forest = classifier(n_estimators=20, categorical_features=["level"], max_features=4)
-    selector = OOBFeatureSelector(forest, 2).fit(frame, y, weights)
+    selector = OOBFeatureSelector(forest, 2, scoring="error").fit(frame, y, weights)
     assert selector.get_feature_names_out().tolist() == ["level", "text"]
     pd.testing.assert_frame_equal(selector.transform(frame), frame[["level", "text"]])
     assert selector.estimator_.categorical_features.tolist() == [True, True]
@@ -207,6 +254,10 @@ def test_the_selector_takes_any_table(form):
         (OOBFeatureSelector(classifier(), 6), "from 1 to the 5 columns"),
         (OOBFeatureSelector(classifier(), 1.5), "n_features_to_select must be"),
         (OOBFeatureSelector(classifier(), step=1), "step must be"),
+        (OOBFeatureSelector(classifier(), scoring="squared_error"), "one of .'brier', 'error'"),
+        (OOBFeatureSelector(classifier(), scoring="best"), "'scoring' parameter"),
+        (OOBFeatureSelector(classifier(), scoring=["f1"]), "one name or one scorer"),
+        (OOBFeatureSelector(classifier(), scoring=lambda *_: np.nan), "scoring gives nan"),
     ],
 )
 def test_bad_parameters_are_refused(estimator, message):

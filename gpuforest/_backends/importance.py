@@ -15,6 +15,10 @@ BATCH_SUMS = 2**22
 class Trial:
     """Each tree predicts its out-of-bag rows, with one column at a time taken from a *donor* row.
 
+    A leaf's *loss* is its squared error, or half the Brier score of its class shares:
+    `(1 + sum of their squares, in class order) / 2 - the true class's share`. For a leaf of one
+    class, that is 0 or 1.
+
     A *rise* is the loss with the donor's value, less that without. It lies within -1 and 1, and is
     multiplied and rounded to an integer before it is added. The *sums* have one more column than
     the table, in which every rise is 1. All arrays but `table` are on the host.
@@ -30,6 +34,7 @@ class Trial:
     bags: Callable[[int, int], Array]  # the draws of each row, given a first tree and a count
     # Is given each batch of trees' sums in turn: int64 (n_trees, n_features + 1, width).
     on_batch: Callable[[np.ndarray], object]
+    hard_votes: bool  # whether each leaf counts wholly for its first most probable class
 
     def batches(self, width: int, most_draws: int) -> Iterator[range]:
         """Runs of trees whose bags and sums are small enough to hold together."""

@@ -18,6 +18,7 @@ from gpuforest._trees.nodes import Array
 from gpuforest._trees.parameters import _is_count
 from gpuforest._trees.weights import fixed_point
 from gpuforest.inspection._leaves import check_host_room
+from gpuforest.inspection._losses import choose_loss
 from gpuforest.inspection._noise import noise_rows
 from gpuforest.inspection._ranking import Importances, Rises
 from gpuforest.inspection._retraining import retrain
@@ -34,8 +35,10 @@ def oob_importance(
     n_repeats: int = 1,
     local: bool = False,
     random_state: RandomState = None,
+    *,
+    scoring: str | None = None,
 ) -> Importances:
-    """How much the out-of-bag error rises when each column is spoilt.
+    """How much the out-of-bag loss rises when each column is spoilt.
 
     Parameters
     ----------
@@ -51,8 +54,12 @@ def oob_importance(
         Whether to find each row's own importances too.
     random_state : int, RandomState or Generator, default=None
         The same one gives the same result on every device.
+    scoring : {"brier", "error", "squared_error"}, default=None
+        The loss. None is "brier" for a classifier: half the Brier score, which is the error rate
+        where leaves are pure, and also sees a class that is too rare to win a leaf's vote.
     """
     check_forest(forest)
+    loss = choose_loss(forest, scoring)
     if not (isinstance(method, str) and method in METHODS):
         raise ValueError(f"method must be one of {list(METHODS)}, not {method!r}.")
     if not _is_count(n_repeats, 1):
@@ -78,14 +85,14 @@ def oob_importance(
     targets = targets * unit
 
     if method == "retrain":
-        rises = retrain(forest, rows, table, targets, unit, repeat_keys, local)
+        rises = retrain(forest, rows, table, targets, unit, loss, repeat_keys, local)
     else:
         with rows.backend.activate(), explain_shortage(rows.backend, "measure importance"):
             noise = None
             if method != "permute":
                 table, starts = rows.backend.asarray(table), forest._schema.level_starts
                 noise = noise_rows(rows.backend, table, starts, method == "gaussian")
-            rises = _disturb_trees(rows, table, noise, targets, unit, repeat_keys, local)
+            rises = _disturb_trees(rows, table, noise, targets, unit, loss, repeat_keys, local)
 
     with np.errstate(over="ignore"):
         means, errors = np.ldexp([rises.means, rises.errors], 2 * exponent)
@@ -105,6 +112,7 @@ def oob_importance(
         ),
         classes=classes,
         method=method,
+        scoring=loss,
     )
 
 
@@ -114,6 +122,7 @@ def _disturb_trees(
     noise: np.ndarray | None,
     targets: np.ndarray,
     unit: float,
+    loss: str,
     repeat_keys: np.ndarray,
     local: bool,
 ) -> Rises:
@@ -122,9 +131,11 @@ def _disturb_trees(
     weights = weights * fixed_point(weights, SUM_BITS - len(repeat_keys).bit_length())
     local_scale = math.ldexp(1, SUM_BITS - keys.size.bit_length()) if local else None
     moments = _Moments()
-    by_row = rows.predictor.sum_rises(
-        Trial(table, noise, targets, unit, weights, local_scale, keys, rows.bags, moments.add)
-    )
+    trial = Trial(
+        table, noise, targets, unit, weights, local_scale, keys, rows.bags, moments.add,
+        hard_votes=loss == "error",
+    )  # fmt: skip
+    by_row = rows.predictor.sum_rises(trial)
     check_left_out(moments.has_rows)
     with np.errstate(invalid="ignore"):
         by_row = by_row[:, :-1] / by_row[:, -1:]

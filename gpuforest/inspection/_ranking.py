@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuforest.inspection._losses import LOSSES
+
 
 @dataclass(frozen=True, eq=False)
 class Rises:
@@ -16,12 +18,12 @@ class Rises:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Importances:
-    """How much each column lowers the out-of-bag error. Prints as a ranked table.
+    """How much each column lowers the out-of-bag loss. Prints as a ranked table.
 
     Attributes
     ----------
     importances_mean, standard_errors : ndarray of shape (n_features,)
-        The rise in a tree's error rate, or mean squared error, averaged over the trees.
+        The rise in a tree's loss, averaged over the trees.
     by_class, by_class_errors : ndarray of shape (n_features, n_classes), or None for regression
         The same among the rows of each true class.
     local : ndarray of shape (n_samples, n_features), or None unless asked for
@@ -30,6 +32,8 @@ class Importances:
         The table's column names, or "x0", "x1" and so on.
     classes : ndarray, or None for regression
     method : str
+    scoring : {"brier", "error", "squared_error"}
+        The loss.
     """
 
     importances_mean: np.ndarray
@@ -40,6 +44,7 @@ class Importances:
     feature_names: np.ndarray
     classes: np.ndarray | None
     method: str
+    scoring: str
 
     @property
     def ranking(self) -> np.ndarray:
@@ -73,5 +78,4 @@ class Importances:
             lines = [f"{line}  {cell:>{width}}" for line, cell in zip(lines, cells, strict=True)]
         if n_hidden := len(self.feature_names) - len(shown):
             lines.append(f"... and {n_hidden} more, which print() shows")
-        loss = "mean squared error" if self.classes is None else "error rate"
-        return "\n".join([f"Rise in the out-of-bag {loss} ({self.method})", *lines])
+        return "\n".join([f"Rise in the out-of-bag {LOSSES[self.scoring]} ({self.method})", *lines])

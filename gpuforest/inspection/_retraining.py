@@ -1,16 +1,16 @@
 """Importance by fitting a forest again with one column shuffled."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from gpuforest._backends.cpu.random import hash64
 from gpuforest._base import BaseForest
-from gpuforest._out_of_bag import TrainingRows, check_left_out
+from gpuforest._out_of_bag import TrainingRows
 from gpuforest._tables import to_host
 from gpuforest._trees.nodes import Array
+from gpuforest.inspection._losses import mean_and_error, row_losses
 from gpuforest.inspection._ranking import Rises
 
 
@@ -20,6 +20,7 @@ def retrain(
     table: Array,
     targets: np.ndarray,
     unit: float,
+    loss: str,
     repeat_keys: np.ndarray,
     local: bool,
 ) -> Rises:
@@ -33,7 +34,7 @@ def retrain(
 
     def find_losses() -> np.ndarray:
         copy.fit(table, y, rows.weights, None if rule is None else rule.groups)
-        return row_losses(copy, own_targets, unit=unit)
+        return row_losses(copy, loss, own_targets, unit=unit)
 
     before, rises = find_losses(), np.zeros(table.shape[::-1])
     for column, rise in enumerate(rises):
@@ -74,26 +75,3 @@ def mark_categories(
     mask = None if level_starts is None else np.diff(level_starts)[columns] > 0
     names = forest.get_params().keys() & {"categorical_features", "sampler__categorical_features"}
     forest.set_params(**dict.fromkeys(names, mask))
-
-
-def row_losses(
-    forest: Any, targets: np.ndarray, keep: np.ndarray | None = None, unit: float = 1.0
-) -> np.ndarray:
-    """Each kept row's out-of-bag loss, or NaN, given class numbers or targets times `unit`."""
-    kept = slice(None) if keep is None else keep
-    if not hasattr(forest, "classes_"):
-        losses = np.asarray(np.square(forest.oob_prediction_[kept] * unit - targets))
-    else:
-        shares = forest.oob_decision_function_[kept]
-        losses = np.where(np.isnan(shares[:, 0]), np.nan, shares.argmax(axis=1) != targets)
-    check_left_out(not np.isnan(losses).all())
-    return losses
-
-
-def mean_and_error(values: np.ndarray, weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
-    """Weighted means and their standard errors, over a mask of the last axis; zeros if empty."""
-    values = values[:, rows]
-    weights = np.ones(values.shape[1]) if weights is None else weights[rows]
-    shares = weights / weights.sum()
-    means = (values * shares).sum(axis=1)
-    return np.array([means, np.sqrt(np.square((values - means[:, None]) * shares).sum(axis=1))])

@@ -9,6 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from gpuforest._out_of_bag import check_forest
 from gpuforest._trees.parameters import _is_count
 from gpuforest.forest import ForestClassifier
+from gpuforest.inspection._losses import LOSSES
 from gpuforest.inspection._ranking import Importances
 from gpuforest.metrics import ConfusionReport
 from gpuforest.plot._style import DASHES, PLAIN, add_colour_scale, add_legend, axes_or_new, colour
@@ -67,8 +68,7 @@ def importance(result: Importances, *, top: int | None = 20, ax: Axes | None = N
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_yticks(places, result.feature_names[shown], **PLAIN)
     ax.set_ylim(len(shown) - 0.4, -0.6)
-    loss = "mean squared error" if result.classes is None else "error rate"
-    ax.set_xlabel(f"Rise in out-of-bag {loss}")
+    ax.set_xlabel(f"Rise in out-of-bag {LOSSES[result.scoring]}")
     return ax
 
 

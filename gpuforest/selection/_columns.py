@@ -12,12 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest._base import BaseForest
 from gpuforest._fitted import _check_names
-from gpuforest._out_of_bag import training_rows
+from gpuforest._out_of_bag import check_left_out, training_rows
 from gpuforest._tables import column_names, device_of, remember_columns, to_device, to_host
 from gpuforest._tables.sources import open_table
 from gpuforest.inspection import oob_importance
-from gpuforest.inspection._retraining import mark_categories, mean_and_error, row_losses
+from gpuforest.inspection._losses import LOSSES, choose_loss, mean_and_error, row_losses
+from gpuforest.inspection._retraining import mark_categories
 from gpuforest.selection._candidates import scoring_copy
+from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows
+
+JACKKNIFE_PARTS = 10
 
 
 class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
@@ -27,10 +31,13 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     ----------
     forest : a forest that leaves rows out of its bags
     n_features_to_select : int or float, default=None
-        A number of columns, or a fraction of them. None takes the fewest whose out-of-bag error
-        is within one standard error of the least.
+        A number of columns, or a fraction of them. None takes the fewest whose out-of-bag loss is
+        above the least by no more than the standard error of that difference.
     step : float, default=0.2
         The fraction of the remaining columns that a round drops; at least one.
+    scoring : {"brier", "error", "squared_error"}, or as for `GridSearchCV`, default=None
+        What sets of columns are compared by. The three losses are those of `oob_importance`, with
+        the same default, and rank the columns too. A scorer's loss is its score, negated.
 
     Attributes
     ----------
@@ -38,15 +45,21 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     n_features_ : their number
     ranking_ : 1 for a chosen column, 2 for those dropped last, and so on
     estimator_ : the forest that was fitted on the chosen columns
-    results_ : dict of each round's "n_features", "error" and "standard_error"
+    results_ : dict of each round's "n_features", "error" (its loss) and "standard_error"
     """
 
     def __init__(
-        self, forest: BaseForest, n_features_to_select: float | None = None, *, step: float = 0.2
+        self,
+        forest: BaseForest,
+        n_features_to_select: float | None = None,
+        *,
+        step: float = 0.2,
+        scoring: str | Scorer | None = None,
     ) -> None:
         self.forest = forest
         self.n_features_to_select = n_features_to_select
         self.step = step
+        self.scoring = scoring
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose the columns. The arguments are those of the forest's `fit`."""
@@ -54,17 +67,34 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         n_wanted = self._count_wanted(n_features)
         if not (isinstance(self.step, Real) and 0 < self.step < 1):
             raise ValueError(f"step must be a fraction between 0 and 1, not {self.step!r}.")
+        names_loss = self.scoring is None or (
+            isinstance(self.scoring, str) and self.scoring in LOSSES
+        )
+        loss = choose_loss(template, self.scoring if names_loss else None)
+        scorer = None if names_loss else find_scorer(template, self.scoring)
         forest = clone(template).fit(X, y, sample_weight, groups)
         schema, table, columns = forest._schema, X, np.arange(n_features)
         last_rounds, errors = np.zeros(n_features, int), np.empty((0, 2))
         while True:
             last_rounds[columns] = len(errors)
-            errors = np.vstack([errors, _measure_error(forest, table, y)])
-            if n_wanted or errors[-1, 0] <= errors[errors[:, 0].argmin()].sum():
+            rows = training_rows(forest, table, y)
+            if scorer is None:
+                losses = row_losses(forest, loss, np.asarray(rows.targets), rows.keep)
+            else:
+                losses = _pseudo_losses(forest, scorer, y, sample_weight)
+            weights = rows.weights if scorer is None else None
+            del rows  # and its copy of the table
+            errors = np.vstack([errors, _average(losses, weights)])
+            if errors[-1, 0] <= errors[:, 0].min():
+                least = losses
+            # Most of a loss's own error is the luck of the rows, which all rounds share.
+            excess, excess_error = _average(losses - least, weights)
+            if n_wanted or excess <= excess_error:
                 chosen_round, chosen_forest = len(errors) - 1, forest
             if len(columns) == (n_wanted or 1):
                 break
-            ranking = oob_importance(forest, table, y, random_state=template.random_state).ranking
+            seed = template.random_state
+            ranking = oob_importance(forest, table, y, random_state=seed, scoring=loss).ranking
             n_left = len(columns) - max(int(self.step * len(columns)), 1)
             columns = np.sort(columns[ranking[: max(n_left, n_wanted or 1)]])
             table = _take_columns(X, columns)
@@ -118,11 +148,32 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         )
 
 
-def _measure_error(forest: BaseForest, X: Any, y: Any) -> np.ndarray:
-    """The out-of-bag error rate, or mean squared error, and its standard error."""
-    rows = training_rows(forest, X, y)
-    losses = row_losses(forest, np.asarray(rows.targets), rows.keep)
-    return mean_and_error(losses[None], rows.weights, ~np.isnan(losses))[:, 0]
+def _average(losses: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """The mean of those that are not NaN, and its standard error."""
+    return mean_and_error(losses[None], weights, ~np.isnan(losses))[:, 0]
+
+
+def _pseudo_losses(forest: BaseForest, scorer: Scorer, y: Any, sample_weight: Any) -> np.ndarray:
+    """The jackknife's stand-ins for rows' losses, which a score such as AUC does not have.
+
+    Their mean is the negated score, and their standard error is the score's.
+    """
+    rows, y = scored_rows(forest), to_host(y).ravel()
+    check_left_out(len(rows) > 0)
+    parts = np.arange(len(rows)) % JACKKNIFE_PARTS
+    scores = np.array(
+        [
+            score_rows(forest, scorer, rows[parts != left_out], y, sample_weight)
+            for left_out in range(-1, JACKKNIFE_PARTS)
+        ]
+    )
+    if not np.isfinite(scores).all():
+        raise ValueError(
+            f"scoring gives {scores[~np.isfinite(scores)][0]} on the out-of-bag rows, or on nine "
+            "tenths of them, so it cannot compare columns. Check it, or leave scoring=None."
+        )
+    whole, others = scores[0], scores[1:]
+    return np.asarray((JACKKNIFE_PARTS - 1) * (others - np.mean(others)) - whole)
 
 
 def _take_columns(X: Any, columns: np.ndarray) -> Any:

@@ -8,20 +8,20 @@ from typing import Any, Self
 import numpy as np
 from scipy.stats import rankdata
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
-from sklearn.metrics import check_scoring
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest._base import BaseForest
-from gpuforest._tables import device_of, to_host
+from gpuforest._tables import device_of, number_labels, to_host
 from gpuforest._trees.nodes import Array
 from gpuforest._trees.sharing import SharedTable
+from gpuforest.inspection._losses import mean_and_error, row_losses
 from gpuforest.selection._candidates import scoring_copy
+from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows
 
 Grid = Mapping[str, Sequence[Any]]
-Scorer = Callable[..., float]
 
 
 class OOBSearch(MetaEstimatorMixin, BaseEstimator):
@@ -33,7 +33,8 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
     param_grid : dict of lists, or list of such dicts
         As for `GridSearchCV`.
     scoring : str or scorer, default=None
-        As for `GridSearchCV`. None takes the forest's `oob_score_`. The highest wins.
+        As for `GridSearchCV`. The highest wins. None takes the forest's `oob_score_`, and settles
+        a classifier's ties, which a rare class makes common, by the Brier score.
 
     Attributes
     ----------
@@ -62,15 +63,18 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
             raise ValueError("param_grid cannot set oob_score. Choose the score with scoring.")
         untried = [clone(template).set_params(**clone(point, safe=False)) for point in grid]
         table, scores, seconds = SharedTable(X), np.full(len(grid), np.nan), np.zeros(len(grid))
-        best, keeps = None, set()
+        best, keeps, tie_scores = None, set(), np.zeros(len(grid))
         for index in range(len(grid)):
             forest, start = untried.pop(0), time.perf_counter()  # only the best stays in memory
             forest.fit(table, y, sample_weight, groups)
             seconds[index] = time.perf_counter() - start
-            scores[index] = _score(forest, scorer, y, sample_weight)
+            scores[index], tie_scores[index] = _score(forest, scorer, y, sample_weight)
             keep = forest._origins.baggings[0].keep
             keeps.add(None if keep is None else np.packbits(keep).tobytes())
-            if not np.isnan(scores[index]) and (best is None or scores[index] > scores[best[0]]):
+            if not np.isnan(scores[index]) and (
+                best is None
+                or (scores[index], tie_scores[index]) > (scores[best[0]], tie_scores[best[0]])
+            ):
                 best = index, forest
         if best is None:
             raise ValueError(
@@ -96,7 +100,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
             },
             "params": grid,
             "score": scores,
-            "rank": rankdata(np.where(np.isnan(scores), np.inf, -scores), "min").astype(int),
+            "rank": _rank(scores, tie_scores),
             "fit_time": seconds,
         }
         return self
@@ -137,46 +141,26 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         return self.best_estimator_
 
     def _scorer(self) -> Scorer | None:
-        if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
-            raise ValueError(f"scoring must be None, one name or one scorer, not {self.scoring!r}.")
-        return check_scoring(self.forest, self.scoring) if self.scoring is not None else None
+        return None if self.scoring is None else find_scorer(self.forest, self.scoring)
 
 
-class _OutOfBag(BaseEstimator):
-    """Stands for a forest before a scorer. Its X holds the numbers of training rows."""
-
-    def __init__(self, forest: Any) -> None:
-        self.forest = forest
-
-    @property
-    def classes_(self) -> Any:
-        return self.forest.classes_
-
-    def predict(self, rows: np.ndarray) -> Any:
-        if hasattr(self, "classes_"):
-            return self.classes_[self.predict_proba(rows).argmax(axis=1)]
-        return self.forest.oob_prediction_[rows]
-
-    @available_if(lambda self: hasattr(self, "classes_"))  # type: ignore[untyped-decorator]
-    def predict_proba(self, rows: np.ndarray) -> Any:
-        return self.forest.oob_decision_function_[rows]
-
-    def __sklearn_tags__(self) -> Tags:
-        return get_tags(self.forest)
+def _score(forest: Any, scorer: Scorer | None, y: Any, sample_weight: Any) -> tuple[float, float]:
+    """The score, and a second one that settles ties. Both are better if higher."""
+    if scorer is not None:
+        return score_rows(forest, scorer, scored_rows(forest), y, sample_weight), 0.0
+    if not hasattr(forest, "classes_") or np.isnan(forest.oob_score_):
+        return float(forest.oob_score_), 0.0
+    losses = row_losses(forest, "brier", to_host(number_labels(y, forest.classes_)))
+    weights = (
+        None if sample_weight is None else np.broadcast_to(to_host(sample_weight), len(losses))
+    )
+    return float(forest.oob_score_), -mean_and_error(losses[None], weights, ~np.isnan(losses))[0, 0]
 
 
-def _score(forest: Any, scorer: Scorer | None, y: Any, sample_weight: Any) -> float:
-    if scorer is None:
-        return float(forest.oob_score_)
-    is_classifier = hasattr(forest, "classes_")
-    values = forest.oob_decision_function_[:, 0] if is_classifier else forest.oob_prediction_
-    rows = np.flatnonzero(~np.isnan(values))
-    if not len(rows):
-        return np.nan
-    weights = {}
-    if sample_weight is not None:
-        weights["sample_weight"] = np.broadcast_to(to_host(sample_weight), values.shape)[rows]
-    return float(scorer(_OutOfBag(forest), rows, to_host(y).ravel()[rows], **weights))
+def _rank(scores: np.ndarray, tie_scores: np.ndarray) -> np.ndarray:
+    """1 for the best. Equal points share a rank, and NaN comes last."""
+    places = rankdata(np.where(np.isnan(scores), np.inf, -scores), "min")
+    return np.asarray(rankdata(places * len(places) + rankdata(-tie_scores, "min"), "min"), int)
 
 
 def _warn_of_loss(metric: Callable[..., float], y: np.ndarray, best_score: float) -> None:

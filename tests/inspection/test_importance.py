@@ -37,7 +37,11 @@ def fitted_kind(kind):
     return forest.fit(X, y, **arguments), X, y, arguments.get("sample_weight", np.ones(len(y)))
 
 
-def plain_importance(forest, X, y, weights, method, n_repeats):
+def half_brier(shares, classes, y):
+    return np.square(shares - (np.asarray(y)[:, None] == classes)).sum(axis=1) / 2
+
+
+def plain_importance(forest, X, y, weights, method, n_repeats, scoring):
     """Predict every out-of-bag row anew for each tree, repeat and column, with seed 0."""
     table, cpu = np.concatenate(list(dense_chunks(forest._read(X)))), get_backend("cpu")
     noise = noise_rows(cpu, table[weights > 0], forest._schema.level_starts, method == "gaussian")
@@ -51,8 +55,10 @@ def plain_importance(forest, X, y, weights, method, n_repeats):
             continue
 
         def losses(values, predict=cpu.predictor(tree.trees_).predict, truth=y[rows]):  # noqa: B008
-            if len(classes):
+            if scoring == "error":
                 return 1.0 * (classes[predict(values, "classes")] != truth)
+            if len(classes):
+                return half_brier(predict(values, "values"), classes, truth)
             return (predict(values, "values") - truth) ** 2
 
         rises, places = np.zeros((len(rows), table.shape[1])), np.arange(len(rows), dtype="u8")
@@ -76,9 +82,9 @@ def plain_importance(forest, X, y, weights, method, n_repeats):
     return by_tree.mean(axis=0), errors, local / np.where(counts, counts, np.nan)
 
 
-def assert_is_plain(forest, X, y, weights, method="permute", n_repeats=2):
-    found = oob_importance(forest, X, y, method, n_repeats, local=True, random_state=0)
-    means, errors, local = plain_importance(forest, X, y, weights, method, n_repeats)
+def assert_is_plain(forest, X, y, weights, method="permute", n_repeats=2, scoring=None):
+    found = oob_importance(forest, X, y, method, n_repeats, True, 0, scoring=scoring)
+    means, errors, local = plain_importance(forest, X, y, weights, method, n_repeats, scoring)
     assert_allclose(found.importances_mean, means[:, 0], atol=1e-12)
     assert_allclose(found.standard_errors, errors[:, 0], atol=1e-12)
     assert_allclose(found.local, local, atol=1e-12)
@@ -95,9 +101,9 @@ def assert_same(first, second):
         assert_array_equal(getattr(second, name), values, err_msg=name)
 
 
-def assert_devices_agree(forest, X, y, method="permute"):
+def assert_devices_agree(forest, X, y, method="permute", scoring=None):
     results = [
-        oob_importance(forest.set_params(device=device), X, y, method, 2, True, random_state=1)
+        oob_importance(forest.set_params(device=device), X, y, method, 2, True, 1, scoring=scoring)
         for device in ("cpu", "cuda")
     ]
     assert_same(*results)
@@ -124,6 +130,37 @@ def test_tiny_tables_equal_the_plain_recomputation_on_both_devices(runtime, n, p
     forest = (classifier if seed % 2 else regressor)().set_params(random_state=seed).fit(X, y)
     assert_is_plain(forest, X, y, np.ones(n), method)
     assert_devices_agree(forest, X, y, method)
+
+
+@pytest.mark.parametrize("scoring", ["brier", "error"])
+@pytest.mark.parametrize(("n_classes", "voting"), [(1, "soft"), (2, "hard"), (11, "soft")])
+def test_mixed_leaves_are_scored_as_asked_on_both_devices(runtime, n_classes, voting, scoring):
+    X, y = NORMAL[:200], NORMAL[:200, :2].sum(axis=1).argsort().argsort() * n_classes // 200
+    forest = classifier(min_samples_leaf=7, voting=voting).fit(X, y)
+    assert assert_is_plain(forest, X, y, np.ones(200), scoring=scoring).scoring == scoring
+    assert_devices_agree(forest, X, y, scoring=scoring)
+
+
+def test_the_brier_score_of_pure_leaves_is_their_error_rate():
+    forest = classifier().fit(NORMAL, LABELS)
+    brier, error = (
+        oob_importance(forest, NORMAL, LABELS, random_state=0, scoring=s) for s in (None, "error")
+    )
+    assert_array_equal(brier.by_class, error.by_class)
+    assert str(brier).startswith("Rise in the out-of-bag half Brier score")
+    assert str(error).startswith("Rise in the out-of-bag error rate")
+
+
+@pytest.mark.parametrize("method", [*TREE_METHODS, "retrain"])
+def test_a_column_matters_for_a_class_too_rare_to_win_a_vote(method):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 2, (4000, 6))
+    y = rng.random(4000) < np.where(X[:, 5], 0.16, 0.01)
+    forest = classifier(n_estimators=20).fit(X, y)
+    found = oob_importance(forest, X, y, method, random_state=0).importances_mean
+    votes = oob_importance(forest, X, y, method, random_state=0, scoring="error").importances_mean
+    assert found[5] > 4 * abs(found[:5]).max()
+    assert abs(votes).max() < found[5] / 4
 
 
 @pytest.mark.parametrize("n_terms", [1, 3])
@@ -278,8 +315,7 @@ def test_retraining_equals_fits_on_shuffled_tables(kind):
         copy = clone(forest).set_params(oob_score=True).fit(table, y, **arguments)
         if not is_classifier(forest):
             return (copy.oob_prediction_ - y) ** 2
-        shares = copy.oob_decision_function_
-        return np.where(np.isnan(shares[:, 0]), np.nan, shares.argmax(axis=1) != y)
+        return half_brier(copy.oob_decision_function_, copy.classes_, y)
 
     key = hash64(hash64(mix64(np.uint64([0])), np.uint64([0])), np.uint64([0]))
     shuffled = pd.DataFrame(X).copy()
@@ -352,6 +388,13 @@ def test_bad_input_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             oob_importance(forest, *arguments)
+    for fitted, scoring in [
+        (forest, "squared_error"),
+        (forest, []),
+        (regressor().fit(X, y), "brier"),
+    ]:
+        with pytest.raises(ValueError, match="scoring must be None or one of"):
+            oob_importance(fitted, X, y, scoring=scoring)
     with pytest.raises(ValueError, match="no out-of-bag rows"):
         oob_importance(classifier(bootstrap=False).fit(X, y), X, y)
     with pytest.raises(NotFittedError):

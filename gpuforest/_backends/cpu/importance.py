@@ -93,7 +93,8 @@ class _Walker:
     """Walks the table's rows, and those rows with one column replaced. Threads may share it."""
 
     def __init__(self, packed: PackedTrees, n_classes: int, trial: Trial) -> None:
-        self._packed, self._n_classes, self._trial = packed, n_classes, trial
+        self._packed, self._trial = packed, trial
+        self._class_losses = _class_losses(packed, n_classes) if n_classes else None
         tables = [trial.table] if trial.noise is None else [trial.table, trial.noise]
         centres, factors = packed.columns.centres, packed.columns.factors
         if centres is not None and factors is not None:
@@ -182,8 +183,8 @@ class _Walker:
 
     def _loss(self, slots: np.ndarray, targets: np.ndarray) -> np.ndarray:
         votes = self._packed.vote.take(slots)
-        if self._n_classes:  # a hard vote's window begins this far before its 1
-            return np.asarray(self._n_classes - 1 - votes != targets, np.float64)
+        if self._class_losses is not None:
+            return np.asarray(self._class_losses.take(votes + targets.astype(np.intp)))
         errors = self._packed.values[votes][:, 0] * self._trial.unit - targets
         return np.asarray(errors * errors)
 
@@ -195,6 +196,15 @@ class _ChangingTranslator(Translator):
         self, feature: np.ndarray, slots: np.ndarray, row_starts: np.ndarray
     ) -> np.ndarray:
         return super()._read_columns(feature, slots, _row_starts(feature, slots, row_starts))
+
+
+def _class_losses(packed: PackedTrees, n_classes: int) -> np.ndarray:
+    """Laid out as `LeafValues`, with the loss for a row of each class in place of its share."""
+    misses = np.arange(1 - n_classes, n_classes) != 0
+    shares = packed.values[np.arange(len(misses), packed.vote.max() + 1, n_classes)]
+    squares = sum(column * column for column in shares.T)
+    np.subtract(np.reshape((1 + squares) / 2, (-1, 1)), shares, out=shares)
+    return np.concatenate([misses, shares.ravel()])
 
 
 def _changed_rows(own: np.ndarray, donor: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -1,0 +1,53 @@
+"""The losses that `scoring` names, for the rows of a forest that has scored itself."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from gpuforest._out_of_bag import check_left_out
+
+LOSSES = {
+    "brier": "half Brier score",
+    "error": "error rate",
+    "squared_error": "mean squared error",
+}
+
+
+def choose_loss(forest: Any, scoring: object) -> str:
+    """The name that `scoring` gives, or the forest's default for None."""
+    names = ["brier", "error"] if is_classifier(forest) else ["squared_error"]
+    if scoring is None:
+        return names[0]
+    if not (isinstance(scoring, str) and scoring in names):
+        raise ValueError(
+            f"scoring must be None or one of {names} for {type(forest).__name__}, not {scoring!r}."
+        )
+    return scoring
+
+
+def row_losses(
+    forest: Any, loss: str, targets: np.ndarray, keep: np.ndarray | None = None, unit: float = 1.0
+) -> np.ndarray:
+    """Each kept row's out-of-bag loss, or NaN, given class numbers or targets times `unit`."""
+    kept = slice(None) if keep is None else keep
+    if loss == "squared_error":
+        losses = np.asarray(np.square(forest.oob_prediction_[kept] * unit - targets))
+    elif loss == "error":
+        shares = forest.oob_decision_function_[kept]
+        losses = np.where(np.isnan(shares[:, 0]), np.nan, shares.argmax(axis=1) != targets)
+    else:
+        gaps = np.array(forest.oob_decision_function_[kept], order="C")
+        gaps[np.arange(len(gaps)), targets.astype(np.intp)] -= 1
+        losses = np.square(gaps, out=gaps).sum(axis=1) / 2
+    check_left_out(not np.isnan(losses).all())
+    return losses
+
+
+def mean_and_error(values: np.ndarray, weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+    """Weighted means and their standard errors, over a mask of the last axis; zeros if empty."""
+    values = values[:, rows]
+    weights = np.ones(values.shape[1]) if weights is None else weights[rows]
+    shares = weights / weights.sum()
+    means = (values * shares).sum(axis=1)
+    return np.array([means, np.sqrt(np.square((values - means[:, None]) * shares).sum(axis=1))])

@@ -1,0 +1,60 @@
+"""scikit-learn's scorers, on a forest's out-of-bag predictions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import check_scoring
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+
+from gpuforest._tables import to_host
+
+Scorer = Callable[..., float]
+
+
+def find_scorer(forest: Any, scoring: object) -> Scorer:
+    if not (isinstance(scoring, str) or callable(scoring)):
+        raise ValueError(f"scoring must be None, one name or one scorer, not {scoring!r}.")
+    return check_scoring(forest, scoring)
+
+
+def scored_rows(forest: Any) -> np.ndarray:
+    """The numbers of the rows that have an out-of-bag prediction."""
+    is_classifier = hasattr(forest, "classes_")
+    values = forest.oob_decision_function_[:, 0] if is_classifier else forest.oob_prediction_
+    return np.flatnonzero(~np.isnan(values))
+
+
+def score_rows(forest: Any, scorer: Scorer, rows: np.ndarray, y: Any, sample_weight: Any) -> float:
+    """The score of some of the `scored_rows`, given the `y` and weights of all rows."""
+    if not len(rows):
+        return np.nan
+    y, weights = to_host(y).ravel(), {}
+    if sample_weight is not None:
+        weights["sample_weight"] = np.broadcast_to(to_host(sample_weight), y.shape)[rows]
+    return float(scorer(_OutOfBag(forest), rows, y[rows], **weights))
+
+
+class _OutOfBag(BaseEstimator):
+    """Stands for a forest before a scorer. Its X holds the numbers of training rows."""
+
+    def __init__(self, forest: Any) -> None:
+        self.forest = forest
+
+    @property
+    def classes_(self) -> Any:
+        return self.forest.classes_
+
+    def predict(self, rows: np.ndarray) -> Any:
+        if hasattr(self, "classes_"):
+            return self.classes_[self.predict_proba(rows).argmax(axis=1)]
+        return self.forest.oob_prediction_[rows]
+
+    @available_if(lambda self: hasattr(self, "classes_"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, rows: np.ndarray) -> Any:
+        return self.forest.oob_decision_function_[rows]
+
+    def __sklearn_tags__(self) -> Tags:
+        return get_tags(self.forest)
