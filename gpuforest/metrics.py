@@ -85,8 +85,8 @@ def confusion_report(
     labels : array-like, default=None
         The classes, in the report's order. By default those that occur, sorted.
     positive : label, default=None
-        The class whose statistics are printed. By default the first of two classes, as in caret,
-        or all of more. `by_class` always holds every class.
+        The class whose statistics are printed. By default those of every class are.
+        `by_class` always holds every class.
     prevalence : dict, pandas Series or array-like, default=None
         Each class's share where the model will be used, by label or in label order. It replaces
         the shares of `y_true` in `prevalence` and in the two predictive values.
@@ -100,8 +100,6 @@ def confusion_report(
     labels = _all_labels(true_classes, found_classes) if labels is None else _given_labels(labels)
     if positive is not None:
         positive = labels[_places([positive], labels, "positive")[0]]
-    elif len(labels) == 2:
-        positive = labels[0]
     rows = _places(true_classes, labels, "y_true")[true_codes]
     columns = _places(found_classes, labels, "y_pred")[found_codes]
     n_classes = len(labels)

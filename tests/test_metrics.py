@@ -108,11 +108,13 @@ def test_gpu_labels_are_read(runtime):
     assert confusion_report(labels, [0.0, 1.0, 0.0]).matrix.tolist() == [[1, 0], [1, 1]]
 
 
-def test_it_prints_the_positive_class_of_two_and_all_of_more():
+def test_it_prints_every_class_unless_one_is_positive():
     def line(report, start):
         return next(row for row in str(report).splitlines() if row.startswith(start)).split()[1:]
 
-    assert line(report_of(BINARY), "Sensitivity") == ["0.8953"]
+    assert line(report_of(BINARY), "Sensitivity") == ["0.8953", "0.8605"]
+    rare = confusion_report(["no"] * 98 + ["yes"] * 2, ["no"] * 100)
+    assert (line(rare, "Class"), line(rare, "Recall")) == (["no", "yes"], ["1.0000", "0.0000"])
     assert line(report_of(BINARY, positive=1), "Sensitivity") == ["0.8605"]
     assert line(report_of(IRIS), "Sensitivity") == ["1.0000", "0.8750", "0.8182"]
     assert line(report_of(IRIS), "2") == ["0", "2", "9"]
