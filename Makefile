@@ -1,12 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PYTEST := $(ONE_THREAD) $(BIN)/python -m pytest -q
+CPU_ONLY := -m "not gpu and not slow" -k "not emulator"
 OLDEST := .venv/oldest-scikit-learn
+NEWEST := .venv/newest
+NEWEST_PYTHON ?= $(shell $(PYTHON) .ci/newest_python.py)
 # Prints the CuPy extra that suits the NVIDIA driver, or nothing.
 PRINT_EXTRA := from gpuforest._backends.driver import find_driver; driver = find_driver(); \
 	print(driver and driver.extra or "")
+PRINT_VERSIONS := import platform, sklearn; \
+	print("Python", platform.python_version(), "with scikit-learn", sklearn.__version__)
 
-.PHONY: demo test test-oldest lint docs gpu-check
+.PHONY: demo test test-oldest test-newest lint docs gpu-check
 
 # Fit on bundled data, then time a generated workload beside scikit-learn.
 demo: .venv/.installed
@@ -20,8 +26,18 @@ test: .venv/.installed-dev
 
 # The estimators' tests on the CPU, with the oldest scikit-learn that is supported.
 test-oldest: .venv/.installed-dev | $(OLDEST)
-	PYTHONPATH=$(OLDEST) $(PYTEST) tests/forest tests/tables tests/test_exchange.py \
-		-m "not gpu and not slow" -k "not emulator" $(ARGS)
+	PYTHONPATH=$(OLDEST) $(PYTEST) tests/forest tests/tables tests/test_exchange.py $(CPU_ONLY) $(ARGS)
+
+# The same on the newest Python at hand, with the newest scikit-learn. The environment is made anew,
+# and has no imbalanced-learn, which would hold scikit-learn back. Only the modules that get
+# imported are compiled, once.
+test-newest:
+	"$(NEWEST_PYTHON)" -m venv --clear $(NEWEST)
+	$(NEWEST)/bin/python -m pip install -q --no-compile -e . \
+		hypothesis pandas polars pyarrow pytest pytest-xdist
+	@$(NEWEST)/bin/python -c '$(PRINT_VERSIONS)'
+	PYTHONDONTWRITEBYTECODE= $(ONE_THREAD) $(NEWEST)/bin/python -m pytest -q -n auto --maxprocesses 8 \
+		tests/forest tests/test_exchange.py tests/test_selection.py $(CPU_ONLY) $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

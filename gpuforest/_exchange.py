@@ -42,11 +42,13 @@ def to_sklearn(forest: BaseForest) -> Any:
     exported.set_params(**parameters)
 
     is_entropy = CLASSIFIER_CRITERIA.get(forest.criterion) == Criterion.ENTROPY
-    tree_parameters = {name: parameters[name] for name in exported.estimator_params}
+    tree_parameters = {name: getattr(exported, name) for name in exported.estimator_params}
     exported.estimator_ = exported.estimator
     blank = clone(exported.estimator).set_params(**tree_parameters | {"random_state": None})
     blank.n_outputs_ = exported.n_outputs_ = 1
     blank.n_features_in_, blank.max_features_ = schema.n_features, forest._n_draws
+    if hasattr(exported, "categorical_features"):  # from scikit-learn 1.10 on
+        blank.is_categorical_ = exported.is_categorical_ = None
     remember_columns(exported, schema.n_features, copy.copy(schema.names))
     if trees.n_classes:
         exported.classes_ = forest.classes_.copy()
@@ -99,7 +101,7 @@ def _check_exportable(trees: Trees, schema: Schema) -> None:
         column = f"column {column_label(schema.names, position)}"
         if isinstance(encoding, Levels):
             raise ValueError(
-                f"scikit-learn's trees cannot hold splits on categories, and {column} is "
+                f"An exported tree cannot hold splits on categories, and {column} is "
                 "categorical. Encode it as numbers, and fit with categorical_features=None."
             )
         raise ValueError(
@@ -126,9 +128,18 @@ def _importing_class(forest: Any) -> Any:
         raise ValueError(
             f"This forest has {forest.n_classes_:,} classes, and the limit is {MAX_CLASSES:,}."
         )
+    if (is_categorical := getattr(forest, "is_categorical_", None)) is not None:
+        names = getattr(forest, "feature_names_in_", None)
+        raise ValueError(
+            f"This forest's column {column_label(names, int(np.argmax(is_categorical)))} is "
+            "categorical. scikit-learn divides its levels anew in each node, which gpuforest's "
+            f"trees cannot hold. Fit gpuforest.{kind.__name__} on the same table instead."
+        )
     return kind
 
 
 def _shared_parameters(source: Any, target: Any) -> dict[str, Any]:
+    """No forest that is exchanged has a categorical column, so each keeps its own default."""
     given, taken = source.get_params(deep=False), target.get_params(deep=False)
+    given.pop("categorical_features", None)
     return {name: copy.copy(value) for name, value in given.items() if name in taken}

@@ -190,6 +190,52 @@ def test_trees_that_gpuforest_cannot_grow_are_imported(parameters, tmp_path):
     assert (forest.criterion, forest.monotonic_cst) == ("squared_error", None)
 
 
+HAS_CATEGORIES = pytest.mark.skipif(
+    "categorical_features" not in THEIRS[0]().get_params(), reason="needs scikit-learn 1.10"
+)
+
+
+@HAS_CATEGORIES
+@pytest.mark.parametrize("kind", THEIRS)
+@pytest.mark.parametrize("choice", [["level"], [1], "from_dtype"], ids=str)
+def test_scikit_learns_splits_on_categories_are_refused(kind, choice):
+    frame = pd.DataFrame({"x": NORMAL[:60, 0], "level": pd.Categorical(np.arange(60) % 6)})
+    original = kind(2, categorical_features=choice).fit(frame, np.arange(60) % 2)
+    with pytest.raises(ValueError, match="column 'level' is categorical"):
+        from_sklearn(original, "cpu")
+
+
+@HAS_CATEGORIES
+@pytest.mark.parametrize("choice", [None, "from_dtype", [False] * 5], ids=str)
+def test_a_choice_of_no_categories_is_exchanged(choice):
+    original = fitted(THEIRS[0], categorical_features=choice)
+    exported = from_sklearn(original, "cpu").to_sklearn()
+
+    assert_same_predictions(exported, original, UNSEEN)
+    assert exported.is_categorical_ is None
+    found, expected = (forest.estimators_[0].tree_ for forest in (exported, original))
+    assert_array_equal(found.split_kind, expected.split_kind)
+    assert_array_equal(found._n_categories, expected._n_categories)
+
+
+def test_a_category_dtype_that_scikit_learn_read_as_numbers_stays_numbers():
+    frame = pd.DataFrame({"level": pd.Categorical(np.arange(60) % 6 * 10, [50, 0, 30, 10, 40, 20])})
+    original = ensemble.RandomForestRegressor(2, random_state=0).fit(frame, np.arange(60) % 6)
+    assert_same_predictions(from_sklearn(original, "cpu"), original, frame)
+
+
+@settings(max_examples=20)
+@given(arrays(np.float32, (12, 1), elements=st.floats(-(2.0**100), 2.0**100, width=32)))
+def test_a_threshold_on_a_float32_boundary_is_exported_exactly(rows):
+    """An imported forest has only such thresholds."""
+    forest = from_sklearn(THEIRS[3](2, random_state=0).fit(rows, np.arange(12)), "cpu")
+    exported, cuts = forest.to_sklearn(), np.append(forest.trees_.threshold, 0)
+    near = np.concatenate([cuts, np.nextafter(cuts, -np.inf), np.nextafter(cuts, np.inf)])
+
+    assert_same_predictions(exported, forest, column(near))
+    assert_array_equal(from_sklearn(exported, "cpu").trees_.threshold, cuts[:-1])
+
+
 def test_imported_forests_merge_but_not_with_themselves():
     first, second = (from_sklearn(fitted(THEIRS[1], max_depth=depth), "cpu") for depth in (2, 3))
     merged = gpuforest.merge([first, second])

@@ -10,6 +10,9 @@ from gpuforest._backends.cpu.prediction_nodes import round_down
 from gpuforest._trees.levels import levels
 from gpuforest._trees.nodes import Trees
 
+_KNOWS_CATEGORIES = "split_kind" in NODE_DTYPE.names  # from scikit-learn 1.10 on
+_SPLIT_LEAF, _NOT_CATEGORICAL = -1, -1  # a numeric split's kind is 0
+
 
 def export_tree(tree: Trees, n_features: int, is_entropy: bool, hard_votes: bool) -> Tree:
     """One tree whose splits each compare one plain column."""
@@ -27,6 +30,8 @@ def export_tree(tree: Trees, n_features: int, is_entropy: bool, hard_votes: bool
     limits, _ = round_down(tree.threshold, tree.threshold_rest, np.dtype(np.float64))
     nodes["threshold"][of_split] = np.where(tree.threshold == np.inf, np.inf, limits)
     nodes["missing_go_to_left"][of_split] = tree.missing_left
+    if _KNOWS_CATEGORIES:
+        nodes["split_kind"][of_leaf] = _SPLIT_LEAF
 
     rows, weight = nodes["n_node_samples"], nodes["weighted_n_node_samples"]
     rows[of_leaf], weight[of_leaf] = tree.leaf_rows, tree.leaf_weight
@@ -54,7 +59,8 @@ def export_tree(tree: Trees, n_features: int, is_entropy: bool, hard_votes: bool
     if hard_votes:
         values = average_upwards(_one_hot(values[of_leaf].argmax(axis=1), tree.n_classes))
 
-    exported = Tree(n_features, np.array([values.shape[1]], np.intp), 1)
+    n_categories = [np.full(n_features, _NOT_CATEGORICAL, np.intp)] if _KNOWS_CATEGORIES else []
+    exported = Tree(n_features, np.array([values.shape[1]], np.intp), 1, *n_categories)
     state = {"node_count": len(nodes), "nodes": nodes, "values": values.reshape(len(nodes), 1, -1)}
     exported.__setstate__({"max_depth": len(split_levels), **state})
     return exported
