@@ -1,21 +1,16 @@
 """Fit and predict on a Dask cluster. Needs the `dask` extra. See docs/scaling.md."""
 
-import ctypes
-import os
-import platform
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
 try:
-    import dask
     import dask.array
     from distributed import Client, as_completed, get_client
 except ImportError as error:
@@ -28,6 +23,7 @@ from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend, CodedTable
 from gpuforest._base import BaseForest
 from gpuforest._fitted import FittedTrees, type_name
+from gpuforest._gathering import gather_rows
 from gpuforest._tables import to_host
 from gpuforest._trees.batches import grow_forest
 from gpuforest._trees.nodes import Array, Trees, join_trees
@@ -63,6 +59,7 @@ def fit(
         It is fitted in place, and returned.
     X, y, sample_weight, groups
         As in `forest.fit`. Dask collections are gathered here first, since a tree needs all rows.
+        If one is a Dask data frame or series, rows are paired by index.
     client : distributed.Client, default=None
         None is the current client.
     """
@@ -72,8 +69,8 @@ def fit(
             f"do not depend on each other, not {type_name(forest)}."
         )
     cluster = _Cluster(_choose_client(client), forest.device, forest.n_jobs)
-    X, y, sample_weight, groups = dask.compute(
-        X, y, sample_weight, groups, traverse=False, scheduler=cluster.client
+    X, y, sample_weight, groups = gather_rows(
+        cluster.client, X=X, y=y, sample_weight=sample_weight, groups=groups
     )
     try:
         get_backend(device := forest.device)
@@ -140,7 +137,6 @@ class _Job:
 
     def grow(self, keys: np.ndarray) -> tuple[Trees, str]:
         """Some trees on the host, and the device that grew them."""
-        _reuse_freed_memory()
         backend = get_backend(self.device, self.n_jobs)
         purpose = f"hold a table of shape {self.table.codes.shape} and grow one tree"
         with (
@@ -245,18 +241,6 @@ def _send(client: Client, value: object, n_tries: int = MOST_SENDINGS) -> Any:
     return _send(client, value, n_tries - 1)
 
 
-@cache
-def _reuse_freed_memory() -> None:
-    """Dask has glibc return each freed array at once, which makes CPU fits 3.5 times as slow.
-
-    These are the limits that glibc reaches by itself without that setting.
-    """
-    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 64 * 2**20)
-        mallopt(mmap_threshold, 32 * 2**20)
-
-
 def _move_table(table: CodedTable, move: Callable[[Array], Array]) -> CodedTable:
     lows = move(table.lows)
     highs = lows if table.highs is table.lows else move(table.highs)
@@ -284,7 +268,6 @@ def _describe_output(forest: FittedTrees, method: str) -> tuple[np.ndarray, np.n
 def _predict_rows(rows: Any, forest: FittedTrees, method: str) -> np.ndarray:
     if not rows.shape[0]:
         return _describe_output(forest, method)[0]
-    _reuse_freed_memory()
     return to_host(getattr(forest, method)(rows))
 
 

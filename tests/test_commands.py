@@ -8,6 +8,8 @@ import pytest
 from gpuforest.__main__ import main
 from gpuforest._backends import device as device_choice
 from gpuforest._backends.cuda.backend import CudaBackend
+from gpuforest._backends.driver import Driver
+from gpuforest._commands import doctor
 
 
 def test_the_demo_names_its_device_and_scores_both_forests(device, capsys):
@@ -41,6 +43,16 @@ def test_the_doctor_fails_only_for_a_gpu_that_is_there(monkeypatch, capsys, prob
     monkeypatch.setattr(device_choice, "open_runtime", open_runtime)
     assert main(["doctor"]) == status
     assert "Here is the fix." in capsys.readouterr().out
+
+
+def test_the_doctor_advises_no_installation_for_a_gpu_that_is_too_old(monkeypatch, capsys):
+    for module in (doctor, device_choice):
+        monkeypatch.setattr(module, "find_driver", lambda: Driver((13, 0), 1, 0, {0: (6, 0)}))
+    monkeypatch.setattr(device_choice, "_open_once", device_choice._open_once.__wrapped__)
+    assert main(["doctor"]) == 1
+    output = capsys.readouterr().out
+    assert "compute capability 6.0" in output
+    assert "pip install" not in output
 
 
 def test_the_doctor_notices_a_gpu_that_grows_other_trees(emulator, monkeypatch, capsys):

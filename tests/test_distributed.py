@@ -28,6 +28,7 @@ dask = pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
 from gpuforest import distributed  # noqa: E402
+from gpuforest._gathering import gather_rows  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
@@ -187,6 +188,63 @@ def test_a_table_coded_on_one_device_grows_on_the_other(kind, workers_device, ru
 
     assert cluster.first_device.startswith(workers_device)
     assert_same_trees(forest, expected)
+
+
+@pytest.fixture(scope="module")
+def shuffled():
+    """X, y, weights and groups as a split into training and test rows leaves them."""
+    frame = pd.DataFrame({"x": NORMAL[:90, 0], "y": LABELS[:90], "w": np.arange(90) % 4})
+    frame = frame.assign(g=np.arange(90) // 3).sample(60, random_state=0)
+    return frame[["x"]], frame["y"], frame["w"], frame["g"]
+
+
+def in_dask(rows, **options):
+    return dd.from_pandas(rows, npartitions=3, **options)
+
+
+def gather(*inputs):
+    return gather_rows("synchronous", **dict(zip(["X", "y", "w"], inputs, strict=False)))
+
+
+def test_pandas_rows_are_paired_with_a_dask_frame_by_index(shuffled):
+    X, y, weights, groups = shuffled
+    with dask.Client(n_workers=1, processes=False, protocol="tcp", **LOCAL):
+        found = distributed.fit(classifier(), in_dask(X), y, sample_weight=weights, groups=groups)
+        assert_same_trees(found, classifier().fit(*(rows.sort_index() for rows in shuffled)))
+        found = distributed.fit(classifier(), X, in_dask(y), sample_weight=weights.to_numpy())
+        assert_same_trees(found, classifier().fit(X, y, weights))
+
+
+@pytest.mark.filterwarnings("ignore:Computing mixed collections")
+def test_rows_that_cannot_be_paired_are_refused(shuffled):
+    X, y, weights, _ = shuffled
+    X_twice, y_twice = X.set_axis(X.index // 2), y.set_axis(y.index // 2)
+    for inputs, message in [
+        ((in_dask(X), y.to_numpy()), "y has no index"),
+        ((in_dask(X).persist(scheduler="synchronous"), y.tolist()), "y has no index"),
+        ((in_dask(X.reset_index(drop=True)[::-1]), y.to_numpy()), "y has no index"),
+        ((in_dask(X), da.from_array(y.to_numpy())), "y has no index"),
+        ((X.to_numpy(), in_dask(y)), "X has no index"),
+        ((in_dask(X), y, weights.to_numpy()), "w has no index"),
+        ((in_dask(X), y.reset_index(drop=True)), "only that of X holds"),
+        ((in_dask(X_twice), y_twice), "repeat some labels"),
+        ((in_dask(X), y[1:]), "X has 60 rows, but y has 59"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            gather(*inputs)
+
+
+def test_rows_that_dask_has_not_moved_are_paired_by_position(shuffled):
+    X, y, _, _ = shuffled
+    rising, plain = X.set_axis(np.arange(60) ** 2 // 9), X.reset_index(drop=True)
+    for rows, labels in [
+        (in_dask(X, sort=False), y.to_numpy()),
+        (in_dask(plain).persist(scheduler="synchronous"), y.to_numpy()),
+        (in_dask(rising), y.to_numpy()),
+        (in_dask(rising), y.set_axis(rising.index)),
+    ]:
+        for found, expected in zip(gather(rows, labels, 2.0), (X, y, 2.0), strict=True):
+            assert_array_equal(found, expected)
 
 
 def test_a_fit_needs_a_client_and_independent_trees():

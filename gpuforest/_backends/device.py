@@ -13,7 +13,8 @@ import numpy as np
 from gpuforest._backends.cpu.backend import CpuBackend
 from gpuforest._backends.cuda.backend import CudaBackend
 from gpuforest._backends.cuda.runtime import Runtime
-from gpuforest._backends.driver import find_driver
+from gpuforest._backends.driver import LEAST_CAPABILITY, LEAST_FOR_CUDA_13, find_driver
+from gpuforest._backends.malloc import reuse_freed_memory
 from gpuforest._backends.protocol import Backend
 from gpuforest._backends.threads import count_threads
 
@@ -33,6 +34,7 @@ def get_backend(device: str, n_jobs: int | None = None) -> Backend:
     """The back end for "auto", "cpu", "cuda" or "cuda:N". `n_jobs` counts the CPU's threads."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
+    reuse_freed_memory()
     if isinstance(device, str) and (gpu := _GPU_NAME.fullmatch(device)):
         return CudaBackend(open_runtime(int(gpu[1] or 0)))
     if device not in ("auto", "cpu"):
@@ -86,9 +88,18 @@ def _open_once(index: int) -> Runtime:
             f"No GPU cuda:{index} was found: the NVIDIA driver shows {driver.n_gpus}. "
             'Check CUDA_VISIBLE_DEVICES, or use device="cpu".'
         )
+    capability = driver.capabilities.get(index, LEAST_FOR_CUDA_13)
+    described = "cuda:{} has compute capability {}.{}".format(index, *capability)
+    if capability < LEAST_CAPABILITY:
+        raise DeviceError(
+            "{}, and the kernels need at least {}.{}. ".format(described, *LEAST_CAPABILITY)
+            + 'No installation changes that, so use device="cpu" or a newer GPU.'
+        )
     if driver.extra is None:
         raise DeviceError("The NVIDIA driver is older than CUDA 12. Update it to 525 or newer.")
     install = f'pip install ".[{driver.extra}]" in gpuforest\'s source folder'
+    if capability < LEAST_FOR_CUDA_13:
+        install += f", since {described}, for which CUDA 13 cannot compile"
     if find_spec("cupy") is None:
         raise DeviceError(f"There is a GPU, but CuPy is not installed. Run {install}.")
     try:

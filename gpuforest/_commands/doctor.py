@@ -19,6 +19,8 @@ def doctor() -> bool:
     _say("libraries", f"NumPy {np.__version__}, scikit-learn {sklearn.__version__}")
     driver = find_driver()
     _say("driver", "runs CUDA {}.{}".format(*driver.cuda_version) if driver else "not found")
+    for index, capability in driver.capabilities.items() if driver else ():
+        _say(f"cuda:{index}", "compute capability {}.{}".format(*capability))
     cupy_packages = _find_cupy_packages()
     _say("CuPy", ", ".join(cupy_packages) or "not installed")
     well = len(cupy_packages) <= 1

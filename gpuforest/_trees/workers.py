@@ -5,6 +5,7 @@ Worker processes import this module, so it must not import scikit-learn.
 
 import multiprocessing
 import pickle
+import re
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from typing import NamedTuple
 from joblib import Parallel, delayed
 from joblib.parallel import LokyBackend, get_active_backend
 
+from gpuforest._backends.malloc import reuse_freed_memory
 from gpuforest._backends.protocol import Backend, TrainingSet, TreePlans
 from gpuforest._backends.threads import map_threads
 from gpuforest._trees.nodes import Columns, Trees
@@ -28,6 +30,7 @@ LONG_WORK = (
 )  # two processes beat two threads, and their memory is then a small part
 _FULL_DEPTH = 16  # about as many levels as a row passes in a tree without a limit
 _ROW_WORK = 5  # a row costs as much as this many of its candidates
+_FILE_ERROR = re.compile(r"^(OS|Permission|FileNotFound|NotADirectory)Error: .*", re.MULTILINE)
 
 
 class Workers(NamedTuple):
@@ -59,13 +62,27 @@ class Job:
 
     def map(self, batches: Iterable[TreePlans], workers: Workers) -> Iterator[Trees]:
         """The batches' trees, in order."""
-        if not workers.are_processes:
-            return map_threads(self, batches, workers.number)
+        if workers.are_processes:
+            return self._map_processes(batches, workers.number)
+        return map_threads(self, batches, workers.number)
+
+    def _map_processes(self, batches: Iterable[TreePlans], n_processes: int) -> Iterator[Trees]:
         # joblib keeps each large array in a file to the end, which suits the table but not bags.
         calls = (delayed(self._call_pickled)(pickle.dumps(plans)) for plans in batches)
-        return Parallel(workers.number, return_as="generator", batch_size=1)(calls)
+        try:
+            yield from Parallel(n_processes, return_as="generator", batch_size=1)(calls)
+        except pickle.PicklingError as error:  # joblib keeps only the text of the real error
+            cause = _FILE_ERROR.search(str(error.__cause__))
+            if cause is None:
+                raise
+            raise OSError(
+                "The temporary folder, where worker processes share the coded table, is full or "
+                f"cannot be written ({cause[0]}). Free some space in /dev/shm or TMPDIR, name "
+                "another folder in JOBLIB_TEMP_FOLDER, or fit with n_jobs=1."
+            ) from error
 
     def _call_pickled(self, plans: bytes) -> Trees:
+        reuse_freed_memory()
         return self(pickle.loads(plans))
 
 

@@ -7,12 +7,13 @@ import sys
 import threading
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from joblib import cpu_count
 
 from gpuforest._backends import DeviceError, device, get_backend
-from gpuforest._backends.driver import Driver
+from gpuforest._backends.driver import Driver, find_driver
 from tests.emulator import EmulatedRuntime
 from tests.forest.common import LABELS, NORMAL, classifier
 
@@ -46,6 +47,12 @@ def machine(monkeypatch):
         (Driver((12, 4), 1, 0), False, r"CuPy is not installed.*\[cuda12\]", 1),
         (Driver((14, 0), 1, 0), False, r"CuPy is not installed.*\[cuda13\]", 1),
         (ONE_GPU, True, r"libnvrtc.so is missing.*\[cuda13\]", 1),
+        (Driver((13, 0), 1, 0, {0: (7, 5)}), False, r"\[cuda13\]", 1),
+        (Driver((13, 0), 1, 0, {0: (7, 0)}), False, r"\[cuda12\].*capability 7.0", 1),
+        (Driver((13, 0), 1, 0, {0: (7, 0)}), True, r"uninstall.*\[cuda12\].*capability 7.0", 1),
+        (Driver((13, 0), 2, 0, {0: (9, 0), 1: (7, 0)}), False, r"\[cuda12\]", 1),
+        (Driver((13, 0), 2, 0, {0: (9, 0), 1: (6, 0)}), False, r"\[cuda13\]", 1),
+        (Driver((13, 0), 1, 0, {0: (6, 0)}), True, 'capability 6.0.*7.0.*device="cpu"', 1),
     ],
 )
 def test_cuda_names_the_fix_and_auto_warns_once_of_an_unusable_gpu(
@@ -58,6 +65,22 @@ def test_cuda_names_the_fix_and_auto_warns_once_of_an_unusable_gpu(
     assert len(caught) == n_warnings
     with pytest.raises(DeviceError, match=fix):
         get_backend("cuda")
+
+
+def test_the_driver_is_asked_for_each_gpus_capability(monkeypatch):
+    def answer(pointer, value):
+        pointer._obj.value = value
+
+    cuda = SimpleNamespace(
+        cuInit=lambda flags: 0,
+        cuDriverGetVersion=lambda out: answer(out, 13_000),
+        cuDeviceGetCount=lambda out: answer(out, 2),
+        cuDeviceGet=lambda out, index: answer(out, 10 + index),
+        cuDeviceGetAttribute=lambda out, name, gpu: answer(out, {75: 6, 76: gpu - 10}[name]),
+    )
+    monkeypatch.setattr("ctypes.CDLL", lambda name: cuda)
+    found = find_driver.__wrapped__()
+    assert (found.capabilities, found.extra) == ({0: (6, 0), 1: (6, 1)}, None)
 
 
 def test_a_gpu_that_is_not_there_is_named(machine):

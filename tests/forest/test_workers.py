@@ -1,7 +1,10 @@
 """Fits on several threads or processes."""
 
+import errno
 import multiprocessing
+import os
 import pickle
+import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -94,6 +97,44 @@ def test_bags_do_not_pile_up_in_the_temporary_folder(n_workers, monkeypatch, tmp
         classifier(n_estimators=12, max_depth=1, n_jobs=3).fit(X, X[:, 0] > 1)
 
     assert 0 < max(n_files) < 6  # the table's arrays
+
+
+def test_a_full_temporary_folder_is_named_and_a_later_fit_works(n_workers, monkeypatch):
+    def fill_the_disk(array, path):
+        raise OSError(errno.ENOSPC, "No space left on device", path)
+
+    X = np.random.default_rng(0).normal(size=(140_000, 5))
+    forest = classifier(max_depth=1, n_jobs=3)
+    with monkeypatch.context() as patch:
+        patch.setattr("joblib._memmapping_reducer.dump", fill_the_disk)
+        with pytest.raises(OSError, match="temporary folder.*No space left.*JOBLIB_TEMP_FOLDER"):
+            forest.fit(X, X[:, 0] > 0)
+    assert len(forest.fit(X, X[:, 0] > 0)) == forest.n_estimators
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the setting is glibc's")
+@pytest.mark.parametrize(
+    "start", ["get_backend('cpu')", "Job._call_pickled(lambda _: 0, pickle.dumps(0))"]
+)
+def test_a_process_that_inherits_dasks_malloc_setting_reuses_its_memory(start):
+    script = f"""
+import pickle, resource
+from gpuforest._backends import get_backend
+from gpuforest._trees.workers import Job
+
+def count_faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for _ in range(50):
+        b"x" * 2**20
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+slow = count_faults()
+{start}
+assert count_faults() < slow / 10
+"""
+    environment = os.environ | {"MALLOC_TRIM_THRESHOLD_": "65536"}
+    folder = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=folder, env=environment)
 
 
 def test_a_caller_that_is_a_worker_or_wants_threads_starts_no_process(n_workers, monkeypatch):
