@@ -46,8 +46,10 @@ def test_column_names_are_checked_as_scikit_learn_does(forest):
 def test_every_parameter_of_scikit_learns_is_taken_with_its_default(estimator):
     theirs = inspect.signature(getattr(ensemble, estimator.__name__)).parameters
     ours = inspect.signature(estimator).parameters
+    own_defaults = {"categorical_features": "from_dtype"}  # theirs is None until release 1.13
     for name, parameter in theirs.items():
-        assert (ours[name].default, ours[name].kind) == (parameter.default, parameter.kind), name
+        default = own_defaults.get(name, parameter.default)
+        assert (ours[name].default, ours[name].kind) == (default, parameter.kind), name
     assert not dataclasses.is_dataclass(estimator)
 
 

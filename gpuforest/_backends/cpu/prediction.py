@@ -66,7 +66,7 @@ class Predictor:
 
     def sum_rises(self, trial: Trial) -> np.ndarray:
         n_classes = self._trees.n_classes
-        packed = self._packed_for(trial.table, hard_votes=n_classes > 0)
+        packed = self._packed_for(trial.table, trial.hard_votes)
         return sum_rises(packed, n_classes, trial, self._n_threads)
 
     def _packed_for(self, X: np.ndarray, hard_votes: bool) -> PackedTrees:

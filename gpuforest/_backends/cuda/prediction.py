@@ -102,7 +102,7 @@ class Predictor:
 
     def sum_rises(self, trial: Trial) -> np.ndarray:
         runtime, n_classes = self._runtime, self._trees.n_classes
-        packed = self._packed_for(trial.table, hard_votes=n_classes > 0)
+        packed = self._packed_for(trial.table, trial.hard_votes)
         types = {"Value": C_TYPES[packed.dtype], "Word": f"u{8 * packed.key_bytes}"}
         module = runtime.module("importance", SPLITS=int(self._splits), **types)
         convert = partial(self._convert, dtype=packed.dtype, infinite=runtime.zeros(1, np.int32))
