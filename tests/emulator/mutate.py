@@ -27,7 +27,7 @@ from gpuforest._backends.cuda.source import KERNEL_FOLDER, Source
 from tests.emulator.runtime import EmulatedRuntime
 
 ROOT = Path(__file__).resolve().parents[2]
-_COPIED = ("gpuforest", "kernels", "tests")
+_COPIED = ("benchmarks", "gpuforest", "kernels", "tests")
 _LAUNCHES_FILE = "launches.jsonl"
 
 _BARRIER = re.compile(r"__sync(?:threads|warp)\([^;]*\)(?=;)")

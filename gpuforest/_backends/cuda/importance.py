@@ -14,6 +14,7 @@ RUN_ROWS = 1024  # that a warp lists
 MAX_TREES = 2**16 - 1  # the height of a grid
 MAX_SHARED_BYTES = 2**14  # more would crowd out the cache of rows and nodes
 BATCH_MEMORY_SHARE = 0.5  # of the free memory
+DRAW_STEPS = 512  # for a row and a tree, in the steps of `Runtime.most_per_launch`
 BYTES_PER_DRAW = 9  # a bag, a listed row and a donor
 
 
@@ -51,6 +52,7 @@ def sum_rises(
     sum_bytes = 8 * (n_features + 1) * width
     shared_bytes = sum_bytes if sum_bytes <= MAX_SHARED_BYTES else 0
     most_draws = int(BATCH_MEMORY_SHARE * runtime.free_bytes()) // BYTES_PER_DRAW
+    most_draws = min(most_draws, runtime.most_per_launch(DRAW_STEPS))
 
     for batch in trial.batches(width, min(most_draws, MAX_TREES * n_rows)):
         starts, rows = list_out_of_bag(runtime, trial.bags(batch.start, len(batch)))
