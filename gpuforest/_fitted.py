@@ -23,7 +23,7 @@ from gpuforest._tables import (
     to_device,
     to_host,
 )
-from gpuforest._tables.sources import open_table
+from gpuforest._tables.sources import Source, labels_differ, open_table
 from gpuforest._trees import paths, statistics
 from gpuforest._trees.model import Model
 from gpuforest._trees.nodes import Array, Trees
@@ -136,8 +136,7 @@ class FittedTrees(BaseEstimator):
 
     def _read(self, X: Any, keep: np.ndarray | None = None, by_column: bool = False) -> Array:
         """`X`, or the rows that `keep` marks, as the trees read it."""
-        source = open_table(X)
-        _check_names(source.names, self._schema.names, type(self).__name__)
+        source = open_like(X, self._schema, type(self).__name__)
         return self._schema.read(source, type(self).__name__, keep, by_column)
 
     def _predict(self, X: Any, output: Output, hard_votes: bool = False) -> Array:
@@ -195,6 +194,16 @@ def type_name(estimator: object) -> str:
     return f"{type(estimator).__module__.partition('.')[0]}.{type(estimator).__name__}"
 
 
+def open_like(X: Any, schema: Schema, model_name: str) -> Source:
+    """`X`, if its columns are named as the fitted ones, be it by strings or by other labels."""
+    source = open_table(X).in_order(schema.names, schema.labels)
+    _check_names(source.names, schema.names, model_name)
+    if labels_differ(source.labels, schema.labels):
+        given, fitted = (np.array(part.labels).astype(str) for part in (source, schema))
+        _check_names(given, fitted, model_name)
+    return source
+
+
 def look_up(values: np.ndarray, indices: Array) -> Array:
     """`values[indices]` where the indices lie, or on the host if a GPU cannot hold the values."""
     device = device_of(indices)
@@ -224,7 +233,7 @@ def _check_names(given: np.ndarray | None, fitted: np.ndarray | None, model_name
             has = "does not have valid" if given is None else "has"
             had = "without" if fitted is None else "with"
             message = f"X {has} feature names, but {model_name} was fitted {had} feature names"
-            warnings.warn(message, UserWarning, stacklevel=5)
+            warnings.warn(message, UserWarning, stacklevel=6)
     elif given.tolist() != fitted.tolist():
         differences = {
             "Feature names unseen at fit time:": sorted({*given} - {*fitted}),

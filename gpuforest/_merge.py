@@ -10,9 +10,7 @@ import numpy as np
 from gpuforest._base import BaseForest
 from gpuforest._fitted import type_name
 from gpuforest._tables import Schema
-from gpuforest._tables.levels import Levels
 from gpuforest._tables.scales import PLAIN
-from gpuforest._tables.schema import Encoding
 from gpuforest._tables.sources import column_label
 from gpuforest._trees.model import Model
 from gpuforest._trees.nodes import Trees, join_trees
@@ -93,20 +91,15 @@ def _are_same_labels(first: np.ndarray, other: np.ndarray) -> bool:
 def _compare_columns(first: Schema, other: Schema) -> str | None:
     if first.n_features != other.n_features:
         return f"they have {first.n_features} and {other.n_features} columns"
-    if not np.array_equal(np.asarray(first.names), np.asarray(other.names)):
+    if not first.has_headings(other.names, other.labels):
         return "their columns have different names, or are in another order"
     for position in sorted(first.encodings.keys() | other.encodings.keys()):
-        if _reading(first, position) != _reading(other, position):
+        if first.encodings.get(position, PLAIN) != other.encodings.get(position, PLAIN):
             return (
                 f"they read column {column_label(first.names, position)} differently, since it had "
                 "other levels, another type or another scale in their training rows"
             )
     return None
-
-
-def _reading(schema: Schema, position: int) -> Encoding:
-    encoding = schema.encodings.get(position, PLAIN)
-    return replace(encoding, n_dropped=0) if isinstance(encoding, Levels) else encoding
 
 
 def _compare_splits(first: Trees, other: Trees) -> str | None:

@@ -41,6 +41,7 @@ def write_schema(schema: Schema) -> dict[str, Any]:
     return {
         "count": int(schema.n_features),
         "names": None if schema.names is None else schema.names.tolist(),
+        "labels": schema.labels,
         "raw_integers": schema.raw_integers,
         "chosen": None if schema.chosen is None else sorted(schema.chosen),
         "encodings": [_write_encoding(*item) for item in schema.encodings.items()],
@@ -50,7 +51,13 @@ def write_schema(schema: Schema) -> dict[str, Any]:
 def _write_encoding(position: int, encoding: Encoding) -> dict[str, Any]:
     common = {"column": position, "kind": _KIND_NAMES[encoding.kind]}
     if isinstance(encoding, Levels):
-        return common | {"levels": write_value(list(encoding.numbers))}
+        places = np.array(list(encoding.numbers.values()), np.uint16)
+        return common | {
+            "levels": write_value(list(encoding.numbers)),
+            "n_dropped": encoding.n_dropped,
+            "any_spelling": encoding.any_spelling,
+            "order": encoding.order and {"digest": encoding.order, "places": places},
+        }
     return common | {
         "levels": None,
         "unit": encoding.unit,
@@ -62,29 +69,27 @@ def _write_encoding(position: int, encoding: Encoding) -> dict[str, Any]:
 
 def read_schema(fields: Fields) -> Schema:
     count = fields.integer("count", 1, MAX_FEATURES)
-    names = chosen = None
+    names = chosen = labels = None
     if fields.has("names"):
         names = np.array(_read_list(fields, "names", {str}), object)
         fields.check("names", len(names) == count, "are not one for each column")
+    if fields.entries.get("labels") is not None:
+        labels = _read_list(fields, "labels", {int, str})
+        fields.check("labels", len(labels) == count, "are not one for each column")
     if fields.has("chosen"):
         chosen = set(_read_list(fields, "chosen", {int}))
         fields.check("chosen", all(0 <= j < count for j in chosen), "lists an unknown column")
     parts = fields.parts("encodings")
     encodings = {part.integer("column", 0, count - 1): _read_encoding(part) for part in parts}
     fields.check("encodings", len(encodings) == len(parts), "repeat a column")
-    return Schema(names, count, encodings, fields.get("raw_integers", bool), chosen)
+    return Schema(names, count, encodings, fields.get("raw_integers", bool), chosen, labels)
 
 
 def _read_encoding(fields: Fields) -> Encoding:
     fields.check("kind", fields.get("kind", str) in _KINDS, "is unknown")
     kind = _KINDS[fields.get("kind")]
     if fields.has("levels"):
-        levels = _read_list(fields, "levels", _NUMBERS | {str})
-        fields.check("levels", len(levels) <= MAX_LEVELS, "are too many")
-        n_numbers = sum(not isinstance(level, str) for level in levels)  # they come before text
-        is_sorted = _is_rising(levels[:n_numbers]) and _is_rising(levels[n_numbers:])
-        fields.check("levels", is_sorted, "are not in order")
-        return Levels(kind, dict(zip(levels, range(len(levels)), strict=True)))
+        return _read_levels(fields, kind)
     fields.check("levels", kind not in (Kind.TEXT, Kind.MIXED), "are missing")
     unit = fields.get("unit", int)
     fields.check("unit", unit in ([1] if kind == Kind.NUMBERS else UNITS), "is unknown")
@@ -94,6 +99,27 @@ def _read_encoding(fields: Fields) -> Encoding:
     floors = fields.array("floors", np.float64, (len(anchors),), (-LARGEST, LARGEST))
     origin = fields.integer("origin", -LARGEST, LARGEST)
     return Scale(kind, unit, origin, tuple(anchors), tuple(floors.tolist()))
+
+
+def _read_levels(fields: Fields, kind: Kind) -> Levels:
+    levels = _read_list(fields, "levels", _NUMBERS | {str})
+    fields.check("levels", len(levels) <= MAX_LEVELS, "are too many")
+    n_numbers = sum(not isinstance(level, str) for level in levels)  # they come before text
+    is_sorted = _is_rising(levels[:n_numbers]) and _is_rising(levels[n_numbers:])
+    fields.check("levels", is_sorted, "are not in order")
+    places, digest = list(range(len(levels))), None
+    if "any_spelling" not in fields.entries:  # format 1
+        return Levels(kind, dict(zip(levels, places, strict=True)))
+    if fields.has("order"):
+        order = fields.part("order")
+        places = order.array("places", np.uint16, (len(levels),)).tolist()
+        digest = order.get("digest", str)
+        order.check("digest", len(digest) == 64, "is malformed")
+    numbers, n_dropped = (
+        dict(zip(levels, places, strict=True)),
+        fields.integer("n_dropped", 0, 2**31),
+    )
+    return Levels(kind, numbers, n_dropped, fields.get("any_spelling", bool), digest)
 
 
 def write_classes(classes: np.ndarray) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum, StrEnum
-from itertools import count
+from itertools import count, pairwise
 from numbers import Integral, Real
 from typing import Any
 from uuid import UUID
@@ -36,6 +36,9 @@ class Kind(StrEnum):
     CLOCK = "times of day"
 
 
+TEXTS = (Kind.TEXT, Kind.MIXED)
+
+
 class ColumnError(Exception):
     """A column is unusable. The text continues "Column 'name' of X ..."."""
 
@@ -56,6 +59,7 @@ class Column:
     index: np.ndarray | None = None
     tick: int = 1  # times are integers that count this many attoseconds
     is_category: bool = False  # whether it had a category dtype
+    is_ordered: bool = False  # whether `values` are all its declared levels, in a declared order
 
     def __len__(self) -> int:
         return len(self.values if self.index is None else self.index)
@@ -67,19 +71,29 @@ class Column:
             index = pick(narrow, index, -1)
         return Column(self.kind, self.values, index, self.tick, self.is_category or is_category)
 
+    def relisted(self, values: "Column") -> "Column":
+        """These rows, with row i of another column in place of `self.values[i]`."""
+        return values if self.index is None else values.look_up(self.index)
+
     def take(self, rows: np.ndarray) -> "Column":
         if self.index is None:
             return replace(self, values=self.values[rows])
-        return replace(self, index=self.index[rows])
+        taken = replace(self, index=self.index[rows])
+        return taken.in_use() if self.kind in TEXTS and not self.is_category else taken
+
+    def in_use(self) -> "Column":
+        """Without the values that no row holds. Of text, only categories are read with any."""
+        is_used = self.counts() > 0
+        return self.relisted(Column(self.kind, self.values[is_used], index_of(~is_used), self.tick))
 
     def counts(self) -> np.ndarray:
         """How many rows hold each of `values`. The count stops once they are all common."""
         if self.index is None:
             return np.ones(len(self.values), np.intp)
         counts = np.zeros(len(self.values), np.intp)
-        step = max(STEP_ROWS, 4 * len(counts))
-        for start in range(0, len(self.index), step):
-            places = np.add(self.index[start : start + step], 1, dtype=np.intp)
+        first, step = (max(n_rows, 4 * len(counts)) for n_rows in (STEP_ROWS // 16, STEP_ROWS))
+        for start, stop in pairwise([0, *range(first, len(self.index), step), None]):
+            places = np.add(self.index[start:stop], 1, dtype=np.intp)
             counts += np.bincount(places, minlength=len(counts) + 1)[1:]
             if (counts >= COMMON_ROWS).all():
                 break
@@ -149,10 +163,10 @@ def list_objects(values: Sequence[Any]) -> tuple[list[Any], np.ndarray]:
     return list(places), index
 
 
-def read_distinct(values: Sequence[Any]) -> Column:
+def read_distinct(values: Sequence[Any] | np.ndarray) -> Column:
     """As `read_objects`, for values that are not worth searching for repeats."""
     if set(map(type, values)) == {str}:
-        return Column(Kind.TEXT, np.array(values, object))
+        return Column(Kind.TEXT, np.asarray(values, object))
     read = list(map(_read_object, values))
     kinds = {kind for kind, _ in read} - {Kind.NOTHING}
     present = [value for kind, value in read if kind != Kind.NOTHING]
@@ -161,12 +175,14 @@ def read_distinct(values: Sequence[Any]) -> Column:
     if kinds == {Kind.TEXT, Kind.NUMBERS}:
         kinds = {Kind.MIXED}
     if len(kinds) > 1:
-        raise ColumnError(f"holds {' and '.join(sorted(kinds))}. Convert them to one type.")
+        texts = [f" (such as {value[:40]!r})" for kind, value in read if kind == Kind.TEXT]
+        named = (kind + (min(texts) if kind == Kind.TEXT else "") for kind in sorted(kinds))
+        raise ColumnError(f"holds {' and '.join(named)}. Convert them to one type.")
     kind = kinds.pop()
-    array = np.array(present, object) if kind in (Kind.TEXT, Kind.MIXED) else exact_numbers(present)
+    array = np.array(present, object) if kind in TEXTS else exact_numbers(present)
     if len(present) == len(values):
         return Column(kind, array)
-    return Column(kind, array, _index_of(np.array([kind == Kind.NOTHING for kind, _ in read])))
+    return Column(kind, array, index_of(np.array([kind == Kind.NOTHING for kind, _ in read])))
 
 
 def exact_numbers(values: Sequence[Any]) -> np.ndarray:
@@ -207,10 +223,11 @@ def are_exact_floats(values: np.ndarray) -> bool:
 def _read_present(values: np.ndarray, missing: np.ndarray) -> Column:
     if missing.all():
         return missing_column(len(values))
-    return read_array(values[~missing]).look_up(_index_of(missing))
+    return read_array(values[~missing]).look_up(index_of(missing))
 
 
-def _index_of(missing: np.ndarray) -> np.ndarray:
+def index_of(missing: np.ndarray) -> np.ndarray:
+    """Each row's place among those that are not missing, or -1."""
     return np.where(missing, -1, np.cumsum(~missing) - 1)
 
 

@@ -23,10 +23,16 @@ def device_of(array: Any) -> str | None:
     return f"cuda:{index}" if kind in _GPU_MEMORY else None
 
 
+def without_cudf(data: Any) -> Any:
+    """cuDF's objects have no `__dlpack__` and refuse `np.asarray`, so they become pandas'."""
+    return data.to_pandas() if hasattr(type(data), "to_cupy") else data
+
+
 def as_array(array: Any) -> Array:
     """A NumPy array, or for GPU input a C-ordered array of the back end on the same GPU."""
     if type(array) is np.ndarray:
         return array
+    array = without_cudf(array)
     if getattr(array, "requires_grad", False) is True:
         array = array.detach()  # PyTorch exports no tensor that tracks gradients
     if device := device_of(array):

@@ -6,8 +6,9 @@ import numpy as np
 
 from gpuforest._backends.by_column import ColumnTable
 from gpuforest._backends.sparse import SparseTable
-from gpuforest._tables.columns import Column, ColumnError, Kind, is_wide
-from gpuforest._tables.sources import Source, open_table
+from gpuforest._tables.columns import TEXTS, Column, ColumnError, Kind, is_wide
+from gpuforest._tables.sources import Source, column_warnings, open_table
+from gpuforest._tables.text import Warn, interpret
 from gpuforest._trees.nodes import Array
 
 
@@ -18,7 +19,8 @@ def as_table(X: Any) -> Array:
     if source.block is not None:
         return source.block
     positions = range(source.shape[1])
-    columns = source.map_columns(lambda j: _read_numbers(source.column(j)), positions)
+    with column_warnings(source.names) as warn:
+        columns = source.map_columns(lambda j: _read_numbers(source.column(j), warn(j)), positions)
     common = np.result_type(*{values.dtype for values in columns})
     if common == np.float64:
         columns = source.map_columns(lambda j: _exact_floats(columns[j]), positions)
@@ -30,7 +32,9 @@ def refuse_sparse(source: Source) -> None:
         raise TypeError("X is sparse, and sparse input is not supported. Pass X.toarray().")
 
 
-def _read_numbers(column: Column) -> np.ndarray:
+def _read_numbers(column: Column, warn: Warn) -> np.ndarray:
+    if column.kind in TEXTS and not column.is_category:
+        column = interpret(column, warn)
     if column.is_empty():
         return np.full(len(column), np.nan, np.float32)
     if column.kind != Kind.NUMBERS or column.is_category:

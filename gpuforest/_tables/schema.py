@@ -3,7 +3,6 @@
 A table of plain numbers passes through unread: the back ends look for inf as they work.
 """
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,19 +16,22 @@ from gpuforest._backends.constants import MAX_ROWS
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables.choice import chosen_columns
-from gpuforest._tables.columns import COMMON_ROWS, Column, ColumnError, Kind, is_wide
+from gpuforest._tables.columns import SECOND, TEXTS, Column, ColumnError, Kind, is_wide
 from gpuforest._tables.dlpack import device_of, to_device, to_host
-from gpuforest._tables.levels import Levels, learn_levels, with_index
+from gpuforest._tables.levels import Levels, learn_levels, learn_order, with_index
 from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
-from gpuforest._tables.sources import Source, column_label, open_table
+from gpuforest._tables.sources import Labels, Source, column_warnings, labels_differ, open_table
+from gpuforest._tables.spelling import Form, Texts
 from gpuforest._tables.targets import check_sample_counts
+from gpuforest._tables.text import Warn, interpret, parse
 from gpuforest._trees.nodes import Array
 
 MAX_FEATURES = 2**24
 MAX_TOTAL_LEVELS = 2**31 - 1  # `level_starts` is int32
+TELLING_ROWS = 10  # fewer may all have new levels by chance
 
 Encoding = Scale | Levels
-Encoder = Callable[[int, Column], np.ndarray]  # takes a column's position too
+Encoder = Callable[[int, Column, Warn], np.ndarray]  # takes a column's position too
 EMPTY = Levels(Kind.NOTHING, {})  # no tree can use the column, so anything may stand in it later
 
 
@@ -40,6 +42,7 @@ class Schema:
     encodings: dict[int, Encoding] = field(default_factory=dict)  # none for plain numbers
     raw_integers: bool = False  # the trees saw 64-bit integers, which floats may not tell apart
     chosen: set[int] | None = None  # what `categorical_features` named
+    labels: Labels | None = None  # if the columns had other names than strings
 
     @property
     def level_starts(self) -> np.ndarray | None:
@@ -76,10 +79,8 @@ class Schema:
         self, X: Any, categorical_features: Any, keep: np.ndarray | None
     ) -> tuple[Array, "Schema"]:
         """As `read_training_table` by column, for trees that will join the fitted ones."""
-        source = _open_training_rows(X, keep)
-        if source.shape[1] != self.n_features or not np.array_equal(
-            np.asarray(source.names), np.asarray(self.names)
-        ):
+        source = _open_training_rows(X, keep).in_order(self.names, self.labels)
+        if source.shape[1] != self.n_features or not self.has_headings(source.names, source.labels):
             needed = "columns as the fitted trees, in number and in name"
         elif chosen_columns(categorical_features, self.names, self.n_features) != self.chosen:
             needed = "categorical_features as the fitted trees"
@@ -89,15 +90,19 @@ class Schema:
             return self._assemble(source, self._encode_every_level, by_column=True), self
         raise ValueError(f"A warm start needs the same {needed}. Set warm_start=False to refit.")
 
+    def has_headings(self, names: np.ndarray | None, labels: Labels | None) -> bool:
+        same_names = np.array_equal(np.asarray(names), np.asarray(self.names))
+        return same_names and not labels_differ(labels, self.labels)
+
     def _assemble(self, source: Source, encode: Encoder, by_column: bool) -> Array:
         checks_all = self.raw_integers and source.block is None
         special = range(self.n_features) if checks_all else sorted(self.encodings)
         return _assemble(source, special, encode, by_column)
 
-    def _encode_every_level(self, position: int, column: Column) -> np.ndarray:
+    def _encode_every_level(self, position: int, column: Column, warn: Warn) -> np.ndarray:
         """Growth takes a categorical column's codes for its level numbers, so all must occur."""
-        values, encoding = self._encode(position, column), self.encodings.get(position)
-        if isinstance(encoding, Levels):
+        values, encoding = self._encode(position, column, warn), self.encodings.get(position)
+        if isinstance(encoding, Levels) and not encoding.order:
             found = set(np.unique(values).tolist())
             if absent := [key for key, number in encoding.numbers.items() if number not in found]:
                 raise ColumnError(
@@ -106,13 +111,19 @@ class Schema:
                 )
         return values
 
-    def _encode(self, position: int, column: Column) -> np.ndarray:
+    def _encode(self, position: int, column: Column, warn: Warn) -> np.ndarray:
         encoding = self.encodings.get(position, PLAIN)
+        takes_text = isinstance(encoding, Levels) and encoding.kind in (Kind.NUMBERS, *TEXTS)
+        if column.kind in TEXTS and not takes_text and encoding.kind != Kind.NOTHING:
+            try:
+                column = parse(column, warn)
+            except ColumnError as error:
+                raise ColumnError(f"{error} The forest was fitted on {encoding.kind}.") from None
         if encoding.kind == Kind.NOTHING or column.is_empty():
             return np.full(len(column), np.nan, np.float32)
-        kinds = {column.kind, encoding.kind}
-        is_partly_text = Kind.MIXED in kinds and kinds <= {Kind.MIXED, Kind.TEXT, Kind.NUMBERS}
-        if len(kinds) > 1 and not (is_partly_text and isinstance(encoding, Levels)):
+        if column.kind != encoding.kind and not (
+            isinstance(encoding, Levels) and _is_comparable(column, encoding)
+        ):
             raise ColumnError(
                 f"holds {_describe(column)}, but the forest was fitted on {encoding.kind}."
             )
@@ -121,9 +132,12 @@ class Schema:
                 "holds integers beyond 2**53, which would lose precision beside missing values or "
                 "floats. Pass an array of integers, as in the fit, or fit on a data frame."
             )
-        if isinstance(encoding, Levels):
-            _refuse_infinity(position, column)
-        return encoding.encode(column)
+        if not isinstance(encoding, Levels):
+            return encoding.encode(column)
+        _refuse_infinity(position, column)
+        values = encoding.encode(column)
+        _warn_if_all_new(column, values, encoding, warn)
+        return values
 
 
 def read_training_table(
@@ -144,24 +158,26 @@ def read_training_table(
     if block is not None and (chosen or source.is_frame):
         special = special | _wide_columns(block)
     if block is not None and not special:
-        return block, Schema(source.names, n_features, {}, _is_raw(source), chosen)
+        return block, Schema(source.names, n_features, {}, _is_raw(source), chosen, source.labels)
 
     learned: dict[int, Encoding] = {}
 
-    def learn(position: int, column: Column) -> np.ndarray:
-        is_chosen = column.is_category if chosen is None else position in chosen
+    def learn(position: int, column: Column, warn: Warn) -> np.ndarray:
+        is_named = chosen is not None and position in chosen
+        is_chosen = column.is_category if chosen is None else is_named
+        is_declared = is_named or column.is_category
+        if column.kind in TEXTS and not is_declared:
+            column = interpret(column, warn)
         if column.is_empty():
             learned[position] = EMPTY
             return np.full(len(column), np.nan, np.float32)
-        if column.kind == Kind.MIXED and not (is_chosen or column.is_category):
-            raise ColumnError(
-                f"holds {_describe(column)}. Convert the text to numbers or to NaN, "
-                "or list the column in categorical_features."
-            )
-        if is_chosen or column.kind in (Kind.TEXT, Kind.MIXED):
+        if column.is_ordered and not is_named:
+            _refuse_infinity(position, column)
+            learned[position] = learn_order(column)
+        elif is_chosen or column.kind in TEXTS:
             column = with_index(column)
             _refuse_infinity(position, column)
-            learned[position] = learn_levels(column)
+            learned[position] = learn_levels(column, warn, is_declared)
         else:
             learned[position] = learn_scale(column)
         return learned[position].encode(column)
@@ -170,10 +186,7 @@ def read_training_table(
     table = _assemble(source, positions, learn, by_column)
     encodings = {j: learned[j] for j in sorted(learned) if learned[j] != PLAIN}
     _check_limit(sum(map(_n_levels, encodings.values())), MAX_TOTAL_LEVELS, "levels in all")
-    _warn_of_dropped_levels(source.names, encodings)
-    if isinstance(X, np.ndarray) and X.dtype.kind in "SUT":
-        _warn_of_numbers_as_text({j: encodings[j] for j in encodings.keys() - (chosen or set())})
-    return table, Schema(source.names, n_features, encodings, chosen=chosen)
+    return table, Schema(source.names, n_features, encodings, chosen=chosen, labels=source.labels)
 
 
 def dense_chunks(table: Array) -> Iterator[Array]:
@@ -199,10 +212,20 @@ def _is_raw(source: Source) -> bool:
 
 def _assemble(source: Source, special: Sequence[int], encode: Encoder, by_column: bool) -> Array:
     """A table of floats. Plain numbers go through `encode` only in the `special` columns."""
+    with column_warnings(source.names) as warn:
+        return _fill(source, special, lambda j, column: encode(j, column, warn(j)), by_column)
+
+
+def _fill(
+    source: Source,
+    special: Sequence[int],
+    encode: Callable[[int, Column], np.ndarray],
+    by_column: bool,
+) -> Array:
     block = source.block
     if device := device_of(block):
         on_host = replace(source, block=to_host(block))
-        table = _assemble(on_host, special, encode, by_column)
+        table = _fill(on_host, special, encode, by_column)
         return block if table is on_host.block else to_device(table, device)
 
     def read(position: int) -> np.ndarray:
@@ -264,11 +287,49 @@ def _wide_columns(block: Array) -> set[int]:
 
 
 def _n_levels(encoding: Encoding) -> int:
-    return len(encoding.numbers) if isinstance(encoding, Levels) else 0
+    return len(encoding.numbers) if isinstance(encoding, Levels) and not encoding.order else 0
+
+
+def _is_comparable(column: Column, levels: Levels) -> bool:
+    """Whether a column of another kind than the levels can still hold some of them."""
+    kinds = {column.kind, levels.kind}
+    if not kinds <= {Kind.NUMBERS, *TEXTS}:
+        return False
+    if Kind.MIXED in kinds:
+        return True
+    if column.kind == Kind.NUMBERS:
+        return levels.has_numbers() or (levels.n_dropped > 0 and not levels.order)
+    return bool((Texts(column.values).forms <= Form.TRUTH).any())
+
+
+def _warn_if_all_new(column: Column, values: np.ndarray, levels: Levels, warn: Warn) -> None:
+    """New values are the rule in a column that was mostly rare ones."""
+    if values[0] == values[0] or levels.n_dropped >= len(levels.numbers):
+        return
+    if not np.isnan(values).all():
+        return
+    column = with_index(column)
+    is_filled = (column.values == column.values) & (column.values.astype(object) != "")
+    if (counts := column.counts() * is_filled).any():
+        n_filled = np.nansum(column.spread(is_filled.astype(np.float32)))
+        given, fitted = column.values[counts.argmax()], next(iter(levels.numbers))
+        if n_filled >= TELLING_ROWS:
+            warn(
+                f"has none of its fitted levels, so every row counts as missing. It holds "
+                f"{_show(given, column.kind, column.tick)}, and the fit saw values such as "
+                f"{_show(fitted, levels.kind, 1)}."
+            )
+
+
+def _show(value: Any, kind: Kind, tick: int) -> str:
+    if kind in (Kind.NUMBERS, *TEXTS):
+        return repr(value[:40]) if isinstance(value, str) else str(value)
+    unit = "M8[s]" if kind in (Kind.DATES, Kind.INSTANTS) else "m8[s]"
+    return str(np.int64(int(value) * tick // SECOND).astype(unit))
 
 
 def _describe(column: Column) -> str:
-    if column.kind not in (Kind.TEXT, Kind.MIXED):
+    if column.kind not in TEXTS:
         return column.kind
     example = next(value for value in column.values if isinstance(value, str))
     return f"{column.kind} (such as {example[:40]!r})"
@@ -285,36 +346,3 @@ def _refuse_infinity(position: int, column: Column) -> None:
 def _check_limit(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise ValueError(f"X has {count:,} {what}, and the limit is {limit:,}.")
-
-
-def _warn_of_dropped_levels(names: np.ndarray | None, encodings: dict[int, Encoding]) -> None:
-    for position, encoding in encodings.items():
-        if isinstance(encoding, Levels) and encoding.n_dropped:
-            warnings.warn(
-                f"Column {column_label(names, position)} of X looks like an identifier, so its "
-                f"{encoding.n_dropped:,} values that occur fewer than {COMMON_ROWS} times count as "
-                "missing. Drop the column, or convert it if it holds numbers or dates.",
-                UserWarning,
-                stacklevel=4,
-            )
-
-
-def _warn_of_numbers_as_text(encodings: dict[int, Encoding]) -> None:
-    """NumPy turns numbers into text when it stacks them beside text."""
-    if positions := sorted(j for j in encodings if _spells_numbers(encodings[j])):
-        warnings.warn(
-            f"X is an array of strings, so the numbers in columns {positions} count as categories, "
-            "with no order. Pass a data frame, or list those columns in categorical_features.",
-            UserWarning,
-            stacklevel=4,
-        )
-
-
-def _spells_numbers(encoding: Encoding) -> bool:
-    if not isinstance(encoding, Levels) or not encoding.numbers:
-        return False
-    try:
-        np.array(list(encoding.numbers), np.float64)
-    except ValueError:
-        return False
-    return True

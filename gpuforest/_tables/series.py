@@ -90,6 +90,9 @@ def read_pandas(series: Any) -> Column:
 def read_polars(series: Any) -> Column:
     if not _is_polars_text(series):
         return _read_series(series)
+    if isinstance(series.dtype, get_polars().Enum):
+        levels = read_distinct(series.dtype.categories.to_list())
+        return _in_declared_order(levels, _polars_index(series.to_physical()))
     column = _read_polars_text(series)
     return column if series.dtype == get_polars().String else replace(column, is_category=True)
 
@@ -97,8 +100,11 @@ def read_polars(series: Any) -> Column:
 def read_arrow(series: Any) -> Column:
     if not _is_arrow_text(series) or series.null_count == len(series):
         return _read_series(series)
-    column = _read_coded_arrow(series)
     is_category = get_pyarrow().types.is_dictionary(series.type)
+    if is_category and series.type.ordered:
+        levels, index = _code_arrow(series)
+        return _in_declared_order(read_distinct(levels.to_pylist()), index)
+    column = _read_coded_arrow(series)
     return replace(column, is_category=True) if is_category else column
 
 
@@ -122,7 +128,8 @@ def _is_arrow_text(series: Any) -> bool:
 
 def _read_categorical(array: Any) -> Column:
     levels, index = array.categories, array.codes
-    if len(levels) > max(len(index), 4 * SHORT_ROWS):  # a few rows need not pay for every level
+    # A few rows need not pay for every level.
+    if len(levels) > max(len(index), 4 * SHORT_ROWS) and not array.ordered:
         used = np.unique(index[index >= 0])
         levels, index = levels.take(used), np.where(index < 0, -1, used.searchsorted(index))
     if not len(levels):
@@ -133,7 +140,11 @@ def _read_categorical(array: Any) -> Column:
         column = read_array(levels.to_numpy())
     else:
         column = read_pandas(levels.to_series())
-    return column.look_up(index, is_category=True)
+    return _in_declared_order(column, index) if array.ordered else column.look_up(index, True)
+
+
+def _in_declared_order(levels: Column, index: np.ndarray) -> Column:
+    return replace(levels.look_up(index, is_category=True), is_ordered=True)
 
 
 def _read_series(native: Any) -> Column:
@@ -174,7 +185,9 @@ def _read_coded_pandas(array: Any) -> Column:
         index, distinct = array.factorize()
     except TypeError:  # unhashable objects, which the next line names
         return read_objects(array.tolist())
-    return read_distinct(distinct.to_numpy(object).tolist()).look_up(index)
+    values = distinct.to_numpy(object)
+    is_text = array.dtype.name in ("str", "string") and len(values)
+    return (Column(Kind.TEXT, values) if is_text else read_distinct(values)).look_up(index)
 
 
 def _read_coded_polars(series: Any) -> Column:

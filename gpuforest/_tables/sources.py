@@ -1,10 +1,13 @@
 """A user's X in any container, opened but not yet read."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
+from operator import methodcaller
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,9 +22,11 @@ from gpuforest._tables.columns import (
     ColumnTypeError,
     are_exact_floats,
     read_array,
+    read_objects,
 )
 from gpuforest._tables.dlpack import as_array
 from gpuforest._tables.frames import LONG_ROWS, Columns, frame_labels, native_frame, open_columns
+from gpuforest._tables.text import Warn
 from gpuforest._trees.nodes import Array
 
 COPY_CELLS = 2**18  # of a block stay in the cache while their columns are replaced
@@ -29,6 +34,7 @@ COPY_ROWS = 2**12  # at least, to pay for a call for each column
 MAX_THREADS = 8  # more do not copy any faster
 
 Result = TypeVar("Result")
+Labels = list[int | str]  # of columns that are not named by strings: integers, or how they print
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +48,8 @@ class Source:
     is_frame: bool = False
     is_mostly_sparse: bool = False  # of columns that are read one by one
     arrays: Sequence[np.ndarray | None] = ()  # columns of plain numbers need no `read_column`
+    labels: Labels | None = None
+    is_records: bool = False  # the rows are dicts, so the columns have no order of their own
 
     @property
     def is_long(self) -> bool:
@@ -56,6 +64,18 @@ class Source:
         block: Any = self.block
         is_sparse = isinstance(block, SparseTable)
         return read_array(block.column(position) if is_sparse else block[:, position])
+
+    def in_order(self, names: np.ndarray | None, labels: Labels | None) -> "Source":
+        """Records with their columns in this order, if they have just these. Else itself."""
+        if not self.is_records:
+            return self
+        given, wanted = _headings(self.names, self.labels), _headings(names, labels)
+        if set(given) != set(wanted):
+            return self
+        places = dict(zip(given, range(len(given)), strict=True))
+        return replace(
+            self, names=names, labels=labels, read_column=lambda j: self.column(places[wanted[j]])
+        )
 
     def map_columns(self, job: Callable[[int], Result], positions: Iterable[int]) -> list[Result]:
         """`job` for each position, on threads if the columns are long. Errors name the column."""
@@ -102,6 +122,8 @@ def open_table(X: Any) -> Source:
     """ValueError unless `X` is 2-D and not empty. It may be open already."""
     if isinstance(X, Source):
         return X
+    if are_records(X):
+        return _open_records(X)
     if type(X) is np.ndarray or isinstance(X, np.ma.MaskedArray):
         return _open_array(X)
     if issparse(X):
@@ -116,8 +138,24 @@ def open_table(X: Any) -> Source:
     return _open_array(array)
 
 
+def are_records(X: Any) -> bool:
+    """Whether `X` lists its rows as dicts."""
+    is_list = isinstance(X, list | tuple) or (type(X) is np.ndarray and X.ndim == 1)
+    return is_list and len(X) > 0 and isinstance(X[0], Mapping)
+
+
+def labels_differ(first: Labels | None, second: Labels | None) -> bool:
+    """The labels 0, 1, 2, ... are what pandas gives where there are none, so only a swap counts."""
+    if first is None or second is None or first == second:
+        return False
+    are_named = all(labels != list(range(len(labels))) for labels in (first, second))
+    return are_named or set(first) == set(second)
+
+
 def column_names(X: Any) -> np.ndarray | None:
-    """The names of a data frame's columns or of an array's fields, if they are strings."""
+    """The names of a data frame's columns, of an array's fields or of keys, if they are strings."""
+    if are_records(X):
+        return _open_records(X).names
     if isinstance(X, np.ndarray):
         return None if X.dtype.names is None else _as_names(X.dtype.names)
     return None if (frame := native_frame(X)) is None else _as_names(frame_labels(frame))
@@ -134,6 +172,16 @@ def remember_columns(estimator: Any, n_features: int, names: np.ndarray | None) 
 
 def column_label(names: np.ndarray | None, position: int) -> str:
     return str(position) if names is None else repr(str(names[position]))
+
+
+@contextmanager
+def column_warnings(names: np.ndarray | None) -> Iterator[Callable[[int], Warn]]:
+    """Gives each column's `Warn`, which threads may call. The warnings come at the end."""
+    notes: list[tuple[int, str]] = []
+    yield lambda position: lambda note: notes.append((position, note))
+    for position, note in sorted(notes):
+        message = f"Column {column_label(names, position)} of X {note}"
+        warnings.warn(message, UserWarning, stacklevel=5)
 
 
 @contextmanager
@@ -171,10 +219,27 @@ def _open_sparse(X: Any) -> Source:
 def _open_frame(frame: Any) -> Source:
     labels = frame_labels(frame)
     shape, names = _checked_shape(frame.shape), _as_names(labels)
+    others = None if names is not None else _as_labels(labels)
     if isinstance(opened := open_columns(frame), Columns):
-        return Source(shape, names, None, opened.read, True, opened.is_mostly_sparse, opened.arrays)
+        is_sparse = opened.is_mostly_sparse
+        return Source(shape, names, None, opened.read, True, is_sparse, opened.arrays, others)
     block = opened if isinstance(opened, np.ndarray) else _open_sparse(opened).block
-    return Source(shape, names, block, is_frame=True)
+    return Source(shape, names, block, is_frame=True, labels=others)
+
+
+def _open_records(rows: Sequence[Mapping[Any, Any]]) -> Source:
+    """A key that a row lacks is a missing value."""
+    if not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
+        raise TypeError("Some rows of X are dicts and some are not.")
+    keys = list(dict.fromkeys(chain.from_iterable(rows)))
+    shape, names = _checked_shape((len(rows), len(keys))), _as_names(keys)
+    return Source(
+        shape,
+        names,
+        read_column=lambda j: read_objects(list(map(methodcaller("get", keys[j]), rows))),
+        labels=None if names is not None else _as_labels(keys),
+        is_records=True,
+    )
 
 
 def _read_rows(rows: Sequence[Any]) -> np.ndarray:
@@ -201,6 +266,22 @@ def _as_names(labels: Sequence[Any]) -> np.ndarray | None:
             "Convert them all, as in X.columns = X.columns.astype(str)."
         )
     return np.array(labels, object) if True in is_text else None
+
+
+def _as_labels(labels: list[Any]) -> Labels:
+    return labels if set(map(type, labels)) == {int} else list(map(_as_label, labels))
+
+
+def _as_label(label: Any) -> int | str:
+    """What a model file can hold, and is equal where the labels are."""
+    if isinstance(label, tuple):
+        return f"({', '.join(str(_as_label(part)) for part in label)})"
+    is_number = isinstance(label, int | float | np.integer | np.floating)
+    return int(label) if is_number and float(label).is_integer() else str(label)
+
+
+def _headings(names: np.ndarray | None, labels: Labels | None) -> list[Any]:
+    return labels or [] if names is None else names.tolist()
 
 
 def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:

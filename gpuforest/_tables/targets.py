@@ -9,9 +9,10 @@ from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
 from gpuforest._backends.constants import MAX_CLASSES, MAX_TARGET
-from gpuforest._tables.columns import EXACT_LIMIT, list_objects, pick
-from gpuforest._tables.dlpack import as_array, to_host
+from gpuforest._tables.columns import EXACT_LIMIT, ColumnError, Kind, list_objects, pick, read_array
+from gpuforest._tables.dlpack import as_array, to_host, without_cudf
 from gpuforest._tables.series import number_values, take_rows
+from gpuforest._tables.text import parse
 from gpuforest._trees.nodes import Array
 
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
@@ -19,7 +20,7 @@ _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
 
 def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes in y's dtype, and each row's class number as uint16."""
-    examples, places = _list_labels(y)
+    examples, places = _list_labels(without_cudf(y))
     labels = _as_vector(examples)
     if labels.dtype.kind in "SU" and isinstance(examples, list | tuple):
         as_given = np.array(examples, object).ravel()  # NumPy has turned any numbers into text
@@ -62,6 +63,8 @@ def check_sample_counts(n_rows: int, n_targets: int) -> None:
 def as_targets(y: Any) -> np.ndarray:
     """Finite float64 targets without negative zeros."""
     values = _as_vector(y)
+    if values.dtype.kind in "SUT" or (values.dtype == object and str in set(map(type, values))):
+        values = _parse_targets(values)
     try:
         if values.dtype.kind not in "biufO":
             raise TypeError(f"it has dtype {values.dtype}")
@@ -75,6 +78,21 @@ def as_targets(y: Any) -> np.ndarray:
         _check_finite(targets)
         raise ValueError(f"y holds values beyond the limit of {MAX_TARGET:g}. Scale it down.")
     return targets
+
+
+def _parse_targets(texts: np.ndarray) -> np.ndarray:
+    def refuse(note: str) -> None:
+        raise ValueError(f"y {note} Drop those rows.")
+
+    if not len(texts):
+        return np.empty(0)
+    try:
+        column = parse(read_array(texts), refuse)
+    except ColumnError as error:
+        raise ValueError(f"y must hold numbers for a regressor, but it {error}") from None
+    if column.kind not in (Kind.NUMBERS, Kind.NOTHING):
+        raise ValueError(f"y must hold numbers for a regressor, but it holds {column.kind}.")
+    return column.spread(column.values.astype(np.float64))
 
 
 def _as_vector(y: Any) -> np.ndarray:

@@ -79,7 +79,7 @@ def test_values_are_never_rounded_silently(X, named):
 
 
 @pytest.mark.parametrize(
-    "values", [["1", "2"], pd.Categorical([1, 2]), pd.to_datetime([1, 2]), [1, "2"], [1j, 2j]]
+    "values", [["a", "b"], pd.Categorical([1, 2]), pd.to_datetime([1, 2]), [1, "b"], [1j, 2j]]
 )
 def test_a_column_that_is_not_numeric_is_named(values):
     with pytest.raises(ValueError, match="Column 'b' of X"):

@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest._tables import (
-    levels,
     read_training_table,
     schema,
 )
@@ -46,10 +45,11 @@ def test_a_column_that_was_empty_may_hold_anything_later():
 @pytest.mark.parametrize(
     ("name", "values", "message"),
     [
-        ("n", ["1", "2"], r"text \(such as '1'\), but the forest was fitted on numbers"),
-        ("n", [1, "?"], r"both text and numbers \(such as '\?'\), but .* fitted on numbers"),
+        ("n", ["1", "two"], "'two', text among numbers .* fitted on numbers"),
+        ("n", [1, "2,5"], "'2,5', a number with .* fitted on numbers"),
+        ("n", ["2024-01-01", None], "dates without a time zone, but .* fitted on numbers"),
         ("t", [1, 2], "numbers, but .* fitted on text"),
-        ("c", ["1", "2"], "text .* fitted on numbers"),
+        ("c", ["one", "two"], "text .* fitted on numbers"),
         ("d", [1, 2], "numbers, but .* fitted on dates"),
         ("d", NOON.dt.tz_localize(None), "dates without a time zone, but .* with a time zone"),
     ],
@@ -66,8 +66,8 @@ def test_a_column_of_another_kind_is_named(name, values, message):
         (frame(a=0, x=["word"] * 200 + [{}]), "'x' of X holds a dict"),
         (frame(a=0, x=[(1, 2), (3, 4)]), "'x' of X holds a tuple"),
         (frame(a=0, x=[1j, 2j]), "'x' of X .*Complex data"),
-        (frame(a=0, x=[1.5, "n/a"]), "'x' of X holds both text and numbers .*'n/a'"),
-        (frame(a=0, x=[dt.date.today(), "soon"]), "'x' of X holds dates .* and text"),
+        (frame(a=0, x=[1.5, 2, 3, "four"]), "'x' of X holds 'four', text among numbers"),
+        (frame(a=0, x=[dt.date.today(), "soon"]), "'x' of X holds dates .* and text .*'soon'"),
         (frame(a=0, x=pd.Series([10**400, 1], dtype=object)), "'x' of X .* too large"),
         (frame(a=0, x=pd.Categorical([1, np.inf])), "infinity in column 'x'"),
         (pl.DataFrame({"a": 0, "x": [[1], [2]]}), "'x' of X is nested"),
@@ -101,18 +101,11 @@ def test_an_identifier_column_keeps_only_its_common_values():
 
 
 def test_levels_go_up_to_their_limit():
-    table, fitted = read_training_table(np.arange(2 * 65_535)[:, None] // 2 * 7, [0])
+    table, fitted = read_training_table(np.arange(3 * 65_535)[:, None] // 3 * 7, [0])
     assert fitted.level_starts.tolist() == [0, 65_535]
     assert table.max() == 65_534
     with pytest.raises(ValueError, match="Column 0 of X has 65,536 levels.* limit is 65,535"):
         read_training_table(np.arange(3 * 65_536)[:, None] // 3, [0])
-
-
-def test_past_the_limit_rare_levels_make_room(monkeypatch):
-    monkeypatch.setattr(levels, "MAX_LEVELS", 2)
-    with pytest.warns(UserWarning, match="fewer than 3 times"):
-        table, _ = read_training_table(frame(x=list("aaabbccc")))
-    assert_array_equal(table[:, 0], [0, 0, 0, NAN, NAN, 1, 1, 1])
 
 
 @pytest.mark.parametrize(

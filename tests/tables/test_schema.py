@@ -46,8 +46,7 @@ def containers(values, arrow_type):
         yield table.to_pandas()
     if arrow_type == pa.string():
         declared = sorted({"unused", *values} - {None}, reverse=True)
-        yield frame(x=pd.Categorical(values, declared, ordered=True))
-        yield pl.DataFrame({"x": pl.Series(values, dtype=pl.Enum(declared))})
+        yield frame(x=pd.Categorical(values, declared))
         yield pl.DataFrame({"x": pl.Series(values, dtype=pl.Categorical)})
         yield pa.table({"x": pa.array(values, arrow_type).dictionary_encode()})
         yield pa.table({"x": pa.array(values, pa.string_view())})
@@ -56,7 +55,7 @@ def containers(values, arrow_type):
 
 MOMENTS = st.datetimes(dt.datetime(1700, 1, 1), dt.datetime(2200, 1, 1))
 VALUES = {
-    "text": (pa.string(), st.text("aBé 1", max_size=3)),
+    "text": (pa.string(), st.text("aé 1", max_size=2).map("B{}B".format)),
     "booleans": (pa.bool_(), st.booleans()),
     "integers": (pa.int64(), st.integers(-(2**63), 2**63 - 1) | st.integers(2**60, 2**60 + 9)),
     "floats": (pa.float64(), st.floats(allow_nan=False, allow_infinity=False)),
@@ -274,10 +273,9 @@ def test_rows_and_records_keep_each_columns_type(X):
     assert_array_equal(next(dense_chunks(read_training_table(X)[0])), [[1.5, 1], [NAN, 0]])
 
 
-def test_an_array_of_strings_is_categorical_and_warns_of_numbers():
+def test_an_array_of_strings_holds_numbers_unless_it_is_said_to_hold_levels():
     X = np.array([["10", "b"], ["9", "a"]])
-    with pytest.warns(UserWarning, match=r"numbers in columns \[0\]"):
-        assert read_training_table(X)[0].tolist() == [[0, 1], [1, 0]]
+    assert read_training_table(X)[0].tolist() == [[10, 1], [9, 0]]
     assert read_training_table(X, [0])[0].tolist() == [[0, 1], [1, 0]]
 
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
 from gpuforest._tables import as_targets, encode_labels, read_training_table
+from tests.forest.common import NORMAL, classifier, regressor
 
 
 def assert_encodes_like_unique(y):
@@ -153,10 +154,65 @@ def test_arrow_chunks_may_have_more_categories_together_than_their_index_holds()
     parts = [pa.DictionaryArray.from_arrays(np.int8(range(100)), v) for v in np.split(values, 2)]
     column = pa.chunked_array(parts)
     assert_array_equal(encode_labels(column), [values, values])
-    assert_array_equal(read_training_table(pa.table({"x": column}))[0][:, 0], values)
+    X = pa.table({"x": pa.chunked_array(parts * 3)})
+    assert_array_equal(read_training_table(X)[0][:200, 0], values)
 
 
 def test_a_null_among_the_categories_of_arrow_chunks_is_missing():
     parts = [pa.DictionaryArray.from_arrays([0, 1] * 50, [name, None]) for name in "ab"]
     table = read_training_table(pa.table({"x": pa.chunked_array(parts)}))[0]
     assert_array_equal(table[:, 0], [0, np.nan] * 50 + [1, np.nan] * 50)
+
+
+def test_a_regressor_reads_targets_that_are_text():
+    texts = ["1.5", " -2", "3e2"]
+    for y in (texts, np.array(texts), *stored(texts), np.array([1.5, "-2", 300], object)):
+        assert as_targets(y).tolist() == [1.5, -2, 300]
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [
+        ("?", r"y holds '\?'.* Drop those rows"),
+        ("", "y contains NaN"),
+        (None, "y contains NaN"),
+        ("inf", "y contains infinity"),
+        ("1,5", "y must hold numbers .*'1,5'"),
+        ("1_5", "y must hold numbers .*'1_5'"),
+    ],
+)
+def test_a_target_that_is_no_plain_number_is_named(odd, message):
+    with pytest.raises(ValueError, match=message):
+        as_targets(["1.5", odd])
+
+
+class CudfSeries:
+    """As cuDF's: no `__dlpack__`, and no implicit way to the host."""
+
+    ndim = 1
+
+    def __init__(self, values):
+        self._values = pd.Series(values)
+        self.dtype = np.dtype(object) if self._values.dtype.kind == "O" else self._values.dtype
+
+    def __len__(self):
+        return len(self._values)
+
+    def _refuse(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to the host is not allowed.")
+
+    __array__ = __iter__ = tolist = to_cupy = _refuse
+
+    def to_pandas(self):
+        return self._values
+
+
+def test_a_cudf_series_may_be_labels_targets_weights_or_groups():
+    X, rows = NORMAL[:60], np.arange(60)
+    for make, y in ((classifier, np.where(X[:, 0] > 0, "a", "b")), (regressor, X[:, 0])):
+        given = y, rows % 3, rows // 2
+        forest, expected = make().fit(X, *map(CudfSeries, given)), make().fit(X, *given)
+        assert_array_equal(forest.trees_.threshold, expected.trees_.threshold)
+        assert forest.score(X, *map(CudfSeries, given[:2])) == expected.score(X, *given[:2])
+    with pytest.raises(ValueError, match="y contains missing"):
+        encode_labels(CudfSeries(["a", None]))

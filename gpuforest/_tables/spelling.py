@@ -1,0 +1,181 @@
+"""What texts spell. Only plain numbers and ISO 8601 are read, since the rest depends on a locale.
+
+A text's *shape* has 0 for each digit. Patterns see only the shapes, of which a column has few.
+"""
+
+import datetime as dt
+import re
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+
+from gpuforest._tables.columns import (
+    EXACT_LIMIT,
+    SECOND,
+    TICKS,
+    Column,
+    Kind,
+    exact_numbers,
+    list_objects,
+)
+
+
+class Form(IntEnum):
+    MISSING = 0  # a blank, or what people and spreadsheets write for one
+    NUMBER = 1
+    TRUTH = 2
+    DATE = 3
+    INSTANT = 4
+    CLOCK = 5
+    OTHER_NUMBER = 6  # with separators, a decimal comma or a unit
+    OTHER_TIME = 7
+    WORD = 8
+
+
+_CLOCK = r"00:00(?::00)?"
+_FRACTION = r"(?:(?<=:00:00)\.(?P<fraction>0{1,9}))?"
+_ISO = rf"(?P<time>0000-00-00(?:(?-i:[T ]){_CLOCK})?|0000-00){_FRACTION}"
+_GROUPED = r"0{1,3}(?:(?:\.000)+(?:,0*)?|(?:,00)*(?:,000)+(?:\.0*)?|(?:['\u2019\s]000)+(?:[.,]0*)?)"
+_CURRENCY = r"(?:[a-z]{0,2}[$£¥\u20a0-\u20c0]|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|kr\.?|rs\.?)"
+_BEFORE = rf"(?:[-+\u2212\u2013(<>=≤≥~≈±'\"\s]|{_CURRENCY}){{0,5}}"
+_UNIT = r"\s?(?:(?:sq|square|cu|cubic|fl|per|deg|degrees)\.? )?(?:[^\s0]{1,12}(?:(?<=m)0)?)?\)?"
+_NAMED = r"[^\W0]{1,4}\.? (?=0+[.,]0)"  # only a fraction tells "SEK 1.50" from "Zone 1"
+_MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?"
+    r"|september|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\.?"
+)
+_DAY, _YEAR = r"00?(?:st|nd|rd|th|\.)?", "(?:00){1,2}"
+_OTHER_DATES = [
+    rf"00?(?P<mark>[-/.])\s?00?(?P=mark)\s?{_YEAR}",
+    r"0000[-/.年]\s?00?[-/.月]\s?00?[.日]?",
+    rf"{_DAY}[-/ ]?{_MONTH}(?:[-/, ]*{_YEAR})?",
+    rf"{_MONTH}[-/ ]?(?:{_DAY}[-/, ]+)?(?:{_YEAR}|{_DAY})",
+    rf"0000[-/ ]{_MONTH}(?:[-/ ]00?)?",
+    r"00?\.? (?:de )?[^\W0]{3,10}\.? (?:de )?0000",
+    r"00?/0000|0000/00?|0000-w00(?:-0)?|00000000(?=t0000)|-?0+ days?",
+]
+_OTHER_TIME = r"0+:00(?::00)?(?:[.,]0+)?\s?(?:[ap]\.?m\.?)?"
+_PATTERNS = {
+    Form.MISSING: (
+        r"[-\u2013\u2014?.*#]*|n[/.]?a\.?|na[nt]|<na>|\(?(?:null|none|blank)\)?|nil|\\n|missing"
+        r"|unknown|#n/?a|#nv|#[^\s!?]+[!?]|err:000"
+    ),
+    Form.NUMBER: r"[-+]?(?:(?:0+(?:\.0*)?|\.0+)(?:e[-+]?0+)?|(?a:inf|infinity))",
+    Form.TRUTH: "(?a:true|false)",
+    Form.DATE: _ISO,
+    Form.INSTANT: rf"{_ISO}(?<=.{{16}}) ?(?-i:Z|UTC|(?P<zone>[-+]00(?::?00)?))",
+    Form.CLOCK: rf"(?P<time>{_CLOCK}){_FRACTION}",
+    Form.OTHER_TIME: (
+        rf"(?:[a-z]{{3,9}},? )?(?:{'|'.join(_OTHER_DATES)})(?:[t, ]+\+?0+[:.0]0.{{0,30}})?"
+        rf"|{_OTHER_TIME}(?:z|[-+]00:?00)?"
+    ),
+    Form.OTHER_NUMBER: (
+        rf"(?:{_BEFORE}|{_NAMED})(?:{_GROUPED}|0+(?:[.,]0*)?|[.,]0+)(?:e[-+]?0+)?{_UNIT}"
+    ),
+}
+_COMPILED = {form: re.compile(pattern, re.IGNORECASE) for form, pattern in _PATTERNS.items()}
+_ZEROS = str.maketrans("123456789", "0" * 9)
+_TIME_KINDS = {Form.DATE: Kind.DATES, Form.INSTANT: Kind.INSTANTS, Form.CLOCK: Kind.CLOCK}
+MAX_LENGTH = 100  # anything longer is a word
+
+
+class Texts:
+    """Some texts, each with its shape and its form. Spaces at the ends do not count."""
+
+    def __init__(self, texts: np.ndarray) -> None:
+        self.texts = texts
+        padded, self.shape_of = _list_shapes(listed := texts.tolist())
+        self.shapes = list(map(str.strip, padded))
+        if self.shapes != padded:
+            self.texts = np.array(list(map(str.strip, listed)), object)
+        self.forms = np.array(list(map(_form_of, self.shapes)), np.int8)[self.shape_of]
+
+    def have_shape(self, pattern: str) -> np.ndarray:
+        """A mask of the texts in whose shape the pattern occurs."""
+        found = [bool(re.search(pattern, shape)) for shape in self.shapes]
+        return np.array(found, bool).take(self.shape_of)
+
+    def numbers(self, chosen: np.ndarray) -> np.ndarray:
+        """Those that a mask picks, which must be numbers or truths. Integers stay exact."""
+        texts = self.texts if chosen.all() else self.texts[chosen]
+        if (is_truth := self.forms[chosen] == Form.TRUTH).any():
+            texts = np.where(is_truth, np.isin(texts.astype("U1"), ["t", "T"]), texts)
+        floats = texts.astype(np.float64)
+        is_whole = self.have_shape(r"^[-+]?0+$")[chosen] | is_truth
+        if (is_wide := is_whole & (np.abs(floats) >= EXACT_LIMIT)).any():
+            numbers = floats.astype(object)
+            numbers[is_wide] = list(map(int, texts[is_wide]))
+            return exact_numbers(numbers.tolist())
+        return floats.astype(np.int64) if is_whole.all() else floats
+
+    def times(self, form: Form) -> Column:
+        """Those of this form. ValueError for a day or an hour that does not exist."""
+        chosen = self.forms == form
+        ticks = np.zeros((2, len(chosen)), np.int64)
+        for number in np.flatnonzero(np.bincount(self.shape_of[chosen])):
+            rows = self.shape_of == number
+            texts = (self.texts if rows.all() else self.texts[rows]).tolist()
+            ticks[0, rows], ticks[1, rows] = _read_times(texts, self.shapes[number], form)
+        seconds, nanoseconds = ticks.compress(chosen, axis=1)
+        if not nanoseconds.any():
+            return Column(_TIME_KINDS[form], seconds, tick=SECOND)
+        fits = np.abs(seconds).max() < 2**63 // 10**9
+        ticks = (seconds if fits else seconds.astype(object)) * 10**9 + nanoseconds
+        return Column(_TIME_KINDS[form], ticks, tick=TICKS["ns"])
+
+
+def numbers_in(texts: Sequence[str]) -> dict[str, float]:
+    """The number that each text spells, for those that spell one."""
+    found = Texts(np.array(texts, object))
+    chosen = np.isin(found.forms, [Form.NUMBER, Form.TRUTH])
+    return dict(zip(np.array(texts, object)[chosen], found.numbers(chosen).tolist(), strict=True))
+
+
+def forms_of(texts: Iterable[str]) -> list[Form]:
+    """`Texts(texts).forms`, sooner if they are few."""
+    return [_form_of(text.strip().translate(_ZEROS)) for text in texts]
+
+
+def _list_shapes(texts: list[str]) -> tuple[list[str], np.ndarray]:
+    """Each shape once, and each text's place in that list."""
+    joined = "\0".join(texts).translate(_ZEROS)
+    if joined.count("\0") != len(texts) - 1:  # some hold that separator
+        return list_objects([text.translate(_ZEROS) for text in texts])
+    first = texts[0].translate(_ZEROS)
+    if joined == f"{first}\0" * (len(texts) - 1) + first:
+        return [first], np.zeros(len(texts), np.intp)
+    return list_objects(joined.split("\0"))
+
+
+@lru_cache(1024)
+def _form_of(shape: str) -> Form:
+    if len(shape) > MAX_LENGTH:
+        return Form.WORD
+    latin = re.sub(r"\d", "0", shape)  # the digits of other scripts are recognised, but not read
+    forms = _COMPILED if latin == shape else (Form.OTHER_TIME, Form.OTHER_NUMBER)
+    return next((form for form in forms if _COMPILED[form].fullmatch(latin)), Form.WORD)
+
+
+def _read_times(texts: list[str], shape: str, form: Form) -> tuple[np.ndarray, np.ndarray | int]:
+    """Seconds in UTC and nanoseconds. Texts of one shape have their parts in the same places."""
+    parts = _COMPILED[form].fullmatch(shape)
+    assert parts is not None
+    # NumPy gets lists, since its cast of an array of strings crashes on a day that does not exist.
+    if form == Form.DATE and not parts["fraction"]:
+        return np.array(texts, "M8[s]").view(np.int64), 0
+    letters = np.frombuffer("".join(texts).encode(), np.uint8).reshape(len(texts), -1)
+
+    def part(name: str) -> np.ndarray:
+        return letters[:, slice(*parts.span(name))].view(f"S{len(parts[name])}")[:, 0]
+
+    times = np.strings.add(b"1970-01-01T", part("time")) if form == Form.CLOCK else part("time")
+    seconds = np.array(times.tolist(), "M8[s]").view(np.int64)
+    if form == Form.INSTANT and parts["zone"]:
+        zones, zone_of = np.unique(part("zone"), return_inverse=True)
+        epochs = [dt.datetime.fromisoformat(f"1970-01-01T00:00{zone.decode()}") for zone in zones]
+        seconds += np.array([epoch.timestamp() for epoch in epochs], np.int64)[zone_of]
+    if not parts["fraction"]:
+        return seconds, 0
+    return seconds, part("fraction").astype(np.int64) * 10 ** (9 - len(parts["fraction"]))

@@ -1,0 +1,159 @@
+"""Declared orders, the spelling of levels, and the values that a model may hold."""
+
+import pickle
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+
+from gpuforest import load, merge
+from gpuforest._tables import read_training_table
+from tests.files.models import every_column, round_trip
+from tests.forest.common import assert_same_trees, classifier, regressor
+from tests.tables.common import NAN, frame
+
+pl = pytest.importorskip("polars")
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def numbers_of(later, fitted, choice="from_dtype"):
+    schema = read_training_table([[value] for value in fitted], choice)[1]
+    return schema.read([[value] for value in later])[:, 0]
+
+
+def test_another_spelling_gets_the_same_answer_also_from_a_file(tmp_path):
+    X, y = frame(side=["north", "south"] * 20), [1, 0] * 20
+    forest = classifier().fit(X, y)
+    for model in (forest, round_trip(forest, tmp_path)):
+        for spelled in (X["side"].str.upper(), " " + X["side"]):
+            assert model.predict(frame(side=spelled)).tolist() == y
+
+
+@pytest.mark.parametrize(
+    ("fitted", "later", "expected"),
+    [
+        ([1, 2, "X"], ["1", "2", "X", "x ", "3", 2], [0, 1, 2, 2, NAN, 1]),
+        ([1, 2, "X"], ["1", "2.0"], [0, 1]),
+        ([1, "1", "X"], [1, "1"], [0, 0]),
+        (["1", "2", "X"], [2, 1.0, 3], [1, 0, NAN]),
+        ([10, 20], ["20", " 10", "", "thirty"], [1, 0, NAN, NAN]),
+        (["007", "01", "1"], [7, 1], [0, NAN]),
+        (["1.1", "1.2"], ["1.10", "1.2"], [NAN, 1]),
+        (["False", "True"], [True, False], [1, 0]),
+        (["hId", "hid", "hod"], ["hId ", "hid", "HID", "HOD"], [0, 1, NAN, 2]),
+        (["hId", "hid"], ["hId ", "hid", "HID", "a", "b"], [0, 1, NAN, NAN, NAN]),
+        ([" a", "a ", "b", " "], ["a", "b", "", None], [0, 1, NAN, NAN]),
+        (["é", "e\N{COMBINING ACUTE ACCENT}", "z"], ["E\N{COMBINING ACUTE ACCENT}"], [1]),
+    ],
+)
+def test_a_value_is_the_one_level_that_it_can_mean(fitted, later, expected):
+    assert_array_equal(numbers_of(later, fitted, [0]), expected)
+
+
+def test_iso_text_matches_levels_that_are_dates():
+    fitted = pd.to_datetime(["2024-01-01", "2024-01-02"])
+    assert_array_equal(numbers_of(["2024-01-02", "2024-01-03"], fitted, [0]), [1, NAN])
+
+
+def test_a_model_of_format_1_matches_levels_exactly_also_when_saved_again(tmp_path):
+    old = load(Path(__file__).parents[1] / "files" / "format_1" / "regressor.forest")
+    X = every_column(9)[0]
+    for model in (old, round_trip(old, tmp_path)):
+        a, upper, blank, missing = (model.predict(X.assign(text=v)) for v in ("a", "A", "", None))
+        assert_array_equal(upper, missing)
+        assert (a != missing).any()
+        assert (blank != missing).any()
+
+
+def test_a_column_with_no_fitted_value_is_named_with_both_spellings():
+    fitted = ["north", "south"]
+    with pytest.warns(UserWarning, match="Column 0 of X has none of .* 'N', .* 'north'"):
+        numbers_of(["N", "N", "S", None, "N"] * 10, fitted)
+    for ordinary in (["N"], ["N"] * 49 + ["north"], ["N"] + [None, ""] * 25):
+        assert np.isnan(numbers_of(ordinary, fitted)[0])
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [("OSLO", "both 'OSLO' and 'Oslo'"), ("Oslo.", "both 'Oslo' and"), ("Total", "'Total' in one")],
+)
+def test_a_likely_slip_is_pointed_out_unless_the_levels_are_declared(odd, message):
+    X = frame(town=["Oslo", "Lima"] * 9 + [odd])
+    with pytest.warns(UserWarning, match=f"'town' of X holds {message}"):
+        table, _ = read_training_table(X)
+    assert_array_equal(read_training_table(X.astype("category"))[0], table)
+
+
+def ordered(codes, declared):
+    values = pd.Categorical.from_codes(codes, declared, ordered=True)
+    yield frame(x=values)
+    yield pa.table(frame(x=values))
+    if isinstance(declared[0], str):
+        yield pl.from_pandas(frame(x=values.astype(object))).cast(pl.Enum(declared))
+
+
+@pytest.mark.parametrize("n_levels", [30, 400])
+@pytest.mark.parametrize("spell", ["grade {}".format, int])
+def test_a_declared_order_gives_the_forest_of_its_codes(length, tmp_path, n_levels, spell):
+    rng = np.random.default_rng(0)
+    declared = list(map(spell, rng.permutation(n_levels)))
+    codes, every = np.r_[-1, rng.integers(0, n_levels, 40), [5] * 3], np.arange(n_levels)
+    y = codes + rng.normal(size=44)
+    expected = regressor().fit(np.where(codes < 0, NAN, codes)[:, None].astype("f4"), y)
+    answers = expected.predict(every[:, None])
+
+    for X in ordered(codes, declared):
+        forest = regressor().fit(X, y)
+        assert_same_trees(forest, expected)
+    for model in (forest, round_trip(forest, tmp_path)):
+        for later in ordered(every, declared):
+            assert_array_equal(model.predict(later), answers)
+        assert model.predict([{"x": declared[5]}]) == answers[5]
+        backwards = model.predict(next(ordered(every[::-1], declared[::-1])))
+        is_known = (np.bincount(codes[1:], minlength=n_levels) >= 3) | (n_levels <= 100)
+        assert_array_equal(backwards, np.where(is_known, answers, expected.predict([[NAN]])))
+
+
+def test_naming_an_ordered_column_makes_it_unordered():
+    X = next(ordered([0, 2], ["low", "middle", "high"]))
+    assert read_training_table(X)[1].level_starts is None
+    assert read_training_table(X, ["x"])[1].level_starts.tolist() == [0, 2]
+
+
+def test_ordered_columns_need_not_have_the_same_rows_to_merge_or_start_warm():
+    first, second = (next(ordered(codes, list("cba"))) for codes in ([0, 1] * 5, [1, 2] * 5))
+    parts = [
+        regressor().set_params(random_state=n).fit(X, range(10))
+        for n, X in enumerate((first, second))
+    ]
+    both = merge(parts)
+    both.set_params(warm_start=True, n_estimators=len(both) + 1).fit(second, range(10))
+    with pytest.raises(ValueError, match="read column 'x' differently"):
+        merge([parts[0], regressor().fit(next(ordered([0, 1], list("abc"))), [0, 1])])
+
+
+@pytest.mark.parametrize(("n_values", "n_times"), [(101, 1), (1000, 1), (5000, 2)])
+@pytest.mark.parametrize("dtype", ["str", "category", pd.CategoricalDtype(ordered=True)], ids=repr)
+def test_no_rare_value_of_many_reaches_a_file_or_a_pickle(tmp_path, n_values, n_times, dtype):
+    addresses = [f"user{n}@example.org" for n in range(n_values)] * n_times + ["guest"] * 3
+    warnings.filterwarnings("ignore", ".*identifier")
+    X = frame(mail=addresses).astype(dtype)
+    forest = classifier("cpu", 1, max_depth=3).fit(X, np.arange(len(X)) % 2)
+    forest.predict(X)
+    forest.save(tmp_path / "model")
+
+    for content in ((tmp_path / "model").read_bytes(), pickle.dumps(forest)):
+        assert b"guest" in content
+        assert b"@example" not in content
+
+
+def test_rare_values_are_kept_among_a_hundred_and_dropped_quietly_among_more():
+    for n_common, n_kept in ((99, 100), (100, 100)):
+        X = frame(x=[f"town {n}" for n in range(n_common)] * 3 + ["rare"])
+        table, fitted = read_training_table(X)
+        assert fitted.level_starts[1] == n_kept
+        assert np.isnan(table[-1, 0]) == (n_common == 100)
