@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, count
 from operator import methodcaller
 from typing import Any, TypeVar
 
@@ -49,7 +49,7 @@ class Source:
     is_mostly_sparse: bool = False  # of columns that are read one by one
     arrays: Sequence[np.ndarray | None] = ()  # columns of plain numbers need no `read_column`
     labels: Labels | None = None
-    is_records: bool = False  # the rows are dicts, so the columns have no order of their own
+    keys: Sequence[Any] = ()  # if the rows are dicts, whose columns have no order of their own
 
     @property
     def is_long(self) -> bool:
@@ -67,15 +67,14 @@ class Source:
 
     def in_order(self, names: np.ndarray | None, labels: Labels | None) -> "Source":
         """Records with their columns in this order, if they have just these. Else itself."""
-        if not self.is_records:
+        if not self.keys:
             return self
         given, wanted = _headings(self.names, self.labels), _headings(names, labels)
         if set(given) != set(wanted):
             return self
-        places = dict(zip(given, range(len(given)), strict=True))
-        return replace(
-            self, names=names, labels=labels, read_column=lambda j: self.column(places[wanted[j]])
-        )
+        places = list(map(dict(zip(given, count())).__getitem__, wanted))
+        ordered = replace(self, names=names, labels=labels, keys=[self.keys[j] for j in places])
+        return replace(ordered, read_column=lambda j: self.column(places[j]))
 
     def map_columns(self, job: Callable[[int], Result], positions: Iterable[int]) -> list[Result]:
         """`job` for each position, on threads if the columns are long. Errors name the column."""
@@ -122,7 +121,7 @@ def open_table(X: Any) -> Source:
     """ValueError unless `X` is 2-D and not empty. It may be open already."""
     if isinstance(X, Source):
         return X
-    if are_records(X):
+    if _are_records(X):
         return _open_records(X)
     if type(X) is np.ndarray or isinstance(X, np.ma.MaskedArray):
         return _open_array(X)
@@ -138,12 +137,6 @@ def open_table(X: Any) -> Source:
     return _open_array(array)
 
 
-def are_records(X: Any) -> bool:
-    """Whether `X` lists its rows as dicts."""
-    is_list = isinstance(X, list | tuple) or (type(X) is np.ndarray and X.ndim == 1)
-    return is_list and len(X) > 0 and isinstance(X[0], Mapping)
-
-
 def labels_differ(first: Labels | None, second: Labels | None) -> bool:
     """The labels 0, 1, 2, ... are what pandas gives where there are none, so only a swap counts."""
     if first is None or second is None or first == second:
@@ -154,7 +147,7 @@ def labels_differ(first: Labels | None, second: Labels | None) -> bool:
 
 def column_names(X: Any) -> np.ndarray | None:
     """The names of a data frame's columns, of an array's fields or of keys, if they are strings."""
-    if are_records(X):
+    if _are_records(X):
         return _open_records(X).names
     if isinstance(X, np.ndarray):
         return None if X.dtype.names is None else _as_names(X.dtype.names)
@@ -227,6 +220,12 @@ def _open_frame(frame: Any) -> Source:
     return Source(shape, names, block, is_frame=True, labels=others)
 
 
+def _are_records(X: Any) -> bool:
+    """Whether `X` lists its rows as dicts."""
+    is_list = isinstance(X, list | tuple) or (type(X) is np.ndarray and X.ndim == 1)
+    return is_list and len(X) > 0 and isinstance(X[0], Mapping)
+
+
 def _open_records(rows: Sequence[Mapping[Any, Any]]) -> Source:
     """A key that a row lacks is a missing value."""
     if not all(issubclass(kind, Mapping) for kind in set(map(type, rows))):
@@ -238,7 +237,7 @@ def _open_records(rows: Sequence[Mapping[Any, Any]]) -> Source:
         names,
         read_column=lambda j: read_objects(list(map(methodcaller("get", keys[j]), rows))),
         labels=None if names is not None else _as_labels(keys),
-        is_records=True,
+        keys=keys,
     )
 
 
