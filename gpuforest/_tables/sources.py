@@ -174,7 +174,7 @@ def column_warnings(names: np.ndarray | None) -> Iterator[Callable[[int], Warn]]
     yield lambda position: lambda note: notes.append((position, note))
     for position, note in sorted(notes):
         message = f"Column {column_label(names, position)} of X {note}"
-        warnings.warn(message, UserWarning, stacklevel=5)
+        warnings.warn(message, UserWarning, stacklevel=6)
 
 
 @contextmanager
