@@ -91,7 +91,7 @@ def test_a_regression_impurity_is_the_variance_between_the_leaves_below():
     tree = forest.to_sklearn().estimators_[0].tree_
 
     assert tree.children_left.tolist() == [1, 2, -1, -1, 5, -1, -1]
-    assert tree.threshold.tolist() == [3.5, 1.5, -2, -2, 4.5, -2, -2]
+    assert np.float32(tree.threshold).tolist() == [3.5, 1.5, -2, -2, 4.5, -2, -2]
     assert_allclose(tree.value.ravel(), [17, 5.5, 1, 10, 40, 30, 50])
     assert_allclose(tree.impurity, [np.var([1, 1, 10, 10, 30, 50]), 4.5**2, 0, 0, 100, 0, 0])
 

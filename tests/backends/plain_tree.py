@@ -14,6 +14,7 @@ import numpy as np
 
 from gpuforest._backends.cpu import random
 from gpuforest._backends.cpu.logarithm import x_log2_x
+from gpuforest._backends.cpu.thresholds import before_rounding
 from gpuforest._trees.settings import Criterion
 from tests.backends.growing import make_settings
 
@@ -142,11 +143,13 @@ class PlainTree:
         low = values[max(codes[row] for row in cut.left if codes[row] != NAN_CODE)]
         right_code, threshold = min(codes[row] for row in right), math.inf
         if right_code != NAN_CODE:
-            high, threshold = values[right_code], (low + values[right_code]) / 2
+            low, high = float(f32(low)), float(f32(values[right_code]))
+            threshold = (low + high) / 2
             if self.settings.random_cuts:
                 number = np.uint64([len(self.arrays["feature"])])
                 u = (int(random.hash64(random.mix64(self.key), number)[0]) >> 11) / 2**53
                 threshold = low * (1 - u) + high * u
+            threshold = before_rounding(np.float64([threshold]))[0]
         is_heavier = node.weigh(cut.left) > node.weigh(right)
         self.record(
             feature=features[0],

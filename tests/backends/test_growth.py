@@ -42,7 +42,7 @@ def test_a_regression_tree_is_numbered_from_left_to_right(backend, copies):
 
     assert trees.root.tolist() == [1]
     assert trees.children.tolist() == [[~0, ~1], [0, 2], [~2, ~3]]
-    assert trees.threshold.tolist() == [0.5, 2, 5]
+    assert np.float32(trees.threshold).tolist() == [0.5, 2, 5]
     assert trees.gain.tolist() == [2 * copies, 100 * copies, 8 * copies]
     assert trees.leaf_mean.tolist() == [1, 3, 10, 14]
     assert trees.leaf_rows.tolist() == trees.leaf_weight.tolist() == [copies] * 4
@@ -92,7 +92,10 @@ def test_each_tree_numbers_its_own_shares(backend):
 def test_the_side_of_nan(backend, values, y, threshold, missing_left, copies):
     trees = grow(backend, column(values, copies), np.repeat(y, copies), TWO_CLASS_GINI, max_depth=1)
 
-    assert (trees.threshold.tolist(), trees.missing_left.tolist()) == ([threshold], [missing_left])
+    assert (np.float32(trees.threshold).tolist(), trees.missing_left.tolist()) == (
+        [threshold],
+        [missing_left],
+    )
 
 
 @small_and_large
@@ -114,7 +117,7 @@ def test_ties_go_to_the_earlier_draw_and_then_the_lower_code(backend, criterion,
     trees = grow(backend, X, np.repeat([0, 1, 0], copies), criterion, keys, max_depth=1)
 
     assert trees.feature.tolist() == draw_features(root_keys(keys), np.uint32([0]), 6).tolist()
-    assert trees.threshold.tolist() == [0.5] * 12
+    assert np.float32(trees.threshold).tolist() == [0.5] * 12
 
 
 @small_and_large
@@ -159,7 +162,7 @@ def test_an_offset_or_an_outlier_costs_no_resolution(backend):
 
     trees = grow(backend, column(np.arange(100)), y, SQUARED_ERROR)
 
-    assert trees.threshold.tolist() == [69.5, 98.5]
+    assert np.float32(trees.threshold).tolist() == [69.5, 98.5]
     assert trees.leaf_mean.tolist() == [1e9 + 0.1, 1e9 + 0.101, 1e100]
 
 
@@ -170,7 +173,7 @@ def test_zooming_finds_the_exact_cut(backend, criterion, n_left):
 
     trees = grow(backend, column(values), values >= n_left, criterion)
 
-    assert trees.threshold.tolist() == [n_left - 0.5]
+    assert np.float32(trees.threshold).tolist() == [n_left - 0.5]
 
 
 @pytest.mark.parametrize("missing_class", [0, 1])
@@ -180,7 +183,7 @@ def test_zooming_keeps_nan_on_its_side(backend, missing_class):
 
     trees = grow(backend, column(values), y, TWO_CLASS_GINI)
 
-    assert (trees.threshold.tolist(), trees.missing_left.tolist()) == (
+    assert (np.float32(trees.threshold).tolist(), trees.missing_left.tolist()) == (
         [1300.5],
         [1 - missing_class],
     )

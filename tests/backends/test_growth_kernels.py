@@ -292,7 +292,7 @@ def test_zooms_are_as_few_as_single_codes_need(emulator, n_codes, n_zooms):
     X = np.arange(n_codes, dtype=float)[:, None]
     settings = settings_for(TASKS["two-class gini"], n_draws=1, max_depth=1)
     trees = assert_twins_agree(get_backend("cuda"), X, X[:, 0] > 1000, settings, options=())
-    assert trees.threshold.tolist() == [1000.5] * 2
+    assert np.float32(trees.threshold).tolist() == [1000.5] * 2
     assert emulator.launches["count_chunks"] == 1 + n_zooms
 
 

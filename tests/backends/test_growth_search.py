@@ -75,7 +75,7 @@ def check_subtree(trees, limits, link, key, depth, X, y, weights):
         assert chosen == gains.index(max(gains))
     assert trees.gain[link] == pytest.approx(float(max(gains)), abs=1e-10)
     nearest = values[left & ~missing].max(), values[~left & ~missing].min(initial=np.inf)
-    assert trees.threshold[link] == sum(nearest) / 2
+    assert np.float32(trees.threshold[link]) == sum(nearest) / 2
     if not missing.any():
         assert trees.missing_left[link] == (weights[left].sum() > weights[~left].sum())
 
@@ -159,4 +159,4 @@ def test_a_larger_node_zooms_as_documented(backend, seed):
 
     left_code = zoomed_cut(kept, y[kept])
     assert trees.feature[0] == 1
-    assert trees.threshold[0] == (left_code + kept[kept > left_code].min()) / 2
+    assert np.float32(trees.threshold[0]) == (left_code + kept[kept > left_code].min()) / 2

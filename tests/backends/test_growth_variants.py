@@ -94,7 +94,7 @@ def test_a_split_cuts_off_the_heavier_end(backend, criterion, weights, threshold
 
     trees = grow(backend, X, y, criterion, weights=np.repeat(weights, copies), max_depth=1)
 
-    assert trees.threshold.tolist() == [threshold]
+    assert np.float32(trees.threshold).tolist() == [threshold]
     assert trees.leaf_weight.tolist() == [3 * copies, 3 * copies]
     gain = {SQUARED_ERROR: 2 / 3, ENTROPY: 3 * np.log2(3) - 2}.get(criterion, 4 / 3)
     assert trees.gain.tolist() == pytest.approx([gain * copies], rel=1e-8)
@@ -132,7 +132,7 @@ def test_one_huge_weight_does_not_erase_the_other_rows(backend, criterion):
 
     trees = grow(backend, column(values), y, criterion, weights=np.where(values, 1, 1e15))
 
-    assert trees.threshold.tolist() == [76.5, 200.5]
+    assert np.float32(trees.threshold).tolist() == [76.5, 200.5]
     assert trees.leaf_weight[1:].tolist() == [124, 99]
 
 
@@ -177,7 +177,7 @@ def test_a_tree_cuts_between_its_own_ranks_of_the_levels(backend, copies):
 
     trees = grow(backend, X, y, GINI, tree_keys(2), level_starts=[0, 4], level_ranks=ranks)
 
-    assert (trees.threshold.tolist(), trees.missing_left.tolist()) == ([1.5, 1], [1, 0])
+    assert (np.float32(trees.threshold).tolist(), trees.missing_left.tolist()) == ([1.5, 1], [1, 0])
     assert trees.leaf_class.tolist() == [0, 1, 1, 0]
 
 

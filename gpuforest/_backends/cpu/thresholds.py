@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuforest._backends.constants import MISSING_CODE
+from gpuforest._backends.cpu.prediction_nodes import round_down
 from gpuforest._backends.protocol import CodedTable
 
 
@@ -16,16 +17,23 @@ def place_thresholds(
     """The `threshold` and `threshold_rest` of `Trees`, from the nearest codes on each side.
 
     A threshold lies midway across its gap, or at its float64 fraction of the way, which is below 1.
+    Where the gap's ends differ in float32, it then moves to a boundary between two float32 values.
     """
     only_missing = right_code == MISSING_CODE
     first = table.first_codes(feature)
     left = table.highs.take(first + left_code)
     right = table.lows.take(first + np.where(only_missing, left_code, right_code))
-    ends = left.astype(np.float64), right.astype(np.float64)
-    threshold = _float_midpoint(*ends) if fractions is None else _float_between(*ends, fractions)
+    ends = np.array([left, right], np.float64)
+    with np.errstate(over="ignore", under="ignore"):
+        rounded = ends.astype(np.float32)
+    is_apart = (rounded[0] < rounded[1]) & np.isfinite(rounded).all(axis=0)
+    gaps = np.where(is_apart, rounded, ends)
+    point = _float_midpoint(*gaps) if fractions is None else _float_between(*gaps, fractions)
+    threshold = np.where(is_apart, before_rounding(point), point)
     rest = np.zeros(len(threshold), np.float32)
     if left.dtype.kind != "f" and left.itemsize == 8:
         wide = ((left < -(2**53)) | (right > 2**53)) & ~only_missing
+        wide &= ~is_apart | (threshold == ends[0])  # the integer may lie above its float64
         left, right = left[wide], right[wide]
         if fractions is not None:  # narrow the gap to the two integers around that point
             gap = (right - left).astype(np.uint64)
@@ -34,6 +42,17 @@ def place_thresholds(
         threshold[wide], rest[wide] = _integer_midpoint(left, right)
     threshold[only_missing] = np.inf
     return threshold, rest
+
+
+def before_rounding(limits: np.ndarray) -> np.ndarray:
+    """The greatest float64 whose nearest float32 is at most each finite limit.
+
+    A value and its float32 rounding lie on the same side of it.
+    """
+    below, _ = round_down(limits, np.zeros(0), np.dtype(np.float32))
+    with np.errstate(over="ignore", under="ignore"):
+        middle = (below.astype(np.float64) + np.nextafter(below, np.float32(np.inf))) / 2
+        return np.where(middle.astype(np.float32) > below, np.nextafter(middle, -np.inf), middle)
 
 
 def _float_midpoint(left: np.ndarray, right: np.ndarray) -> np.ndarray:

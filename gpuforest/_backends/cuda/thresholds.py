@@ -21,6 +21,7 @@ def place_thresholds(
     """The `threshold` and `threshold_rest` of `Trees`, from the nearest codes on each side.
 
     A threshold lies midway across its gap, or at its float64 fraction of the way, which is below 1.
+    Where the gap's ends differ in float32, it then moves to a boundary between two float32 values.
     """
     n_splits = len(feature)
     threshold, rest = runtime.empty(n_splits, np.float64), runtime.empty(n_splits, np.float32)
