@@ -2,7 +2,7 @@
 //
 // `counts` is (n_trees, n_rows), or null for one draw of each row. `weights` is (n_rows,), and a
 // row weighs ceil(weight * weight_scale), or 1 if it is null. Callers keep every sum below 2^63.
-#include "common.cuh"
+#include "random.cuh"
 
 // A block's 64-bit sums. Few cells would make hot atomics in memory, so they are kept on chip if
 // the launch has room for them, as pairs of words, since only 32-bit atomics are native there.
@@ -67,13 +67,15 @@ extern "C" __global__ void sum_classes(
     cells.flush(0, n_classes, totals);
 }
 
-// What levels are ordered by: `labels` and each tree's class, or `values` and each tree's range.
+// What levels are ordered by: `labels` and each tree's value for each class, or `values` and each
+// tree's range.
 struct LevelTargets {
     const u16* labels;
-    const int* classes;
+    const u16* classes;  // (n_trees, n_classes)
     const double* values;
     const double* centres;
     const double* scales;
+    int n_classes;
 };
 
 // Sum the weights and the weighted targets of each level's distinct rows.
@@ -94,7 +96,7 @@ extern "C" __global__ void sum_levels(
     const i64 n_levels = starts[n_columns];
     u64* weight_totals = sums + tree * n_levels + starts[column];
     u64* target_totals = weight_totals + gridDim.y * n_levels;
-    const int tree_class = targets.labels ? targets.classes[tree] : 0;
+    const u16* class_values = targets.classes + (i64)tree * targets.n_classes;
     const double centre = targets.labels ? 0 : targets.centres[tree];
     const double scale = targets.labels ? 0 : targets.scales[tree];
 
@@ -104,7 +106,7 @@ extern "C" __global__ void sum_levels(
               [&](int row, u32, u64 weight) {
         const int level = levels[(i64)column * n_rows + row];
         const u32 target = targets.labels
-            ? (targets.labels[row] == tree_class) * (u32)TOP
+            ? class_values[targets.labels[row]]
             : (u32)fmin(fmax((targets.values[row] - centre) * scale + MIDDLE, 0.0), TOP);
         if (level == MISSING_CODE) return;
         cells.add(level, weight_totals + level, weight);
@@ -117,19 +119,86 @@ extern "C" __global__ void sum_levels(
     if (lane_index() == 0) atomicAdd(squares + (i64)tree * n_columns + column, square_sum);
 }
 
+// Both zeros are 0, and every NaN is 1.
+__device__ inline u64 bits_to_hash(float value) {
+    return isnan(value) ? 1 : value == 0 ? 0 : __float_as_uint(value);
+}
+
+// Hash each row: the sum of its cells' bits times `factors`, and of its target's mixed bits.
+//
+// Threads  One per row, in whole warps. HASH_LANES lanes read a row together, a sector at a time.
+// Reads    codes, values    (n_rows, n_features); one of them is null
+//          labels, targets  (n_rows,); one or both are null
+// Writes   hashes           (n_rows,)
+extern "C" __global__ void hash_rows(
+    const u16* __restrict__ codes, const float* __restrict__ values,
+    const u16* __restrict__ labels, const double* __restrict__ targets,
+    const u64* __restrict__ factors, u64* __restrict__ hashes, int n_rows, int n_features) {
+    constexpr int HASH_LANES = 16;
+    const i64 own_row = thread_in_grid();
+    const int lane = lane_index() % HASH_LANES;
+    if (own_row - lane_index() >= n_rows) return;
+    u64 hash = 0;
+    for (int turn = 0; turn < HASH_LANES; ++turn) {
+        const i64 row = own_row - lane + turn;
+        u64 sum = 0;
+        for (int column = lane; row < n_rows && column < n_features; column += HASH_LANES) {
+            const i64 cell = row * n_features + column;
+            sum += factors[column] * (codes ? codes[cell] : bits_to_hash(values[cell]));
+        }
+        for (int step = HASH_LANES / 2; step > 0; step /= 2)
+            sum += __shfl_xor_sync(ALL_LANES, sum, step);
+        if (turn == lane) hash = sum;
+    }
+    if (own_row >= n_rows) return;
+    if (labels) hash += mix64(labels[own_row]);
+    if (targets) hash += mix64(__double_as_longlong(targets[own_row]));
+    hashes[own_row] = hash;
+}
+
+// Give each distinct hash a slot, which ends up holding `n_rows - row` for its first row.
+//
+// Threads  One per row.
+// Updates  slots  (n_slots,), zero before; more than there are rows
+// Holds    A slot never changes its hash, so the order of the threads decides only where each lies.
+extern "C" __global__ void claim_slots(
+    const u64* __restrict__ hashes, u32* slots, int n_rows, u32 n_slots) {
+    const i64 row = thread_in_grid();
+    if (row >= n_rows) return;
+    const u64 hash = hashes[row];
+    const u32 claim = n_rows - row;
+    for (u32 slot = below(mix64(hash), n_slots);; slot = slot + 1 < n_slots ? slot + 1 : 0) {
+        u32 held = slots[slot];  // spares a hot slot most atomics; a stale value is only lower
+        if (!held && !(held = atomicCAS(slots + slot, 0u, claim))) return;
+        if (hashes[n_rows - held] != hash) continue;
+        if (claim > held) atomicMax(slots + slot, claim);
+        return;
+    }
+}
+
+// Threads  One per slot.
+// Updates  marks  (n_rows,), zero before: 1 for the first row of each hash
+extern "C" __global__ void mark_distinct_rows(
+    const u32* __restrict__ slots, u8* __restrict__ marks, int n_rows, u32 n_slots) {
+    const i64 slot = thread_in_grid();
+    if (slot < n_slots && slots[slot]) marks[n_rows - slots[slot]] = 1;
+}
+
 // Copy the categorical columns of a table, so that each tree reads them from the cache.
 //
 // Threads  One per cell of `levels`.
 // Reads    codes, values  (n_rows, n_features); one of them is null
+//          is_counted     (n_rows,) or null; where it is 0, a row gets MISSING_CODE
 // Writes   levels         (n_columns, n_rows)
 extern "C" __global__ void gather_levels(
     const u16* __restrict__ codes, const float* __restrict__ values,
-    const int* __restrict__ columns, u16* __restrict__ levels,
+    const int* __restrict__ columns, const u8* __restrict__ is_counted, u16* __restrict__ levels,
     int n_rows, int n_features, int n_columns) {
     const i64 cell = thread_in_grid();
     if (cell >= (i64)n_rows * n_columns) return;
     const i64 source = cell % n_rows * n_features + columns[cell / n_rows];
-    if (codes) levels[cell] = codes[source];
+    if (is_counted && !is_counted[cell % n_rows]) levels[cell] = MISSING_CODE;
+    else if (codes) levels[cell] = codes[source];
     else levels[cell] = isnan(values[source]) ? MISSING_CODE : (u32)values[source];
 }
 

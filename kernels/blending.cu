@@ -46,3 +46,13 @@ extern "C" __global__ void blend_rows(
     const bool is_level = is_categorical && is_categorical[column];
     blended[cell] = is_level ? nearer_end(from, to, steps[row]) : blend(from, to, steps[row]);
 }
+
+// Threads  One per cell of `cells`.
+// Reads    cells    (n_new, n_columns)
+// Updates  blended  (n_new, n_features), whose `columns` become `cells`
+extern "C" __global__ void place_cells(
+    const Value* __restrict__ cells, const i64* __restrict__ columns, Value* __restrict__ blended,
+    i64 n_new, int n_features, int n_columns) {
+    const i64 cell = thread_in_grid(), row = cell / n_columns;
+    if (row < n_new) blended[row * n_features + columns[cell % n_columns]] = cells[cell];
+}

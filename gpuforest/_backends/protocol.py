@@ -83,6 +83,14 @@ class Blends:
 
 
 @dataclass(frozen=True, eq=False)
+class GivenCells:
+    """Cells that new rows take in place of blends. On the host."""
+
+    columns: np.ndarray  # int64
+    values: np.ndarray  # (n_new, n_columns) in the table's dtype
+
+
+@dataclass(frozen=True, eq=False)
 class TrainingSet:
     """What every tree of a fit learns from. Arrays are on the back end's device.
 
@@ -131,12 +139,12 @@ class BagRule:
 class LevelTargets:
     """The 16-bit target that each tree orders levels by. All but `y` are on the host.
 
-    It is 65535 for a row of the tree's class and else 0, or for regression
-    `trunc((y - centre) * scale + 32768)`, held within those two.
+    It is the tree's value for the row's class, or for regression
+    `trunc((y - centre) * scale + 32768)`, held within 0 and 65535.
     """
 
     y: Array  # as in TrainingSet
-    classes: np.ndarray | None = None  # int32 (n_trees,)
+    classes: np.ndarray | None = None  # uint16 (n_trees, n_classes)
     centres: np.ndarray | None = None  # float64 (n_trees,)
     scales: np.ndarray | None = None  # float64 (n_trees,)
 
@@ -277,8 +285,18 @@ class Backend(Protocol):
         Regression has one class, no counts are one bag, and without weights a row weighs 1.
         """
 
-    def gather_levels(self, table: Array, columns: np.ndarray) -> Array:
-        """Some int32 `columns` of codes or standardised levels, as uint16 (n_columns, n_rows)."""
+    def mark_distinct_rows(self, table: Array, factors: np.ndarray, y: Array | None) -> Array:
+        """uint8 (n_rows,): 1 where no earlier row of codes or standardised values has this hash.
+
+        It is the sum of the cells' bits times their columns' host uint64 `factors`, and of `mix64`
+        of the bits of `y`.
+        """
+
+    def gather_levels(self, table: Array, columns: np.ndarray, is_counted: Array | None) -> Array:
+        """Some int32 `columns` of codes or standardised levels, as uint16 (n_columns, n_rows).
+
+        A row has no levels where the uint8 mask `is_counted` is 0.
+        """
 
     def sum_levels(
         self,
@@ -351,6 +369,7 @@ class Backend(Protocol):
         blends: Blends,
         out: np.ndarray | None = None,
         is_categorical: np.ndarray | None = None,
+        given: GivenCells | None = None,
     ) -> Array:
         """New rows of X's dtype, on this device, or in the C-ordered host array `out`.
 

@@ -3,12 +3,13 @@
 import numpy as np
 
 from gpuforest._backends.constants import MIN_EXPONENT, TARGET_BITS
-from gpuforest._backends.cpu.random import below, hash64
+from gpuforest._backends.cpu.random import hash64
 from gpuforest._backends.protocol import Backend, LevelTargets, TrainingSet
+from gpuforest._trees.copies import find_copies, is_spread_thin
 from gpuforest._trees.keys import Stream, stream_keys
 from gpuforest._trees.nodes import Array
 
-PRIOR_ROWS = 10  # a level's mean is shrunk as if it had this many more rows at the overall mean
+PRIOR_ROWS = 10  # a level's mean is shrunk as if up to this many more rows lay at the overall mean
 MIN_LEVEL_ROWS = 3  # levels with fewer rows in the bag are pooled
 GATE_DEVIATIONS = 3  # how far above chance the spread between levels must lie
 N_SAMPLES = 512  # rows of a bag that set the range of its regression targets
@@ -16,6 +17,7 @@ REACH = 4  # that range's half width, in units of the 95th percentile of the dev
 GROUP_CELLS = 2**16  # (tree, level) cells ranked at a time, so that they stay in the cache
 WEIGHT_SUM_BITS = 62 - TARGET_BITS  # the rows' weights together
 LEVEL_BITS = 16
+TOP_TARGET = 2**TARGET_BITS - 1
 
 
 class LevelRanker:
@@ -23,10 +25,11 @@ class LevelRanker:
 
     def __init__(self, backend: Backend, data: TrainingSet, y: np.ndarray, n_classes: int) -> None:
         assert data.level_starts is not None
-        self._backend, self._data, self._y = backend, data, y
-        self._classes = _ordering_classes(y, n_classes)
-        columns = np.flatnonzero(np.diff(data.level_starts)).astype(np.int32)
-        self._levels = backend.gather_levels(data.table.codes, columns)
+        self._backend, self._data, self._y, self._n_classes = backend, data, y, n_classes
+        n_levels = np.diff(data.level_starts)
+        columns = np.flatnonzero(n_levels).astype(np.int32)
+        is_counted, self._n_enlarged = find_copies(backend, data, y, n_classes, n_levels == 0)
+        self._levels = backend.gather_levels(data.table.codes, columns, is_counted)
         self._starts = np.append(data.level_starts[columns], data.level_starts[-1])
 
     def rank(
@@ -34,7 +37,7 @@ class LevelRanker:
     ) -> np.ndarray:
         """`TreePlans.level_ranks`. `scale` keeps the weights' total within WEIGHT_SUM_BITS."""
         ranks = np.empty((len(keys), self._starts[-1]), np.uint16)
-        step = max(GROUP_CELLS // max(ranks.shape[1], N_SAMPLES), 1)
+        step = max(GROUP_CELLS // max(ranks.shape[1], self._n_classes, N_SAMPLES), 1)
         for first in range(0, len(keys) if ranks.size else 0, step):
             trees = slice(first, first + step)
             bags = None if counts is None else counts[trees]
@@ -68,11 +71,16 @@ class LevelRanker:
             hashes = hash64(level_keys[tree], cells.astype(np.uint64)[column])
             scores[tree, column] = hashes >> LEVEL_BITS
             ranks[:, cells] = _ranks(scores)
+            if is_spread_thin(self._n_enlarged, size):  # in any order, cuts would fit the copies
+                ranks[tree[:, None], cells[column]] = 0
 
     def _targets(self, keys: np.ndarray, counts: Array | None) -> LevelTargets:
-        if self._classes is not None:
-            draws = below(stream_keys(keys, Stream.CLASS), len(self._classes))
-            return LevelTargets(self._data.y, classes=self._classes[draws])
+        if self._n_classes > 2:
+            sizes = self._backend.sum_classes(self._data.y, None, self._n_classes, counts, 1.0)
+            return LevelTargets(self._data.y, classes=_class_values(keys, sizes))
+        if self._n_classes:  # of two classes, either order tells all
+            values = np.array([0, TOP_TARGET], np.uint16)
+            return LevelTargets(self._data.y, classes=np.tile(values, (len(keys), 1)))
         strip_rows = -(-len(self._y) // N_SAMPLES)
         if counts is None:
             rows = np.tile(np.arange(0, len(self._y), strip_rows), (len(keys), 1))
@@ -103,13 +111,17 @@ def score_levels(
     freedom = np.maximum(n_groups - 1, 1)
     gate = 1 + GATE_DEVIATIONS * np.sqrt(2 / freedom)
     is_informative = between / freedom > overall / np.maximum(n_rows - 1, 1) * gate
+    # The variance within levels, over that of their true means.
+    within = np.maximum(overall - between, 0) / np.maximum(n_rows - n_groups, 1)
+    spread = np.maximum(between - freedom * within, 1) / np.maximum(n_rows, 1)
+    prior = np.minimum(within / spread, PRIOR_ROWS)
 
     if weighted is not None:
         weights, weighted_sums = _pool(weighted, is_pooled)
         means = weighted_sums / np.maximum(weights, 1)
         total = np.rint(sums[0] * means).astype(np.int64).sum(axis=-1)
         deviations = means - (total / np.maximum(n_rows, 1))[..., None]
-    shrunk = deviations * (pooled[0] / (pooled[0] + PRIOR_ROWS))
+    shrunk = deviations * (pooled[0] / np.maximum(pooled[0] + prior[..., None], 1))
     scores = (shrunk * 2.0 ** (46 - TARGET_BITS)).astype(np.int64) + 2**47
     return scores.view(np.uint64), is_informative
 
@@ -131,12 +143,15 @@ def _ranks(scores: np.ndarray) -> np.ndarray:
     return ranks.reshape(scores.shape)
 
 
-def _ordering_classes(y: np.ndarray, n_classes: int) -> np.ndarray | None:
-    """The classes whose share a tree may order levels by. Of two, either tells all."""
-    if not n_classes:
-        return None
-    present = np.flatnonzero(np.bincount(y)) if n_classes > 2 else np.array([y.max()])
-    return (present if len(present) > 2 else present[-1:]).astype(np.int32)
+def _class_values(keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """`LevelTargets.classes`: evenly spaced, in the order of a signed draw over each class's size.
+
+    So large classes tend to the middle. At the ends, cuts would peel them off one at a time.
+    """
+    classes = np.arange(sizes.shape[1], dtype=np.uint64)
+    draws = hash64(stream_keys(keys, Stream.CLASS)[:, None], classes).view(np.int64) >> LEVEL_BITS
+    places = _ranks((draws // np.maximum(sizes, 1) + 2**47).view(np.uint64))
+    return places * np.uint16(TOP_TARGET // (len(classes) - 1))
 
 
 def _target_ranges(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

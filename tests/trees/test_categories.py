@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuforest import RandomForestClassifier
 from gpuforest._backends.cuda import bag_sums
 from gpuforest._trees import categories
 from gpuforest._trees.batches import tree_keys
@@ -20,7 +21,7 @@ def ranks_of(levels, y, backend=CPU, **options):
 
 def test_levels_are_shrunk_and_pooled_and_tie_by_level(backend):
     # Level 1 is purest but small. Levels 3 and 4 share a mean of 2/3, and NaN has no say.
-    rows = [(0, 90, 10), (1, 3, 0), (2, 5, 95), (3, 2, 0), (4, 0, 1), (np.nan, 500, 0)]
+    rows = [(0, 90, 10), (1, 3, 0), (2, 30, 70), (3, 2, 0), (4, 0, 1), (np.nan, 500, 0)]
     levels = np.concatenate([[level] * (ones + zeros) for level, ones, zeros in rows])
     y = np.concatenate([[1] * ones + [0] * zeros for _, ones, zeros in rows])
 
@@ -40,11 +41,14 @@ def test_scores_follow_the_plain_formulas(seed, n_levels):
     pools = np.where(sizes[levels] < 3, -1, levels)
     members = [targets[pools == pool] for pool in pools]
     deviations = np.array([own.mean() for own in members]) - targets.mean()
-    shrunk = deviations * [len(own) / (len(own) + 10) for own in members]
     freedom = len(set(pools)) - 1
+    within = ((targets - targets.mean() - deviations) ** 2).sum() / (39 - freedom)
+    spread = ((deviations**2).sum() - freedom * within) / 40
+    prior = min(within / spread, 10) if spread > 0 else 10
+    shrunk = deviations * [len(own) / (len(own) + prior) for own in members]
     gate = targets.var(ddof=1) * (1 + 3 * np.sqrt(2 / freedom))
     assert passes[0] == ((deviations**2).sum() / freedom > gate)
-    assert scores[0, levels] / 2**30 - 2**17 == pytest.approx(shrunk, abs=1e-6)
+    assert scores[0, levels] / 2**30 - 2**17 == pytest.approx(shrunk, rel=1e-6, abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -95,14 +99,38 @@ def test_targets_outside_the_bag_have_no_say(n_classes):
     assert (ranks[1:] != plans.level_ranks[1:]).any()
 
 
-def test_each_tree_draws_one_of_the_classes_that_occur():
+def test_each_tree_draws_an_order_of_the_classes():
     levels = np.arange(300) % 3
 
-    ranks = ranks_of(levels, levels * 50, keys=tree_keys(0, 90), bootstrap=False)
+    ranks = ranks_of(levels, levels * 50, keys=tree_keys(0, 120), bootstrap=False)
 
     orders, n_trees = np.unique(ranks, axis=0, return_counts=True)
-    assert orders.tolist() == [[0, 1, 2], [0, 2, 1], [2, 0, 1]]
-    assert n_trees.min() > 15
+    assert len(orders) == 6 and n_trees.min() > 8
+
+
+def test_levels_of_one_class_lie_together_whatever_their_sizes(backend):
+    levels = np.arange(60).repeat(3 + np.arange(60) % 17)
+
+    for ranks in ranks_of(levels, levels % 20, backend, bootstrap=False):
+        assert np.count_nonzero(np.diff(ranks.argsort() % 20)) == 19
+
+
+@pytest.mark.parametrize(
+    ("n_levels", "n_rows", "n_classes", "least"),
+    [(200, 6000, 20, 0.98), (1000, 20_000, 20, 0.98), (200, 6000, 100, 0.94)],
+)
+def test_levels_that_decide_many_classes_score_as_one_hot_columns(
+    n_levels, n_rows, n_classes, least
+):
+    random = np.random.default_rng(0)
+    levels = random.integers(0, n_levels, n_rows)
+    X = np.c_[levels, random.normal(size=(n_rows, 10))]
+    y, n_fitted = random.permutation(n_levels)[levels] % n_classes, n_rows * 2 // 3
+    forest = RandomForestClassifier(categorical_features=[0], random_state=0, device="cpu")
+
+    forest.fit(X[:n_fitted], y[:n_fitted])
+
+    assert forest.score(X[n_fitted:], y[n_fitted:]) >= least  # one-hot columns score 1
 
 
 def test_means_are_weighted_and_one_huge_weight_erases_nothing(backend):

@@ -32,6 +32,7 @@ class CpuBackend:
     extend_bags = staticmethod(bags.extend_bags)
     sample_bags = staticmethod(bag_sums.sample_bags)
     sum_classes = staticmethod(bag_sums.sum_classes)
+    mark_distinct_rows = staticmethod(bag_sums.mark_distinct_rows)
     gather_levels = staticmethod(bag_sums.gather_levels)
     sum_levels = staticmethod(bag_sums.sum_levels)
     weigh_votes = staticmethod(boosting.weigh_votes)

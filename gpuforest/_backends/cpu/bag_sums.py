@@ -3,8 +3,10 @@
 import numpy as np
 
 from gpuforest._backends.constants import MISSING_CODE, TARGET_BITS
+from gpuforest._backends.cpu.random import mix64
 from gpuforest._backends.protocol import LevelTargets
 
+HASH_CELLS = 2**16  # hashed at a time, so that they stay in the cache
 _TOP = 2**TARGET_BITS - 1
 
 
@@ -53,8 +55,22 @@ def sum_levels(
     return sums[..., :-1], squares
 
 
-def gather_levels(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return np.asarray(np.nan_to_num(table.T[columns], nan=MISSING_CODE), np.uint16)
+def mark_distinct_rows(table: np.ndarray, factors: np.ndarray, y: np.ndarray | None) -> np.ndarray:
+    hashes = np.zeros(len(table), np.uint64) if y is None else mix64(_bits(y))
+    step = max(HASH_CELLS // len(table), 1)
+    for first in range(0, len(factors), step):
+        columns = slice(first, first + step)
+        hashes += np.einsum("j,ji->i", factors[columns], _bits(table.T[columns]))
+    marks = np.zeros(len(table), np.uint8)
+    marks[np.unique(hashes, return_index=True)[1]] = 1
+    return marks
+
+
+def gather_levels(
+    table: np.ndarray, columns: np.ndarray, is_counted: np.ndarray | None
+) -> np.ndarray:
+    levels = np.asarray(np.nan_to_num(table.T[columns], nan=MISSING_CODE), np.uint16)
+    return levels if is_counted is None else np.where(is_counted, levels, MISSING_CODE)
 
 
 def sample_bags(counts: np.ndarray, strip_rows: int) -> np.ndarray:
@@ -63,6 +79,13 @@ def sample_bags(counts: np.ndarray, strip_rows: int) -> np.ndarray:
     strips = in_bag.reshape(n_trees, -1, strip_rows)
     rows = strips.argmax(axis=2) + np.arange(0, n_rows, strip_rows)
     return np.where(strips.any(axis=2), rows, -1).astype(np.int32)
+
+
+def _bits(values: np.ndarray) -> np.ndarray:
+    """As uint64. Both zeros are 0, and every NaN is 1."""
+    if values.dtype.kind == "f":
+        values = np.where(np.isnan(values), 1, (values + 0).view(f"u{values.itemsize}"))
+    return values.astype(np.uint64)
 
 
 def _whole_weights(weights: np.ndarray | None, scale: float, n_rows: int) -> np.ndarray:
@@ -74,7 +97,7 @@ def _whole_weights(weights: np.ndarray | None, scale: float, n_rows: int) -> np.
 def _whole_targets(targets: LevelTargets, tree: int, rows: np.ndarray) -> np.ndarray:
     y = targets.y.take(rows)
     if targets.classes is not None:
-        return np.asarray((y == targets.classes[tree]) * _TOP, np.int64)
+        return np.asarray(targets.classes[tree].astype(np.int64).take(y))
     assert targets.centres is not None and targets.scales is not None
     with np.errstate(over="ignore"):
         values = (y - targets.centres[tree]) * targets.scales[tree] + 2 ** (TARGET_BITS - 1)

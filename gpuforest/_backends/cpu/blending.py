@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuforest._backends.protocol import Blends
+from gpuforest._backends.protocol import Blends, GivenCells
 
 CHUNK_CELLS = 2**15  # the intermediates of a chunk stay in cache
 
@@ -12,6 +12,7 @@ def blend_rows(
     blends: Blends,
     out: np.ndarray | None = None,
     is_categorical: np.ndarray | None = None,
+    given: GivenCells | None = None,
 ) -> np.ndarray:
     n_new, n_features = len(blends.steps), X.shape[1]
     if out is None:
@@ -26,6 +27,8 @@ def blend_rows(
         if is_categorical is not None:
             nearer = np.where(blends.steps[chunk, None] >> 31, seconds, firsts)
             np.copyto(out[chunk], nearer, where=is_categorical)
+    if given is not None:
+        out[:, given.columns] = given.values
     return out
 
 

@@ -27,8 +27,10 @@ def place_thresholds(
     with np.errstate(over="ignore", under="ignore"):
         rounded = ends.astype(np.float32)
     is_apart = (rounded[0] < rounded[1]) & np.isfinite(rounded).all(axis=0)
-    gaps = np.where(is_apart, rounded, ends)
-    point = _float_midpoint(*gaps) if fractions is None else _float_between(*gaps, fractions)
+    low, high = np.where(is_apart, rounded, ends)
+    point = (
+        _float_midpoint(low, high) if fractions is None else _float_between(low, high, fractions)
+    )
     threshold = np.where(is_apart, before_rounding(point), point)
     rest = np.zeros(len(threshold), np.float32)
     if left.dtype.kind != "f" and left.itemsize == 8:

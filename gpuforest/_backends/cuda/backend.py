@@ -23,6 +23,7 @@ from gpuforest._backends.protocol import (
     Blends,
     CodedTable,
     ColumnRanges,
+    GivenCells,
     LevelTargets,
     Metric,
     Predictor,
@@ -92,8 +93,11 @@ class CudaBackend:
     ) -> np.ndarray:
         return bag_sums.sum_classes(self.runtime, y, weights, n_classes, counts, weight_scale)
 
-    def gather_levels(self, table: Array, columns: np.ndarray) -> Array:
-        return bag_sums.gather_levels(self.runtime, table, columns)
+    def mark_distinct_rows(self, table: Array, factors: np.ndarray, y: Array | None) -> Array:
+        return bag_sums.mark_distinct_rows(self.runtime, table, factors, y)
+
+    def gather_levels(self, table: Array, columns: np.ndarray, is_counted: Array | None) -> Array:
+        return bag_sums.gather_levels(self.runtime, table, columns, is_counted)
 
     def sum_levels(
         self,
@@ -154,5 +158,6 @@ class CudaBackend:
         blends: Blends,
         out: np.ndarray | None = None,
         is_categorical: np.ndarray | None = None,
+        given: GivenCells | None = None,
     ) -> Array:
-        return blending.blend_rows(self.runtime, X, blends, out, is_categorical)
+        return blending.blend_rows(self.runtime, X, blends, out, is_categorical, given)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuforest._backends.cuda.runtime import Runtime, ceil_div
+from gpuforest._backends.cuda.runtime import WARP, Runtime, ceil_div
 from gpuforest._backends.protocol import LevelTargets
 from gpuforest._trees.nodes import Array
 
@@ -45,7 +45,8 @@ def sum_levels(
         name: None if (array := getattr(targets, name)) is None else runtime.upload(array)
         for name in ("classes", "centres", "scales")
     }
-    labels, values = (None, targets.y) if targets.classes is None else (targets.y, None)
+    labels, values = _by_type(targets.y)
+    n_classes = 0 if targets.classes is None else targets.classes.shape[1]
     sums = runtime.zeros((2, n_trees, int(starts[-1])), np.uint64)
     squares = runtime.zeros((n_trees, n_columns), np.uint64)
     n_cells = 2 * np.diff(starts)
@@ -53,18 +54,34 @@ def sum_levels(
     module.launch(
         "sum_levels", (n_columns * ceil_div(n_rows, CHUNK_ROWS), n_trees), BLOCK,
         counts, weights, weight_scale, levels, runtime.upload(starts),
-        module.struct("LevelTargets", labels=labels, values=values, **by_tree),
+        module.struct("LevelTargets", labels=labels, values=values, n_classes=n_classes, **by_tree),
         sums, squares, n_rows, CHUNK_ROWS, n_columns, n_shared, shared_bytes=8 * n_shared,
     )  # fmt: skip
     return runtime.download(sums).view(np.int64), runtime.download(squares).view(np.int64)
 
 
-def gather_levels(runtime: Runtime, table: Array, columns: np.ndarray) -> Array:
+def mark_distinct_rows(
+    runtime: Runtime, table: Array, factors: np.ndarray, y: Array | None
+) -> Array:
+    module, n_rows = runtime.module("bag_sums"), len(table)
+    hashes, slots = runtime.empty(n_rows, np.uint64), runtime.zeros(2 * n_rows, np.uint32)
+    marks = runtime.zeros(n_rows, np.uint8)
+    module.launch_threads(
+        "hash_rows", ceil_div(n_rows, WARP) * WARP,
+        *_by_type(table), *_by_type(y), runtime.upload(factors), hashes, *table.shape,
+    )  # fmt: skip
+    module.launch_threads("claim_slots", n_rows, hashes, slots, n_rows, len(slots))
+    module.launch_threads("mark_distinct_rows", len(slots), slots, marks, n_rows, len(slots))
+    return marks
+
+
+def gather_levels(
+    runtime: Runtime, table: Array, columns: np.ndarray, is_counted: Array | None
+) -> Array:
     levels = runtime.empty((len(columns), len(table)), np.uint16)
-    sources = (table, None) if table.dtype == np.uint16 else (None, table)
     runtime.module("bag_sums").launch_threads(
         "gather_levels", levels.size,
-        *sources, runtime.upload(columns), levels, *table.shape, len(columns),
+        *_by_type(table), runtime.upload(columns), is_counted, levels, *table.shape, len(columns),
     )  # fmt: skip
     return levels
 
@@ -76,3 +93,8 @@ def sample_bags(runtime: Runtime, counts: Array, strip_rows: int) -> np.ndarray:
         "sample_bags", rows.size, counts, rows, *counts.shape, strip_rows, n_strips
     )
     return runtime.download(rows)
+
+
+def _by_type(array: Array | None) -> tuple[Array | None, Array | None]:
+    """For a kernel that has a parameter for uint16, and then one for floats."""
+    return (array, None) if array is not None and array.dtype == np.uint16 else (None, array)
