@@ -66,7 +66,7 @@ class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         with problem.backend.activate(), name_infinite_column(given.source.names):
             plan = self._plan(problem, totals, resolve_seed(self.random_state))
             resampled = carry_out(given, problem, plan)
-        labels = take_labels(y, plan)
+        labels = take_labels(y, plan, resampled)
         self._remember(given, problem, totals)
         if given.table is None:
             self.sample_indices_ = plan.sources(problem)
@@ -85,7 +85,14 @@ class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
         classes, codes = encode_labels(y)
         check_sample_counts(given.source.shape[0], len(codes))
         labels = label_list(classes)
-        problem = Problem(given.backend, given.table, codes, labels, given.is_categorical)
+        problem = Problem(
+            given.backend,
+            given.table,
+            codes,
+            labels,
+            given.is_categorical,
+            n_dropped=given.n_dropped,
+        )
         return given, problem, self._aimed_counts(problem.class_counts, y)
 
     def _remember(self, given: Input, problem: Problem, totals: dict[Any, int]) -> None:

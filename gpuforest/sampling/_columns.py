@@ -1,6 +1,7 @@
 """New rows of a table whose columns differ, made column by column in each one's own type.
 
-A new cell is a copy of the nearer parent's, unless both parents hold numbers or times there.
+A new cell is a copy of the nearer parent's, unless both parents hold numbers or times there,
+or the plan names a donor.
 """
 
 from decimal import Decimal
@@ -14,6 +15,7 @@ from gpuforest._tables.columns import TICKS, Column, Kind
 from gpuforest._tables.frames import Frame
 from gpuforest._tables.scales import in_units
 from gpuforest.sampling._input import Input
+from gpuforest.sampling._plan import Plan, nearer_parents
 
 _UNIT_NAMES = {tick: name for name, tick in TICKS.items()}
 _BLENDED_KINDS = "iufmM"  # of NumPy's and pandas' dtypes
@@ -26,20 +28,20 @@ class Cells(NamedTuple):
     values: np.ndarray  # numbers, or NumPy's times in UTC
 
 
-def blend_array(X: np.ndarray, given: Input, parents: Blends) -> np.ndarray:
+def blend_array(X: np.ndarray, blender: "Blender") -> np.ndarray:
     """An array of objects, of times or with fields, followed by its new rows."""
-    blender = Blender(given, parents)
     out = X[blender.sources]
-    for position in range(given.source.shape[1]):
+    for position in range(len(X.dtype.names) if X.dtype.names else X.shape[1]):
         column = out[X.dtype.names[position]] if X.dtype.names else out[:, position]
+        if position in blender.donated:
+            column[:] = column[blender.donated[position]]
         if cells := blender.blend(position, _kind(column)):
             column[cells.rows] = cells.values
     return out
 
 
-def blend_frame(frame: Frame, given: Input, parents: Blends) -> Any:
+def blend_frame(frame: Frame, blender: "Blender") -> Any:
     """A native frame followed by its new rows."""
-    blender = Blender(given, parents)
     if frame.implementation.is_pandas():
         return _blend_pandas(frame, blender)
     columns: list[Any] = []
@@ -55,15 +57,23 @@ def blend_frame(frame: Frame, given: Input, parents: Blends) -> Any:
             else:
                 added = added.select(added[series.name].cast(dtype))
             part = nw.concat([part, added])
-        columns.append(part[blender.places(cells)])
+        columns.append(part[blender.places(position, cells)])
     return nw.concat(columns, how="horizontal").to_native()
 
 
 class Blender:
-    def __init__(self, given: Input, parents: Blends) -> None:
+    def __init__(self, given: Input, plan: Plan) -> None:
+        parents = plan.parents(given.backend)
         self._given, self._parents, self._n_rows = given, parents, given.source.shape[0]
-        self._nearer = np.where(parents.steps >> 31, parents.seconds, parents.firsts)
+        self._nearer = nearer_parents(parents)
         self.sources = np.concatenate([np.arange(self._n_rows), self._nearer])  # if all are copies
+        self.donated: dict[int, np.ndarray] = {}  # the sources of the columns that have donors
+        start = self._n_rows
+        for brood in plan.broods:
+            for position, donors in brood.donors.items():
+                sources = self.donated.setdefault(position, self.sources.copy())
+                sources[start : start + len(brood)] = donors
+            start += len(brood)
         # Only the rows that are parents go to the device.
         is_parent = np.zeros(self._n_rows, bool)
         is_parent[parents.firsts] = is_parent[parents.seconds] = True
@@ -106,10 +116,10 @@ class Blender:
         found = blended[rows, 0]
         return Cells(self._n_rows + rows, _as_times(found, unit, column) if unit else found)
 
-    def places(self, cells: Cells | None) -> np.ndarray | slice:
+    def places(self, position: int, cells: Cells | None) -> np.ndarray | slice:
         """Where each output cell lies in a column that is followed by `cells.values`."""
         if cells is None:
-            return self.sources
+            return self.donated.get(position, self.sources)
         if len(cells.rows) == len(self._nearer):
             return slice(None)
         places = self.sources.copy()
@@ -125,7 +135,7 @@ def _blend_pandas(frame: Frame, blender: Blender) -> Any:
             if getattr(getattr(series.dtype, "pyarrow_dtype", series.dtype), "tz", None):
                 added = added.dt.tz_localize("UTC")
             series = pandas.concat([series, added.astype(series.dtype)], ignore_index=True)
-        columns.append(series.iloc[blender.places(cells)].reset_index(drop=True))
+        columns.append(series.iloc[blender.places(position, cells)].reset_index(drop=True))
     return pandas.concat(columns, axis=1).set_axis(native.columns, axis=1)
 
 

@@ -26,6 +26,7 @@ class Input:
     table: Array | None = None  # as in Problem; None if rows are only copied
     is_categorical: np.ndarray | None = None
     scales: dict[int, Scale] = field(default_factory=dict)  # every column of times has one
+    n_dropped: dict[int, int] = field(default_factory=dict)  # as in Problem
 
 
 def read_for_copies(X: Any) -> Input:
@@ -38,14 +39,15 @@ def read_for_blends(X: Any, categorical_features: Any, device: str) -> Input:
     refuse_sparse(source)
     table, n_features = source.block, source.shape[1]
     backend = get_backend(follow_data(device, device_of(table)))
-    scales = {}
+    scales, n_dropped = {}, {}
     if table is None:
         table, schema = read_training_table(X, categorical_features)
         table = table.matrix.toarray() if isinstance(table, SparseTable) else table
-        chosen = {j for j, found in schema.encodings.items() if isinstance(found, Levels)}
+        n_dropped = {j: e.n_dropped for j, e in schema.encodings.items() if isinstance(e, Levels)}
+        chosen = set(n_dropped)
         scales = {j: found for j, found in schema.encodings.items() if isinstance(found, Scale)}
     else:
         chosen = chosen_columns(categorical_features, source.names, n_features) or set()
         table = move_to(backend, table) if device_of(table) else table
     is_categorical = np.isin(np.arange(n_features), list(chosen)) if chosen else None
-    return Input(X, source, backend, table, is_categorical, scales)
+    return Input(X, source, backend, table, is_categorical, scales, n_dropped)

@@ -12,7 +12,7 @@ from gpuforest._tables import as_labels, device_of, to_device
 from gpuforest._tables.frames import Frame, as_frame
 from gpuforest._trees.nodes import Array
 from gpuforest.sampling._arrays import check_room, copy_finite_rows
-from gpuforest.sampling._columns import blend_array, blend_frame
+from gpuforest.sampling._columns import Blender, blend_array, blend_frame
 from gpuforest.sampling._input import Input
 from gpuforest.sampling._plan import Plan, Problem, new_rows
 
@@ -39,7 +39,7 @@ def carry_out(given: Input, problem: Problem, plan: Plan) -> Any:
     if given.table is None:
         rows = plan.sources(problem)
         if frame is not None:
-            return _frame_like(X, nw.maybe_reset_index(frame[rows]).to_native())
+            return _frame_like(X, _index_rows(frame[rows], plan))
         if isinstance(block, SparseTable):
             return X.tocsr()[rows].asformat(X.format)
         return _take(_as_array(X) if block is None or np.ma.isMaskedArray(X) else block, rows)
@@ -49,25 +49,33 @@ def carry_out(given: Input, problem: Problem, plan: Plan) -> Any:
         native, rows = frame.to_native(), _extend_block(problem, plan)
         return _frame_like(X, type(native)(rows, columns=native.columns, copy=False))
     finite_ranges(get_backend("cpu"), [given.table])
-    parents = plan.parents(problem.backend)
+    blender = Blender(given, plan)
     if frame is None:
-        return blend_array(_as_array(X), given, parents)
-    return _frame_like(X, blend_frame(frame, given, parents))
+        return blend_array(_as_array(X), blender)
+    return _frame_like(X, blend_frame(frame, blender))
 
 
-def take_labels(y: Any, plan: Plan) -> Any:
-    """The labels of a plan's rows, in the container of `y`."""
+def take_labels(y: Any, plan: Plan, resampled: Any) -> Any:
+    """The labels of a plan's rows, in the container of `y`, and with any index of `resampled`."""
     examples = np.array([brood.members[0] for brood in plan.broods], np.int64)
     copied = examples.repeat([len(brood) for brood in plan.broods])
     labels = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(labels, nw.Series | nw.DataFrame):
         kept = np.arange(len(labels)) if plan.kept is None else plan.kept
-        return nw.maybe_reset_index(labels[np.concatenate([kept, copied])]).to_native()
+        taken = _index_rows(labels[np.concatenate([kept, copied])], plan)
+        if nw.dependencies.is_pandas_dataframe(resampled) and labels.implementation.is_pandas():
+            return taken.set_axis(resampled.index)
+        return taken
     labels = as_labels(y).reshape(-1)
     backend = get_backend(device_of(labels) or "cpu")
     with backend.activate():
         kept = labels if plan.kept is None else _take(labels, plan.kept)
         return backend.concatenate([kept, _take(labels, copied)])
+
+
+def _index_rows(rows: Any, plan: Plan) -> Any:
+    """A native frame or series. Its index is fresh, unless the plan only drops rows."""
+    return (nw.maybe_reset_index(rows) if plan.kept is None else rows).to_native()
 
 
 def _extend_block(problem: Problem, plan: Plan) -> Array:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest._backends.cpu.random import hash64, mix64
-from gpuforest._backends.protocol import Backend, Blends
+from gpuforest._backends.protocol import Backend, Blends, GivenCells
 from gpuforest._trees.nodes import Array
 
 
@@ -22,6 +22,13 @@ class Problem:
     labels: list[Any]  # the sorted classes, as `label_list` gives them
     is_categorical: np.ndarray | None = None  # host bool (n_features,); such columns hold levels
     scale: bool = False  # standardise the columns for distances, whatever the sampler says
+    # By column, the rare levels that the table holds as NaN. None forbids donors, so that a new row
+    # depends on its parents alone, as a forest's bags require.
+    n_dropped: Mapping[int, int] | None = None
+
+    @cached_property
+    def host_table(self) -> np.ndarray:
+        return self.backend.to_host(self.table)
 
     @cached_property
     def class_counts(self) -> dict[Any, int]:
@@ -55,6 +62,8 @@ class Brood:
     members: np.ndarray  # host int64: its rows in the table
     blends: Blends  # on the device; the parents are places in `members`, and equal for a copy
     rows: Array | None = None  # `Problem.take(members)`, if planning needed it
+    # Host int64: for some categorical columns, the table row whose level each new row takes.
+    donors: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.blends.steps)
@@ -96,7 +105,17 @@ class Plan:
 def new_rows(problem: Problem, brood: Brood, out: np.ndarray | None = None) -> Array:
     """A brood's rows in the table's dtype: on the device, or in the C-ordered host array `out`."""
     rows = problem.take(brood.members) if brood.rows is None else brood.rows
-    return problem.backend.blend_rows(rows, brood.blends, out, problem.is_categorical)
+    given = None
+    if brood.donors:
+        columns = np.array(list(brood.donors), np.int64)
+        donors = np.column_stack(list(brood.donors.values()))
+        given = GivenCells(columns, problem.host_table[donors, columns])
+    return problem.backend.blend_rows(rows, brood.blends, out, problem.is_categorical, given)
+
+
+def nearer_parents(parents: Blends) -> np.ndarray:
+    """For parents on the host."""
+    return np.asarray(np.where(parents.steps >> 31, parents.seconds, parents.firsts))
 
 
 def label_list(classes: np.ndarray) -> list[Any]:

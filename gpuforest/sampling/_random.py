@@ -46,7 +46,7 @@ class RandomOverSampler(RandomSampler):
 
 
 class RandomUnderSampler(RandomSampler):
-    """Thin common classes by dropping rows at random. The rest keep their order.
+    """Thin common classes by dropping rows at random. The rest keep their order and index labels.
 
     It takes any table, sparse ones too.
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from gpuforest._backends.cpu.random import hash64
 from gpuforest._backends.protocol import Blends
 from gpuforest._seeds import RandomState
 from gpuforest.sampling._base import BaseSampler, check_flag
+from gpuforest.sampling._donors import donated_shares, draw_donors
 from gpuforest.sampling._input import Input, read_for_blends
 from gpuforest.sampling._neighbors import check_neighbor_count
 from gpuforest.sampling._plan import Brood, Plan, Problem, stream
@@ -56,7 +57,8 @@ class SMOTE(BaseSampler):
     k_neighbors : int, default=5
         A row is blended with one of this many nearest rows of its class. At most 1,024.
     categorical_features : "from_dtype", None, or names, positions or a mask, default="from_dtype"
-        As in the forests. A new row takes its levels from the nearer of its two parents.
+        As in the forests. A new row takes its levels from the nearer of its two parents, or from
+        any row of `X` where a column has so many levels that the class holds them by chance.
     scale : bool, default=False
         Whether to standardise the columns, within the class, for the distances.
     random_state : int, RandomState, Generator or None, default=None
@@ -111,10 +113,16 @@ class SMOTE(BaseSampler):
         broods = []
         for number, members, n_new in problem.changes(totals):
             rows = problem.take(members)
-            demand = Demand(problem, number, members, n_new, space_of(rows), table_space)
+            shares = donated_shares(problem, members, rows)
+            space = space_of(rows, ignored=[column for column in shares if shares[column] == 1])
+            demand = Demand(problem, number, members, n_new, space, table_space)
             # Each class has its own stream, so its rows do not depend on what the others get.
-            broods.append(Brood(number, members, self._pair(demand, stream(seed, number)), rows))
-        if broods and problem.is_categorical is not None and problem.is_categorical.all():
+            key = stream(seed, number)
+            brood = Brood(number, members, self._pair(demand, key), rows)
+            donors = draw_donors(problem, brood, shares, stream(key, 1))
+            broods.append(replace(brood, donors=donors))
+        only_copies = bool(broods) and not any(brood.donors for brood in broods)
+        if only_copies and problem.is_categorical is not None and problem.is_categorical.all():
             warnings.warn(
                 f"Every column is categorical, so {type(self).__name__} has nothing to blend and "
                 "its new rows are copies. RandomOverSampler makes copies without a search.",

@@ -1,5 +1,6 @@
 """The space in which a sampler measures distances between rows of numbers and levels."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -20,16 +21,25 @@ class Space(NamedTuple):
 
 
 def make_space(
-    backend: Backend, rows: Array, is_categorical: np.ndarray | None, scale: bool
+    backend: Backend,
+    rows: Array,
+    is_categorical: np.ndarray | None,
+    scale: bool,
+    ignored: Collection[int] = (),
 ) -> Space:
-    """`rows` lie on the host or the device. With `scale`, numbers are standardised over them."""
+    """`rows` lie on the host or the device. With `scale`, numbers are standardised over them.
+
+    The `ignored` categorical columns add nothing to distances.
+    """
     if is_categorical is not None and is_categorical.any():
-        rows, scale = _spread_levels(backend.to_host(rows), is_categorical, scale), False
+        rows, scale = _spread_levels(backend.to_host(rows), is_categorical, scale, ignored), False
     points, _ = shift_wide_integers(backend, backend.asarray(rows))
     return Space(points, choose_metric(backend, points, scale=scale))
 
 
-def _spread_levels(rows: np.ndarray, is_categorical: np.ndarray, scale: bool) -> np.ndarray:
+def _spread_levels(
+    rows: np.ndarray, is_categorical: np.ndarray, scale: bool, ignored: Collection[int]
+) -> np.ndarray:
     """Levels become axes, on which any two lie the median deviation of the numbers apart."""
     host = get_backend("cpu")
     # Zeros keep the columns' positions, which errors name.
@@ -43,8 +53,8 @@ def _spread_levels(rows: np.ndarray, is_categorical: np.ndarray, scale: bool) ->
     elif deviations.any():
         gap = float(np.median(deviations[deviations > 0]))
     parts = [numbers]
-    for column in rows.T[is_categorical]:
-        levels, places = np.unique(column, return_inverse=True)  # NaN is one more level
+    for column in np.setdiff1d(np.flatnonzero(is_categorical), list(ignored)):
+        levels, places = np.unique(rows[:, column], return_inverse=True)  # NaN is one more level
         parts.append((gap * _level_points(len(levels)))[places])
     return np.concatenate(parts, axis=1, dtype=np.float64)
 

@@ -111,6 +111,20 @@ def test_copying_samplers_take_any_frame(container, kind):
     assert as_arrow(result).to_pylist() == as_arrow(X).take(rows[:, 0]).to_pylist()
 
 
+def test_dropping_rows_keeps_their_labels_and_adding_rows_numbers_them_afresh():
+    pd = pytest.importorskip("pandas")
+    X = pd.DataFrame({"i": ROWS}, index=pd.Index(1000 - ROWS, name="customer"))
+    y, sampler = pd.Series(RARE, X.index), RandomUnderSampler(random_state=0)
+
+    for given in (y, y.reset_index(drop=True)):
+        rows, labels = sampler.fit_resample(X, given)
+        pd.testing.assert_frame_equal(rows, X.iloc[sampler.sample_indices_])
+        pd.testing.assert_index_equal(labels.index, rows.index)
+    pd.testing.assert_series_equal(sampler.fit_resample(X.to_numpy(), y)[1], y[rows.index])
+    for part in RandomOverSampler().fit_resample(X, y):
+        assert part.index.tolist() == list(range(180))
+
+
 def test_new_rows_hold_only_levels_of_their_class(device):
     pd = pytest.importorskip("pandas")
     X = pd.DataFrame({"i": ROWS * 1.0, "c": pd.Categorical(LEVELS, list("wvuz"), ordered=True)})
