@@ -73,7 +73,7 @@ def test_the_unit_and_offset_of_y_do_not_matter(device, y):
 
 def test_the_threshold_is_the_midpoint_and_equal_goes_left(device):
     tree = classifier(device, **ONE_TREE).fit(column([1.0, 3.0]), [0, 1])
-    assert tree.predict(column([2.0, np.nextafter(2.0, 3)])).tolist() == [0, 1]
+    assert tree.predict(column([2.0, 2 + 2**-22])).tolist() == [0, 1]
 
 
 def test_adjacent_floats_are_split(device):

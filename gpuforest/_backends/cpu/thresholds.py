@@ -52,9 +52,10 @@ def before_rounding(limits: np.ndarray) -> np.ndarray:
     A value and its float32 rounding lie on the same side of it.
     """
     below, _ = round_down(limits, np.zeros(0), np.dtype(np.float32))
-    with np.errstate(over="ignore", under="ignore"):
-        middle = (below.astype(np.float64) + np.nextafter(below, np.float32(np.inf))) / 2
-        return np.where(middle.astype(np.float32) > below, np.nextafter(middle, -np.inf), middle)
+    bits = (below + 0).view(np.int32)  # -0.0 becomes 0.0
+    up = bits >> 31 | 1  # what makes a float the next one, if it is added to its bits
+    middle = (below.astype(np.float64) + (bits + up).view(np.float32)) * 0.5
+    return np.asarray((middle.view(np.int64) - up * (bits & 1)).view(np.float64))  # ties go to even
 
 
 def _float_midpoint(left: np.ndarray, right: np.ndarray) -> np.ndarray:
