@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from gpuforest.forest import RandomForestRegressor as RandomForestRegressor
     from gpuforest.forest import from_sklearn as from_sklearn
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, since a worker process needs none of them, and scikit-learn
 # would triple the time that it takes to start.

@@ -145,7 +145,7 @@ class ForestRegressor(RegressorMixin, BaseForest):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R², of `predict(X)`."""
         warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
-        return _score(r2_score, y, self.predict(X), sample_weight)
+        return _score(r2_score, as_targets(y), self.predict(X), sample_weight)
 
     def _read_targets(self, y: Any) -> tuple[None, np.ndarray]:
         return None, as_targets(y)

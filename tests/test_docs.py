@@ -6,6 +6,10 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+
+from tests.backends.growing import assert_same_trees
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -29,3 +33,16 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for block in BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors give the page's line
         exec(compile(padding + block[1], page, "exec"), namespace)
+
+
+def test_the_readmes_fit_is_the_same_on_the_kernels_and_the_twins(runtime, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(BLOCK.search(PAGES[0].read_text("utf-8"))[1], names)
+    forest, X, y = names["forest"], names["X"], names["y"]
+    twin = clone(forest).set_params(device="cpu").fit(X, y)
+    assert (forest.device_, twin.device_) == (runtime.name, "cpu")
+    assert_array_equal(forest.predict_proba(X), twin.predict_proba(X))
+    assert_array_equal(forest.trees_.columns.level_ranks, twin.trees_.columns.level_ranks)
+    assert_same_trees(forest.trees_, twin.trees_)
+    assert_array_equal(forest.predict(X), y)

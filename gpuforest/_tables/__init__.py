@@ -3,7 +3,7 @@
 from gpuforest._tables.dlpack import as_array, device_of, move_to, to_device, to_host
 from gpuforest._tables.numeric import as_table
 from gpuforest._tables.schema import Schema, dense_chunks, read_training_table
-from gpuforest._tables.sources import column_names, name_infinite_column, remember_columns
+from gpuforest._tables.sources import name_infinite_column, remember_columns
 from gpuforest._tables.targets import (
     as_labels,
     as_targets,
@@ -19,7 +19,6 @@ __all__ = [
     "as_table",
     "as_targets",
     "check_sample_counts",
-    "column_names",
     "dense_chunks",
     "device_of",
     "encode_labels",

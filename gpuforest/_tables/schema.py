@@ -17,6 +17,7 @@ from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._tables.choice import chosen_columns
 from gpuforest._tables.columns import SECOND, TEXTS, Column, ColumnError, Kind, is_wide
+from gpuforest._tables.copied_levels import drop_copied_levels
 from gpuforest._tables.dlpack import device_of, to_device, to_host
 from gpuforest._tables.levels import Levels, learn_levels, learn_order, with_index
 from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
@@ -184,6 +185,21 @@ def read_training_table(
 
     positions = range(n_features) if block is None else sorted(special)
     table = _assemble(source, positions, learn, by_column)
+    thinned = {
+        j: found
+        for j, found in learned.items()
+        if isinstance(found, Levels) and found.n_dropped and _n_levels(found)
+    }
+    if thinned and not isinstance(table, SparseTable):
+        on_host = to_host(table) if device_of(table) else table
+        if changed := drop_copied_levels(on_host, thinned):
+            learned |= changed
+            first = {j: column for j, column in enumerate(np.asarray(on_host).T) if j in learned}
+
+            def again(position: int, column: Column) -> np.ndarray:
+                return changed[position].encode(column) if position in changed else first[position]
+
+            table = _fill(source, sorted(learned), again, by_column)
     encodings = {j: learned[j] for j in sorted(learned) if learned[j] != PLAIN}
     _check_limit(sum(map(_n_levels, encodings.values())), MAX_TOTAL_LEVELS, "levels in all")
     return table, Schema(source.names, n_features, encodings, chosen=chosen, labels=source.labels)

@@ -145,15 +145,6 @@ def labels_differ(first: Labels | None, second: Labels | None) -> bool:
     return are_named or set(first) == set(second)
 
 
-def column_names(X: Any) -> np.ndarray | None:
-    """The names of a data frame's columns, of an array's fields or of keys, if they are strings."""
-    if _are_records(X):
-        return _open_records(X).names
-    if isinstance(X, np.ndarray):
-        return None if X.dtype.names is None else _as_names(X.dtype.names)
-    return None if (frame := native_frame(X)) is None else _as_names(frame_labels(frame))
-
-
 def remember_columns(estimator: Any, n_features: int, names: np.ndarray | None) -> None:
     """Set scikit-learn's `n_features_in_`, and set or remove `feature_names_in_`."""
     estimator.n_features_in_ = n_features

@@ -7,6 +7,7 @@ from scipy.special import entr
 from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
 
 from gpuforest._backends.cpu.prediction_nodes import round_down
+from gpuforest._backends.cpu.thresholds import before_rounding
 from gpuforest._trees.levels import levels
 from gpuforest._trees.nodes import Trees
 
@@ -79,12 +80,13 @@ def import_tree(tree: Any, n_classes: int) -> Trees:
         shares = values[is_mixed]
         labels[is_mixed] = ~np.arange(len(shares))
     n_splits, children = len(of_split), np.stack([left[of_split], right[of_split]], axis=1)
+    limits = tree.threshold[of_split]  # for rows that scikit-learn has rounded to float32
     return Trees(
         split_starts=np.array([0, n_splits], np.int64),
         share_starts=np.array([0, len(shares)], np.int64),
         root=links[:1].copy(),
         feature=tree.feature[of_split].astype(np.int32),
-        threshold=_before_rounding(tree.threshold[of_split]),
+        threshold=np.where(limits == np.inf, np.inf, before_rounding(limits)),
         threshold_rest=np.zeros(n_splits, np.float32),
         missing_left=(tree.missing_go_to_left[of_split] != 0).astype(np.uint8),
         children=links[children],
@@ -145,17 +147,3 @@ def _leaf_values(tree: Trees) -> np.ndarray:
 
 def _one_hot(labels: np.ndarray, n_classes: int) -> np.ndarray:
     return np.asarray(labels[:, None] == np.arange(n_classes), np.float64)
-
-
-def _before_rounding(thresholds: np.ndarray) -> np.ndarray:
-    """The greatest float64 whose nearest float32 is at most each threshold.
-
-    scikit-learn rounds rows to float32 first. With these, wider rows go the same way unrounded.
-    """
-    below, _ = round_down(thresholds, np.zeros(len(thresholds)), np.dtype(np.float32))
-    with np.errstate(over="ignore", under="ignore"):
-        above = np.nextafter(below, np.float32(np.inf))
-        middle = (below.astype(np.float64) + above) / 2
-        rounds_up = middle.astype(np.float32) > below
-    limits = np.where(rounds_up, np.nextafter(middle, -np.inf), middle)
-    return np.where(thresholds == np.inf, np.inf, limits)

@@ -15,6 +15,7 @@ from gpuforest._tables import (
     name_infinite_column,
     remember_columns,
 )
+from gpuforest._tables.alignment import warn_of_reordered_rows
 from gpuforest.sampling._input import Input
 from gpuforest.sampling._output import carry_out, check_output, take_labels
 from gpuforest.sampling._plan import Plan, Problem, label_list
@@ -81,6 +82,7 @@ class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
 
     def _prepare(self, X: Any, y: Any) -> tuple[Input, Problem, dict[Any, int]]:
         self._check_parameters()
+        warn_of_reordered_rows(3, X=X, y=y)
         given = self._read(X)
         classes, codes = encode_labels(y)
         check_sample_counts(given.source.shape[0], len(codes))

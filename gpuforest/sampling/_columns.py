@@ -11,9 +11,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuforest._backends.protocol import Blends
-from gpuforest._tables.columns import TICKS, Column, Kind
+from gpuforest._tables.columns import TEXTS, TICKS, Column, Kind
 from gpuforest._tables.frames import Frame
 from gpuforest._tables.scales import in_units
+from gpuforest._tables.text import parse
 from gpuforest.sampling._input import Input
 from gpuforest.sampling._plan import Plan, nearer_parents
 
@@ -25,7 +26,7 @@ class Cells(NamedTuple):
     """The cells of a column that are no copies."""
 
     rows: np.ndarray  # in the output
-    values: np.ndarray  # numbers, or NumPy's times in UTC
+    values: np.ndarray  # numbers, NumPy's times in UTC, or text that spells either
 
 
 def blend_array(X: np.ndarray, blender: "Blender") -> np.ndarray:
@@ -50,7 +51,7 @@ def blend_frame(frame: Frame, blender: "Blender") -> Any:
         dtype = series.dtype
         is_time = dtype in (nw.Datetime, nw.Date, nw.Duration)
         kind = "M" if is_time else "i" if dtype.is_integer() else "f" if dtype.is_float() else ""
-        if cells := blender.blend(position, kind):
+        if cells := blender.blend(position, "T" if dtype == nw.String else kind):
             added: Any = nw.from_dict({series.name: cells.values}, backend=frame.implementation)
             if frame.implementation.is_pyarrow():  # Narwhals' types are coarser than Arrow's
                 added = nw.from_native(added.to_native().cast(part.to_native().schema))
@@ -88,6 +89,10 @@ class Blender:
         if not kind or is_categorical or not len(self._used):
             return None
         column = given.source.column(position)
+        is_text = column.kind == Kind.TEXT
+        if column.kind in TEXTS:
+            column = parse(column, lambda _: None)  # reading X has warned already
+            kind = "M" if column.kind in (Kind.DATES, Kind.INSTANTS) else "O"
         values, unit = column.values, None
         if column.kind != Kind.NUMBERS:
             if kind not in "mM":
@@ -114,7 +119,8 @@ class Blender:
             is_new &= ~(is_missing[parents.firsts] | is_missing[parents.seconds])
         rows = np.flatnonzero(is_new)
         found = blended[rows, 0]
-        return Cells(self._n_rows + rows, _as_times(found, unit, column) if unit else found)
+        found = _as_times(found, unit, column) if unit else found
+        return Cells(self._n_rows + rows, _as_text(found, unit, column) if is_text else found)
 
     def places(self, position: int, cells: Cells | None) -> np.ndarray | slice:
         """Where each output cell lies in a column that is followed by `cells.values`."""
@@ -150,8 +156,16 @@ def _as_times(counts: np.ndarray, unit: int, column: Column) -> np.ndarray:
     )
 
 
+def _as_text(values: np.ndarray, unit: int | None, column: Column) -> np.ndarray:
+    if column.kind == Kind.INSTANTS:
+        return np.datetime_as_string(values, timezone="UTC")
+    return (values.astype("M8[D]") if unit == TICKS["D"] else values).astype(str)
+
+
 def _kind(column: Any) -> str:
-    """Of pandas' dtypes of kind "O", only that of plain objects can hold a new number."""
+    """Text can hold a new value unless its width is fixed, and so can plain objects."""
+    if str(column.dtype).lower().startswith(("str", "large_string")):
+        return "T"
     if column.dtype == np.object_:
         return "" if Decimal in set(map(type, np.asarray(column))) else "O"
     return str(column.dtype.kind) if column.dtype.kind in _BLENDED_KINDS else ""

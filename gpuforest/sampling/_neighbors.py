@@ -9,12 +9,12 @@ from gpuforest._backends.device import follow_data
 from gpuforest._backends.screening import MAX_NEIGHBORS
 from gpuforest._tables import (
     as_table,
-    column_names,
     device_of,
     move_to,
     name_infinite_column,
     to_device,
 )
+from gpuforest._tables.sources import labels_differ, open_table
 from gpuforest._trees.nodes import Array
 from gpuforest.sampling._arrays import check_room
 from gpuforest.sampling._metric import choose_metric, shift_wide_integers
@@ -42,16 +42,19 @@ def nearest_neighbors(
         Nearest first; ties go to the lower row. They are on the GPU if an input was.
     """
     check_neighbor_count("k", k)
-    names, rows = column_names(X), as_table(X)
+    source = open_table(X)
+    names, rows = source.names, as_table(source)
     if queries is not None:
         try:
-            query_names, queries = column_names(queries), as_table(queries)
+            asked = open_table(queries).in_order(names, source.labels)
+            queries = as_table(asked)
         except (TypeError, ValueError) as error:  # the readers call every table X
             error.args = (re.sub(r"(?<!')\bX\b", "queries", str(error)),)
             raise
         if queries.shape[1] != rows.shape[1]:
             raise ValueError(f"queries has {queries.shape[1]} columns, but X has {rows.shape[1]}.")
-        if names is not None and query_names is not None and (names != query_names).any():
+        is_renamed = names is not None and asked.names is not None and (names != asked.names).any()
+        if is_renamed or labels_differ(source.labels, asked.labels):
             raise ValueError("queries must have the column names of X, in the same order.")
     n_others = len(rows) - (queries is None)
     if k > n_others:

@@ -1,5 +1,6 @@
 """Carry out a plan, in the containers that the input came in."""
 
+from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -35,6 +36,10 @@ def check_output(given: Input, n_rows: int) -> None:
 
 
 def carry_out(given: Input, problem: Problem, plan: Plan) -> Any:
+    if keys := given.source.keys:  # dicts
+        cells = np.array([list(map(row.get, keys)) for row in given.X], object)
+        listed = replace(given, X=cells, source=replace(given.source, keys=()))
+        return [dict(zip(keys, row, strict=True)) for row in carry_out(listed, problem, plan)]
     X, block, frame = given.X, given.source.block, _open_frame(given.X)
     if given.table is None:
         rows = plan.sources(problem)

@@ -1,7 +1,7 @@
 """Drop columns, round by round, by their out-of-bag importance."""
 
 from numbers import Integral, Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -11,9 +11,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest._base import BaseForest
-from gpuforest._fitted import _check_names
+from gpuforest._fitted import open_like
 from gpuforest._out_of_bag import check_left_out, training_rows
-from gpuforest._tables import column_names, device_of, remember_columns, to_device, to_host
+from gpuforest._tables import Schema, device_of, remember_columns, to_device, to_host
 from gpuforest._tables.sources import open_table
 from gpuforest.inspection import oob_importance
 from gpuforest.inspection._losses import LOSSES, choose_loss, mean_and_error, row_losses
@@ -47,6 +47,9 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     estimator_ : the forest that was fitted on the chosen columns
     results_ : dict of each round's "n_features", "error" (its loss) and "standard_error"
     """
+
+    # With metadata routing, `groups` is for the splitter unless it is asked for, as in the forests.
+    __metadata_request__fit: ClassVar = {"groups": False}
 
     def __init__(
         self,
@@ -97,7 +100,7 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             ranking = oob_importance(forest, table, y, random_state=seed, scoring=loss).ranking
             n_left = len(columns) - max(int(self.step * len(columns)), 1)
             columns = np.sort(columns[ranking[: max(n_left, n_wanted or 1)]])
-            table = _take_columns(X, columns)
+            table = _take_columns(X, columns, schema)
             forest = clone(template)
             mark_categories(forest, schema.level_starts, columns)
             forest.fit(table, y, sample_weight, groups)
@@ -111,19 +114,19 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             "error": errors[:, 0],
             "standard_error": errors[:, 1],
         }
+        self._schema: Schema = Schema(schema.names, n_features, labels=schema.labels)
         remember_columns(self, n_features, schema.names)
         return self
 
     def transform(self, X: Any) -> Any:
         """The chosen columns. A data frame stays one, with its dtypes."""
         columns, name = self.get_support(indices=True), type(self).__name__
-        _check_names(column_names(X), getattr(self, "feature_names_in_", None), name)
-        if (n_given := open_table(X).shape[1]) != len(self.support_):
+        if (n_given := open_like(X, self._schema, name).shape[1]) != len(self.support_):
             raise ValueError(
                 f"X has {n_given} features, but {name} is expecting {len(self.support_)} features "
                 "as input."
             )
-        return _take_columns(X, columns)
+        return _take_columns(X, columns, self._schema)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -176,15 +179,19 @@ def _pseudo_losses(forest: BaseForest, scorer: Scorer, y: Any, sample_weight: An
     return np.asarray((JACKKNIFE_PARTS - 1) * (others - np.mean(others)) - whole)
 
 
-def _take_columns(X: Any, columns: np.ndarray) -> Any:
+def _take_columns(X: Any, columns: np.ndarray, schema: Schema) -> Any:
     if hasattr(X, "iloc"):
         return X.iloc[:, columns]
-    if open_table(X).is_frame:  # Arrow's or polars'
+    source = open_table(X).in_order(schema.names, schema.labels)
+    if source.keys:  # dicts
+        keys = [source.keys[column] for column in columns]
+        return [{key: row.get(key) for key in keys} for row in X]
+    if source.is_frame:  # Arrow's or polars'
         return X.select(columns.tolist()) if hasattr(X, "column_names") else X[:, columns.tolist()]
     if sparse.issparse(X):
         return (X if X.format == "csc" else X.tocsr())[:, columns]
     if isinstance(X, list | tuple):
-        X = np.array(X, object if open_table(X).block is None else None)
+        X = np.array(X, object if source.block is None else None)
     if getattr(getattr(X, "dtype", None), "names", None):  # a structured array
         return X[[X.dtype.names[column] for column in columns]]
     values = X if isinstance(X, np.ndarray) else to_host(X)  # a masked array keeps its mask

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.stats import rankdata
@@ -42,6 +42,9 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
     best_estimator_ : its forest, fitted on all rows
     results_ : dict of "params", "score", "rank", "fit_time" and each "param_<name>"
     """
+
+    # With metadata routing, `groups` is for the splitter unless it is asked for, as in the forests.
+    __metadata_request__fit: ClassVar = {"groups": False}
 
     def __init__(
         self,

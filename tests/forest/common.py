@@ -72,7 +72,9 @@ def make_kind(kind):
     if is_classifier(forest):
         y = np.digitize(y, [-1, 0.5, 2] if "multiclass" in traits else [1])
     if "categories" in traits:
-        X = pd.DataFrame(X.round(1), columns=list("abcde")).astype({"b": "category", "e": str})
+        X = pd.DataFrame(X.round(1), columns=list("abcde")).astype(
+            {"b": "category", "e": "category"}
+        )
     if "sparse" in traits:
         X = sparse.csr_array(np.where(abs(X) < 0.3, 0, X))
     arguments = {}

@@ -181,7 +181,7 @@ def test_an_unfitted_forest_cannot_predict(method):
 def test_a_forest_whose_first_fit_failed_is_unfitted():
     forest = regressor()
     with pytest.raises(ValueError, match="must hold numbers"):
-        forest.fit(FRAME, Y.astype(str))
+        forest.fit(FRAME, ["high"] * len(FRAME))
     assert vars(forest) == vars(regressor())
     for describe in (forest.get_depth, forest.get_n_leaves, lambda: forest.feature_importances_):
         with pytest.raises(NotFittedError):

@@ -106,7 +106,7 @@ def test_stumps_find_a_rare_tail():
 @pytest.mark.parametrize("resample", [False, True])
 def test_stumps_divide_categories_by_their_targets(resample):
     levels = np.random.default_rng(0).integers(20, size=1000)
-    frame = pd.DataFrame({"shop": levels.astype(str), "size": NORMAL[:, 0]})
+    frame = pd.DataFrame({"shop": pd.Categorical(levels), "size": NORMAL[:, 0]})
     y = (levels % 2 == 1) & (frame["size"] > -0.5)
     assert booster(5, resample=resample).fit(frame, y).score(frame, y) > 0.99
 

@@ -206,7 +206,7 @@ def test_distances_inside_a_forest_ignore_units():
 
 
 def test_a_search_reaches_the_samplers_parameters_on_a_mixed_frame():
-    frame = pd.DataFrame(X, columns=list("abcd")).assign(shop=(GROUPS % 7).astype(str))
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(shop=pd.Categorical(GROUPS % 7))
     model = ExtraTreesClassifier(3, sampler=SMOTE(), random_state=0, device="cpu")
     search = GridSearchCV(model, {"sampler__k_neighbors": [1, 9]}, cv=2, scoring="roc_auc")
     first, second = search.fit(frame, RARE).cv_results_["mean_test_score"]

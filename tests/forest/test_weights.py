@@ -30,7 +30,10 @@ def test_rows_without_weight_leave_no_trace(device):
 
 @pytest.mark.parametrize("groups", [None, np.arange(300) // 4], ids=["rows", "groups"])
 def test_a_zero_weight_equals_an_absent_row(device, groups):
-    frame, keep = pd.DataFrame({"x": X[:, 0], "level": X[:, 1].round(1).astype(str)}), X[:, 2] > 0
+    frame, keep = (
+        pd.DataFrame({"x": X[:, 0], "level": pd.Categorical(X[:, 1].round(1))}),
+        X[:, 2] > 0,
+    )
     forest = classifier(device, min_samples_leaf=0.02, max_samples=0.8)
     found = forest.fit(frame, Y, WEIGHTS * keep, groups)[:]
     forest.fit(frame[keep], Y[keep], WEIGHTS[keep], None if groups is None else groups[keep])

@@ -8,6 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest import AdaBoostClassifier, merge
+from gpuforest.sampling import nearest_neighbors
+from gpuforest.selection import OOBFeatureSelector
 from tests.files.models import round_trip
 from tests.forest.common import LABELS, NORMAL, classifier
 
@@ -52,3 +54,12 @@ def test_other_labels_are_refused_unless_they_are_the_default_or_equal():
     for same in (X.set_axis([2020.0, 2021.0], axis=1), pd.DataFrame(ROWS)):
         assert_array_equal(forest.predict(same), forest.predict(X))
     assert forest.predict([{2021: ROWS[0, 1], 2020: ROWS[0, 0]}]) == forest.predict(X[:1])
+
+
+def test_selectors_and_neighbours_notice_a_swap():
+    X = pd.DataFrame(ROWS, columns=[2020, 2021])
+    selector = OOBFeatureSelector(classifier("cpu", 40), 1).fit(X, Y)
+    for call in (selector.transform, lambda queries: nearest_neighbors(X, 1, queries=queries)):
+        call(X)
+        with pytest.raises(ValueError, match="same order"):
+            call(X.iloc[:, ::-1])

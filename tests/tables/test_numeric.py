@@ -4,7 +4,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest._tables import as_table, column_names, device_of
+from gpuforest._tables import as_table, device_of
+from gpuforest._tables.sources import open_table
 
 ODD = 2**60 + 1  # float64 would round it
 
@@ -89,8 +90,8 @@ def test_a_column_that_is_not_numeric_is_named(values):
 def test_an_arrow_table_reads_like_a_data_frame():
     table = pa.table({"a": [1, None], "b": [True, False]})
     assert_array_equal(as_table(table), [[1, 1], [np.nan, 0]])
-    assert column_names(table).tolist() == ["a", "b"]
+    assert open_table(table).names.tolist() == ["a", "b"]
 
 
 def test_only_strings_are_column_names():
-    assert column_names(pd.DataFrame([[1, 2]])) is None
+    assert open_table(pd.DataFrame([[1, 2]])).names is None

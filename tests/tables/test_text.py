@@ -18,6 +18,7 @@ from gpuforest import AdaBoostClassifier
 from gpuforest._tables import as_table, read_training_table
 from gpuforest._tables.levels import Levels
 from gpuforest.sampling import SMOTE
+from gpuforest.selection import OOBFeatureSelector
 from tests.forest.common import assert_same_trees, classifier, regressor
 from tests.tables.common import NAN, frame
 
@@ -245,14 +246,32 @@ def test_distances_are_taken_between_the_numbers():
     assert_array_equal(as_table([["10", "1.5"], ["9", ""]]), [[10, 1.5], [9, NAN]])
 
 
-@pytest.mark.parametrize("store", [pd.DataFrame, pl.from_pandas, pa.table])
-def test_a_sampler_returns_text_that_reads_as_the_column_did(store):
-    X = store(frame(price=PRICES[:60].astype(str), day=DAYS[:60].strftime("%Y-%m-%d")))
-    rows, _ = SMOTE(random_state=0, device="cpu").fit_resample(X, np.arange(60) < 10)
+@pytest.mark.parametrize(
+    "store",
+    [
+        pd.DataFrame,
+        pl.from_pandas,
+        pa.table,
+        lambda X: pa.table(X).to_pandas(types_mapper=pd.ArrowDtype),
+        lambda X: X.astype(object),
+        lambda X: X.to_numpy(object),
+        lambda X: X.to_dict("records"),
+    ],
+)
+def test_a_sampler_spells_the_rows_that_the_clean_table_gives(store):
+    clean = frame(price=PRICES[:60], n=range(60), day=DAYS[:60], at=DAYS[:60].tz_localize("UTC"))
+    X, y = store(clean.astype(str)), np.arange(60) < 10
+    sampler = SMOTE(random_state=0, device="cpu")
 
-    (before, fitted), (after, found) = read_training_table(X), read_training_table(rows)
+    rows, expected = (sampler.fit_resample(table, y)[0] for table in (X, clean))
 
     assert type(rows) is type(X)
-    assert found.encodings == fitted.encodings
-    assert_array_equal(after[:60], before)
-    assert ((before[:10].min(0) <= after[60:]) & (after[60:] <= before[:10].max(0))).all()
+    assert_array_equal(read_training_table(rows)[0], read_training_table(expected)[0])
+
+
+def test_a_selector_takes_dicts_and_a_regressor_scores_text():
+    X = frame(noise=PRICES[:80], price=PRICES[80:160].astype(str))
+    rows, y = X.to_dict("records"), X["price"].tolist()
+    selector = OOBFeatureSelector(regressor("cpu", 40), 1).fit(rows, y)
+    assert selector.transform([{"price": "3", "noise": 1}]) == [{"price": "3"}]
+    assert selector.estimator_.score(selector.transform(rows), y) > 0.99
