@@ -17,7 +17,7 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest._backends.cuda import growth
+from gpuforest._backends.cuda.grow import growth
 from gpuforest._tables import to_device, to_host
 from gpuforest.inspection import oob_importance
 from gpuforest.sampling import ADASYN, SMOTE, BorderlineSMOTE, ClusterSMOTE, RandomUnderSampler

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuforest._backends import DeviceError as DeviceError
-    from gpuforest._files import ModelFileError as ModelFileError
-    from gpuforest._files import load as load
-    from gpuforest._merge import merge as merge
+    from gpuforest._ensemble.merge import merge as merge
+    from gpuforest._io.files import ModelFileError as ModelFileError
+    from gpuforest._io.files import load as load
     from gpuforest.boosting import AdaBoostClassifier as AdaBoostClassifier
     from gpuforest.forest import ExtraTreesClassifier as ExtraTreesClassifier
     from gpuforest.forest import ExtraTreesRegressor as ExtraTreesRegressor
@@ -24,12 +24,12 @@ _MODULES = {
     "DeviceError": "_backends",
     "ExtraTreesClassifier": "forest",
     "ExtraTreesRegressor": "forest",
-    "ModelFileError": "_files",
+    "ModelFileError": "_io.files",
     "RandomForestClassifier": "forest",
     "RandomForestRegressor": "forest",
     "from_sklearn": "forest",
-    "load": "_files",
-    "merge": "_merge",
+    "load": "_io.files",
+    "merge": "_ensemble.merge",
 }
 _SUBMODULES = "boosting", "forest", "inspection", "metrics", "sampling", "selection"
 if not TYPE_CHECKING:  # a type checker must still see a misspelt name

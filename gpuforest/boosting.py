@@ -10,7 +10,14 @@ from sklearn.metrics import accuracy_score
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.memory import explain_shortage
-from gpuforest._base import show_progress
+from gpuforest._core.settings import Criterion
+from gpuforest._ensemble.forest import show_progress
+from gpuforest._ensemble.model import Model
+from gpuforest._ensemble.parameters import check_parameters, resolve_settings
+from gpuforest._fit.boosting import boost, with_weighted_votes
+from gpuforest._fit.grow import tree_keys
+from gpuforest._fit.weights import Weights, read_weights
+from gpuforest._model.trees import Array, join_trees
 from gpuforest._seeds import RandomState, resolve_seed
 from gpuforest._tables import (
     check_sample_counts,
@@ -25,14 +32,7 @@ from gpuforest._tables import (
     to_host,
 )
 from gpuforest._tables.alignment import warn_of_reordered_rows
-from gpuforest._trees.batches import tree_keys
-from gpuforest._trees.model import Model
-from gpuforest._trees.nodes import Array, join_trees
-from gpuforest._trees.parameters import check_parameters, resolve_settings
-from gpuforest._trees.rounds import boost, with_weighted_votes
-from gpuforest._trees.settings import Criterion
 from gpuforest._trees.statistics import impurity_importances
-from gpuforest._trees.weights import Weights, read_weights
 from gpuforest.forest import TreeClassifier
 
 __all__ = ["AdaBoostClassifier"]

@@ -8,9 +8,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from gpuforest._base import BaseForest
-from gpuforest._declarations import declares_parameters
-from gpuforest._fitted import FittedTrees, look_up
+from gpuforest._ensemble.declarations import declares_parameters
+from gpuforest._ensemble.fitted import FittedTrees, look_up
+from gpuforest._ensemble.forest import BaseForest
+from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA, REGRESSOR_CRITERIA, check_parameters
+from gpuforest._model.trees import Array
 from gpuforest._tables import (
     as_targets,
     device_of,
@@ -20,8 +22,6 @@ from gpuforest._tables import (
     to_host,
 )
 from gpuforest._tables.alignment import warn_of_reordered_rows
-from gpuforest._trees.nodes import Array
-from gpuforest._trees.parameters import CLASSIFIER_CRITERIA, REGRESSOR_CRITERIA, check_parameters
 
 __all__ = [
     "ExtraTreesClassifier",
@@ -192,7 +192,7 @@ def from_sklearn(forest: Any, device: str = "auto") -> BaseForest:
     device : str, default="auto"
         Where the new forest predicts.
     """
-    from gpuforest import _exchange  # scikit-learn's forests are slow to import
+    from gpuforest._io import sklearn as _exchange  # scikit-learn's forests are slow to import
 
     return _exchange.from_sklearn(forest, device)
 

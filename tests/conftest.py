@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from gpuforest._backends import device as device_choice
 from gpuforest._backends import get_backend
-from gpuforest._backends.cuda import growth, source
+from gpuforest._backends.cuda import source
+from gpuforest._backends.cuda.grow import growth
 from tests.emulator import EmulatedRuntime
 from tests.emulator.reach import EveryKernelIsReached
 

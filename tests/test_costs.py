@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import pytest
 
-from gpuforest._backends.cuda import growth
-from gpuforest._backends.cuda.growth import MEDIUM_CELLS
+from gpuforest._backends.cuda.grow import growth
+from gpuforest._backends.cuda.grow.growth import MEDIUM_CELLS
 from gpuforest.sampling import SMOTE, RandomOverSampler, RandomUnderSampler
 from tests.emulator.operations import ON_GPU, OPERATIONS, Size, imbalanced
 
@@ -115,7 +115,7 @@ def test_a_round_of_boosting_takes_the_same_calls_and_copies_no_rows(emulator, n
 
 
 def test_rows_and_trees_stay_on_the_gpu_until_the_host_needs_them(emulator, monkeypatch):
-    monkeypatch.setattr("gpuforest._trees.checksum.SAMPLED_CELLS", 40)  # these do go to the host
+    monkeypatch.setattr("gpuforest._fit.checksum.SAMPLED_CELLS", 40)  # these do go to the host
     size = replace(SMALL, max_depth=None)
     X, y = size.table()
     rows = emulator.upload(X)

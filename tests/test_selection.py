@@ -15,8 +15,8 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from gpuforest._backends import get_backend
+from gpuforest._fit import dataset as sharing
 from gpuforest._tables import device_of, to_device, to_host
-from gpuforest._trees import sharing
 from gpuforest.sampling import SMOTE
 from gpuforest.selection import OOBFeatureSelector, OOBSearch
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, make_kind, regressor

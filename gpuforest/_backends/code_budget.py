@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuforest._backends.constants import MISSING_CODE
+from gpuforest._core.constants import MISSING_CODE
 
 MAX_CODES = MISSING_CODE  # for the values of one column
 GAP_SHIFT = 50  # a gap's class is what this leaves of its float64: the exponent and two more bits

@@ -14,9 +14,9 @@ from gpuforest._backends.cpu.backend import CpuBackend
 from gpuforest._backends.cuda.backend import CudaBackend
 from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._backends.driver import LEAST_CAPABILITY, LEAST_FOR_CUDA_13, find_driver
-from gpuforest._backends.malloc import reuse_freed_memory
 from gpuforest._backends.protocol import Backend
-from gpuforest._backends.threads import count_threads
+from gpuforest._core.malloc import reuse_freed_memory
+from gpuforest._core.threads import count_threads
 
 _GPU_NAME = re.compile(r"cuda(?::(\d+))?")
 _auto_gave_up = threading.Event()  # set once "auto" has warned about an unusable GPU

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 BATCH_DRAWS = 2**27  # trees times rows
 BATCH_SUMS = 2**22

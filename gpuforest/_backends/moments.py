@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gpuforest._backends.constants import MIN_EXPONENT
 from gpuforest._backends.protocol import Backend, ColumnRanges, InfiniteValueError
-from gpuforest._trees.nodes import Array
+from gpuforest._core.constants import MIN_EXPONENT
+from gpuforest._model.trees import Array
 
 MAX_VALUE = 1e300  # differences and distances stay finite
 LEVEL_BITS = 32  # resolution of the fixed-point sums

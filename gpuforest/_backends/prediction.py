@@ -5,11 +5,11 @@ from enum import IntEnum
 import numpy as np
 
 from gpuforest._backends.protocol import Output
-from gpuforest._trees.nodes import Trees
+from gpuforest._model.trees import Trees
 
 
 class Splits(IntEnum):
-    """What a forest's splits compare with their thresholds. The SPLITS of `kernels/walk.cuh`."""
+    """What a forest's splits compare with their thresholds. The SPLITS of `kernels/predict/walk.cuh`."""
 
     NUMERIC = 0  # a value
     RANKED = 1  # a value, or the tree's rank of a level

@@ -9,8 +9,8 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from gpuforest._backends.importance import Trial
-from gpuforest._trees.nodes import Array, Trees
-from gpuforest._trees.settings import GrowthSettings
+from gpuforest._core.settings import GrowthSettings
+from gpuforest._model.trees import Array, Trees
 
 # "values": class shares (n_rows, n_classes) or means (n_rows,), float64, averaged over the trees
 # "classes": the first maximum of those shares, int32 (n_rows,)

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 
 from gpuforest._backends.code_budget import CodeBudget
-from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.protocol import CodedTable, InfiniteValueError
+from gpuforest._core.constants import MISSING_CODE
 
 CHUNK_CELLS = 2**22  # are dense at a time
 GROUP_CELLS = 2**20  # are packed and coded at a time

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.by_column import ColumnTable
 from gpuforest._backends.protocol import Backend
-from gpuforest._trees.nodes import Array
+from gpuforest._core.by_column import ColumnTable
+from gpuforest._model.trees import Array
 
 _GPU_MEMORY = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged
 

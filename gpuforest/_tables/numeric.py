@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._backends.by_column import ColumnTable
 from gpuforest._backends.sparse import SparseTable
+from gpuforest._core.by_column import ColumnTable
+from gpuforest._model.trees import Array
 from gpuforest._tables.columns import TEXTS, Column, ColumnError, Kind, is_wide
 from gpuforest._tables.sources import Source, column_warnings, open_table
 from gpuforest._tables.text import Warn, interpret
-from gpuforest._trees.nodes import Array
 
 
 def as_table(X: Any) -> Array:

@@ -11,21 +11,21 @@ import numpy as np
 from scipy import sparse
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.by_column import ColumnTable
-from gpuforest._backends.constants import MAX_ROWS
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
+from gpuforest._core.by_column import ColumnTable
+from gpuforest._core.constants import MAX_ROWS
+from gpuforest._model.trees import Array
+from gpuforest._tables.categories import Levels, learn_levels, learn_order, with_index
 from gpuforest._tables.choice import chosen_columns
 from gpuforest._tables.columns import SECOND, TEXTS, Column, ColumnError, Kind, is_wide
-from gpuforest._tables.copied_levels import drop_copied_levels
+from gpuforest._tables.copied_categories import drop_copied_levels
 from gpuforest._tables.dlpack import device_of, to_device, to_host
-from gpuforest._tables.levels import Levels, learn_levels, learn_order, with_index
 from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
 from gpuforest._tables.sources import Labels, Source, column_warnings, labels_differ, open_table
 from gpuforest._tables.spelling import Form, Texts
 from gpuforest._tables.targets import check_sample_counts
 from gpuforest._tables.text import Warn, interpret, parse
-from gpuforest._trees.nodes import Array
 
 MAX_FEATURES = 2**24
 MAX_TOTAL_LEVELS = 2**31 - 1  # `level_starts` is int32

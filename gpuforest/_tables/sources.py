@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuforest._backends.by_column import ColumnTable
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
+from gpuforest._core.by_column import ColumnTable
+from gpuforest._model.trees import Array
 from gpuforest._tables.columns import (
     Column,
     ColumnError,
@@ -27,7 +28,6 @@ from gpuforest._tables.columns import (
 from gpuforest._tables.dlpack import as_array
 from gpuforest._tables.frames import LONG_ROWS, Columns, frame_labels, native_frame, open_columns
 from gpuforest._tables.text import Warn
-from gpuforest._trees.nodes import Array
 
 COPY_CELLS = 2**18  # of a block stay in the cache while their columns are replaced
 COPY_ROWS = 2**12  # at least, to pay for a call for each column

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
-from gpuforest._backends.constants import MAX_CLASSES, MAX_TARGET
+from gpuforest._core.constants import MAX_CLASSES, MAX_TARGET
+from gpuforest._model.trees import Array
 from gpuforest._tables.columns import EXACT_LIMIT, ColumnError, Kind, list_objects, pick, read_array
 from gpuforest._tables.dlpack import as_array, to_host, without_cudf
 from gpuforest._tables.series import number_values, take_rows
 from gpuforest._tables.text import parse
-from gpuforest._trees.nodes import Array
 
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
 

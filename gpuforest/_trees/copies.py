@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest._backends.cpu.random import hash64
 from gpuforest._backends.protocol import Backend, TrainingSet
-from gpuforest._trees.nodes import Array
+from gpuforest._core.random import hash64
+from gpuforest._model.trees import Array
 
 # A class's *repeats* are its rows per distinct row.
 FEW_REPEATS = 1.05

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import entr
 from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
 
-from gpuforest._backends.cpu.prediction_nodes import round_down
-from gpuforest._backends.cpu.thresholds import before_rounding
-from gpuforest._trees.levels import levels
-from gpuforest._trees.nodes import Trees
+from gpuforest._backends.cpu.leaves.thresholds import before_rounding
+from gpuforest._backends.cpu.predict.nodes import round_down
+from gpuforest._model.traversal import levels
+from gpuforest._model.trees import Trees
 
 _KNOWS_CATEGORIES = "split_kind" in NODE_DTYPE.names  # from scikit-learn 1.10 on
 _SPLIT_LEAF, _NOT_CATEGORICAL = -1, -1  # a numeric split's kind is 0

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from gpuforest._backends.cpu.random import hash64
+from gpuforest._core.random import hash64
 
 
 class Stream(IntEnum):

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuforest._trees.levels import tree_of_splits
-from gpuforest._trees.nodes import Array, Trees
+from gpuforest._model.traversal import tree_of_splits
+from gpuforest._model.trees import Array, Trees
 from gpuforest._trees.slicing import split_arrays
 
 

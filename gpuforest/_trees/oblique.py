@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuforest._backends.by_column import HostTable
-from gpuforest._backends.constants import MIN_EXPONENT
-from gpuforest._backends.cpu.combinations import CODE_VALUES
 from gpuforest._backends.moments import finite_ranges, refuse_large_values
 from gpuforest._backends.protocol import Backend, CodedTable
+from gpuforest._core.by_column import HostTable
+from gpuforest._core.combinations import CODE_VALUES
+from gpuforest._core.constants import MIN_EXPONENT
+from gpuforest._model.trees import Array, Columns
 from gpuforest._tables import dense_chunks, move_to
-from gpuforest._trees.checksum import sample_rows
-from gpuforest._trees.nodes import Array, Columns
+from gpuforest._fit.checksum import sample_rows
 
 SAMPLED_CELLS = 2**18  # set the centres and factors, within these numbers of rows:
 FEWEST_SAMPLED_ROWS, MOST_SAMPLED_ROWS = 64, 2048

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from gpuforest._trees.nodes import Trees
-from gpuforest._trees.votes import add_leaves
+from gpuforest._model.leaves import add_leaves
+from gpuforest._model.trees import Trees
 
 BLOCK_PATHS = 2**14  # are followed together, and stay in the cache
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpuforest._trees.nodes import Array, Trees
+from gpuforest._model.trees import Array, Trees
 
 _PER_SPLIT = (
     "feature", "threshold", "threshold_rest", "missing_left", "children", "gain",

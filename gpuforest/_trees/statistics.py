@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuforest._trees.levels import levels, tree_of_splits
-from gpuforest._trees.nodes import Trees
+from gpuforest._model.traversal import levels, tree_of_splits
+from gpuforest._model.trees import Trees
 
 
 def max_depth(trees: Trees) -> int:

@@ -12,10 +12,10 @@ from scipy.linalg import eigh
 from scipy.sparse import csr_matrix
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from gpuforest._fitted import FittedForest
+from gpuforest._ensemble.fitted import FittedForest
+from gpuforest._ensemble.parameters import _is_count
+from gpuforest._model.trees import Array
 from gpuforest._tables import device_of, to_device
-from gpuforest._trees.nodes import Array
-from gpuforest._trees.parameters import _is_count
 from gpuforest.inspection._leaves import Leaves, check_host_room, indicator, most_entries
 
 EXACT_ENTRIES = 10**8  # the most proximities that are stored: all those of 10,000 rows

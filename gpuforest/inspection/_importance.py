@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._backends.constants import MIN_EXPONENT
-from gpuforest._backends.cpu.random import hash64, mix64
 from gpuforest._backends.importance import Trial
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.sparse import SparseTable
-from gpuforest._base import BaseForest
-from gpuforest._out_of_bag import TrainingRows, check_forest, check_left_out, training_rows
+from gpuforest._core.constants import MIN_EXPONENT
+from gpuforest._core.random import hash64, mix64
+from gpuforest._ensemble.forest import BaseForest
+from gpuforest._ensemble.parameters import _is_count
+from gpuforest._fit.weights import fixed_point
+from gpuforest._model.trees import Array
+from gpuforest._oob.rows import TrainingRows, check_forest, check_left_out, training_rows
 from gpuforest._seeds import RandomState, resolve_seed
 from gpuforest._tables import dense_chunks
-from gpuforest._trees.nodes import Array
-from gpuforest._trees.parameters import _is_count
-from gpuforest._trees.weights import fixed_point
 from gpuforest.inspection._leaves import check_host_room
 from gpuforest.inspection._losses import choose_loss
 from gpuforest.inspection._noise import noise_rows

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.sparse import csr_matrix, eye
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.threads import count_threads, map_threads
-from gpuforest._fitted import FittedForest
-from gpuforest._out_of_bag import check_forest, check_left_out, training_rows
+from gpuforest._core.threads import count_threads, map_threads
+from gpuforest._ensemble.fitted import FittedForest
+from gpuforest._oob.rows import check_forest, check_left_out, training_rows
 from gpuforest._tables import to_host
 
 BLOCK_ENTRIES = 2**21  # a thread works on about this many proximities at once

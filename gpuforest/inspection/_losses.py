@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from gpuforest._out_of_bag import check_left_out
+from gpuforest._oob.rows import check_left_out
 
 LOSSES = {
     "brier": "half Brier score",

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuforest._backends.moments import column_moments, finite_ranges, refuse_large_values
 from gpuforest._backends.protocol import Backend
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 MOST_ROWS, LEAST_ROWS, CELLS = 4096, 256, 2**22
 BINOMIAL_SD = 64  # of the binomial distribution that stands for the normal one

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
 
-from gpuforest._fitted import FittedForest
+from gpuforest._ensemble.fitted import FittedForest
+from gpuforest._ensemble.parameters import _is_count
+from gpuforest._model.trees import Array
 from gpuforest._tables import check_sample_counts, device_of, encode_labels, to_device
 from gpuforest._tables.sources import open_table
-from gpuforest._trees.nodes import Array
-from gpuforest._trees.parameters import _is_count
 from gpuforest.inspection._leaves import Leaves, check_host_room, rows_of_entries
 
 LARGE_LEAVES = 5  # from this many rows per tree of the forest, pairs of trees are the quicker way

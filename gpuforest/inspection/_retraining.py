@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 from sklearn.base import clone
 
-from gpuforest._backends.cpu.random import hash64
-from gpuforest._base import BaseForest
-from gpuforest._out_of_bag import TrainingRows
+from gpuforest._core.random import hash64
+from gpuforest._ensemble.forest import BaseForest
+from gpuforest._model.trees import Array
+from gpuforest._oob.rows import TrainingRows
 from gpuforest._tables import to_host
-from gpuforest._trees.nodes import Array
 from gpuforest.inspection._losses import mean_and_error, row_losses
 from gpuforest.inspection._ranking import Rises
 

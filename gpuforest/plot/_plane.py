@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from gpuforest._model.trees import Array
 from gpuforest._tables import Schema, dense_chunks, to_host
-from gpuforest._trees.nodes import Array
 from gpuforest.plot._style import PLAIN
 
 

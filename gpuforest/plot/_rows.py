@@ -10,6 +10,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch
 from sklearn.base import clone
 
+from gpuforest._ensemble.parameters import _is_count
 from gpuforest._tables import (
     Schema,
     as_targets,
@@ -19,7 +20,6 @@ from gpuforest._tables import (
     read_training_table,
     to_host,
 )
-from gpuforest._trees.parameters import _is_count
 from gpuforest.forest import TreeClassifier
 from gpuforest.inspection import embed
 from gpuforest.plot._plane import Plane, typical_row

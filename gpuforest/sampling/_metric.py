@@ -5,12 +5,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from gpuforest._backends.constants import MIN_EXPONENT
 from gpuforest._backends.moments import column_moments, finite_ranges, refuse_large_values
 from gpuforest._backends.protocol import Backend, InfiniteValueError, Metric
 from gpuforest._backends.screening import MAX_COLUMNS, POINT_BITS
+from gpuforest._core.constants import MIN_EXPONENT
+from gpuforest._model.trees import Array
 from gpuforest._tables.columns import EXACT_LIMIT
-from gpuforest._trees.nodes import Array
 
 
 def shift_wide_integers(

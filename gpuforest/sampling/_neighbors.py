@@ -7,6 +7,7 @@ from typing import Any
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.screening import MAX_NEIGHBORS
+from gpuforest._model.trees import Array
 from gpuforest._tables import (
     as_table,
     device_of,
@@ -15,7 +16,6 @@ from gpuforest._tables import (
     to_device,
 )
 from gpuforest._tables.sources import labels_differ, open_table
-from gpuforest._trees.nodes import Array
 from gpuforest.sampling._arrays import check_room
 from gpuforest.sampling._metric import choose_metric, shift_wide_integers
 

@@ -9,9 +9,9 @@ import numpy as np
 from gpuforest._backends import get_backend
 from gpuforest._backends.moments import finite_ranges
 from gpuforest._backends.sparse import SparseTable
+from gpuforest._model.trees import Array
 from gpuforest._tables import as_labels, device_of, to_device
 from gpuforest._tables.frames import Frame, as_frame
-from gpuforest._trees.nodes import Array
 from gpuforest.sampling._arrays import check_room, copy_finite_rows
 from gpuforest.sampling._columns import Blender, blend_array, blend_frame
 from gpuforest.sampling._input import Input

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._backends.cpu.random import hash64, mix64
 from gpuforest._backends.protocol import Backend, Blends, GivenCells
-from gpuforest._trees.nodes import Array
+from gpuforest._core.random import hash64, mix64
+from gpuforest._model.trees import Array
 
 
 @dataclass(frozen=True, eq=False)

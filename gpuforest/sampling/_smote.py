@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._backends.cpu.random import hash64
 from gpuforest._backends.protocol import Blends
+from gpuforest._core.random import hash64
 from gpuforest._seeds import RandomState
 from gpuforest.sampling._base import BaseSampler, check_flag
 from gpuforest.sampling._donors import donated_shares, draw_donors

@@ -8,7 +8,7 @@ import numpy as np
 from gpuforest._backends import get_backend
 from gpuforest._backends.moments import column_moments, finite_ranges, refuse_large_values
 from gpuforest._backends.protocol import Backend, Metric
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 from gpuforest.sampling._metric import choose_metric, shift_wide_integers
 from gpuforest.sampling._plan import draws
 

@@ -4,8 +4,8 @@ from numbers import Integral
 
 from sklearn.base import clone
 
-from gpuforest._base import BaseForest
-from gpuforest._out_of_bag import check_forest
+from gpuforest._ensemble.forest import BaseForest
+from gpuforest._oob.rows import check_forest
 from gpuforest._seeds import resolve_seed
 
 

@@ -13,10 +13,10 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from gpuforest._base import BaseForest
+from gpuforest._ensemble.forest import BaseForest
+from gpuforest._fit.dataset import SharedTable
+from gpuforest._model.trees import Array
 from gpuforest._tables import device_of, number_labels, to_host
-from gpuforest._trees.nodes import Array
-from gpuforest._trees.sharing import SharedTable
 from gpuforest.inspection._losses import mean_and_error, row_losses
 from gpuforest.selection._candidates import scoring_copy
 from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows

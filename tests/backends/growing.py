@@ -4,11 +4,11 @@ from dataclasses import fields
 
 import numpy as np
 
-from gpuforest._backends.cpu.combinations import CODE_VALUES
-from gpuforest._backends.cpu.random import hash64
 from gpuforest._backends.protocol import CodedTable, TrainingSet, TreePlans
-from gpuforest._trees.nodes import Trees
-from gpuforest._trees.settings import Criterion, GrowthSettings
+from gpuforest._core.combinations import CODE_VALUES
+from gpuforest._core.random import hash64
+from gpuforest._core.settings import Criterion, GrowthSettings
+from gpuforest._model.trees import Trees
 
 # The arrays that `grow` takes by name, with their dtypes. Its other options are settings.
 ARRAYS = {

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from gpuforest._trees.nodes import Columns, Trees, join_trees
+from gpuforest._model.trees import Columns, Trees, join_trees
 
 
 @dataclass

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu import blending as cpu_blending
-from gpuforest._backends.cuda import blending as cuda_blending
+from gpuforest._backends.cpu import smote as cpu_blending
+from gpuforest._backends.cuda import smote as cuda_blending
 from gpuforest._backends.protocol import Blends
 
 QUARTERS = np.uint32([0, 2**30, 2**31, 3 * 2**30, 2**32 - 1])

@@ -6,10 +6,12 @@ from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_array_equal
 
 from gpuforest._backends import code_budget
-from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.cpu import coding as twin
-from gpuforest._backends.cuda import code_ranges, coding, sort_columns
+from gpuforest._backends.cuda import sort_columns
+from gpuforest._backends.cuda.coding import ranges as code_ranges
+from gpuforest._backends.cuda.coding import table as coding
 from gpuforest._backends.protocol import InfiniteValueError
+from gpuforest._core.constants import MISSING_CODE
 
 DTYPES = ["?", "u1", "i1", "u2", "i2", "f2", "u4", "i4", "f4", "u8", "i8", "f8"]
 

@@ -2,12 +2,13 @@
 
 import pytest
 
-from gpuforest._backends.cuda.source import KERNEL_FOLDER, Source
+from gpuforest._backends.cuda.source import Source
+from tests.emulator.reach import kernel_files
 from tests.emulator.resources import ARCHITECTURES, compile_for, list_variants, print_usage
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
-FILES = sorted(path.stem for path in KERNEL_FOLDER.glob("*.cu"))
+FILES = kernel_files()
 REVERSE = """
     extern "C" __global__ void reverse(volatile float* values) {
         __shared__ volatile float last[5];

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest._backends.by_column import ColumnTable
+from gpuforest._core.by_column import ColumnTable
 
 DEVICE = 1  # a new thread starts on device 0
 DTYPES = ["?", "i1", "u2", ">i2", "f2", "i4", "f4", ">f4", "i8", "u8", "f8", ">f8"]

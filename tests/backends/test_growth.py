@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu import block, criteria, logarithm, row_lists
-from gpuforest._backends.cpu.random import draw_features, root_keys
-from gpuforest._trees.nodes import join_trees
-from gpuforest._trees.settings import Criterion
+from gpuforest._backends.cpu.grow import block, criteria, logarithm, row_lists
+from gpuforest._core.random import draw_features, root_keys
+from gpuforest._core.settings import Criterion
+from gpuforest._model.trees import join_trees
 from tests.backends.growing import assert_same_trees, bags, grow, tree_keys
 
 SQUARED_ERROR, TWO_CLASS_GINI, GINI, ENTROPY = Criterion

@@ -10,12 +10,14 @@ from numpy.testing import assert_array_equal
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu.combinations import CODE_VALUES
-from gpuforest._backends.cpu.random import mix64
-from gpuforest._backends.cuda import growth, levels, runtime
+from gpuforest._backends.cuda import runtime
+from gpuforest._backends.cuda.grow import growth
+from gpuforest._backends.cuda.grow import splitter as levels
 from gpuforest._backends.protocol import CodedTable, TrainingSet, TreePlans
-from gpuforest._trees.nodes import join_trees
-from gpuforest._trees.settings import Criterion, GrowthSettings
+from gpuforest._core.combinations import CODE_VALUES
+from gpuforest._core.random import mix64
+from gpuforest._core.settings import Criterion, GrowthSettings
+from gpuforest._model.trees import join_trees
 from tests.backends import growing
 from tests.backends.growing import assert_same_trees
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuforest._backends.constants import SMALL_NODE
-from gpuforest._backends.cpu.random import child_keys, draw_features, root_keys
-from gpuforest._trees.settings import Criterion
+from gpuforest._core.constants import SMALL_NODE
+from gpuforest._core.random import child_keys, draw_features, root_keys
+from gpuforest._core.settings import Criterion
 from tests.backends.growing import bags, goes_left, grow, make_settings, tree_keys
 
 

@@ -11,10 +11,11 @@ from scipy import sparse
 
 from gpuforest import RandomForestClassifier
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu import block, coding, entries
+from gpuforest._backends.cpu import coding
+from gpuforest._backends.cpu.grow import block, entries
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._backends.sparse import SparseTable
-from gpuforest._trees.settings import Criterion
+from gpuforest._core.settings import Criterion
 from tests.backends.growing import assert_same_trees, bags, make_settings, tree_keys
 from tests.backends.test_growth import each_criterion
 

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.constants import MISSING_CODE
-from gpuforest._backends.cpu import block, criteria, row_lists
-from gpuforest._backends.cpu.combinations import CODE_VALUES, code_of, combine
-from gpuforest._trees.settings import Criterion
+from gpuforest._backends.cpu.grow import block, criteria, row_lists
+from gpuforest._core.combinations import CODE_VALUES, code_of, combine
+from gpuforest._core.constants import MISSING_CODE
+from gpuforest._core.settings import Criterion
 from tests.backends.growing import assert_same_trees, bags, goes_left, grow, tree_keys
 from tests.backends.plain_tree import COMBINATION_VALUES, PlainTree, combination_code
 from tests.backends.test_growth import column, each_criterion, noisy_table, small_and_large

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gpuforest._backends.cpu import neighbors as cpu_neighbors
-from gpuforest._backends.cpu import screening as cpu_screening
+from gpuforest._backends.cpu.neighbors import screening as cpu_screening
+from gpuforest._backends.cpu.neighbors import search as cpu_neighbors
 from gpuforest._backends.cuda import neighbors as cuda_neighbors
 from gpuforest._backends.cuda.points import place_points
 from gpuforest._backends.screening import SCREEN_GAIN

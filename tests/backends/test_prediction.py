@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gpuforest import RandomForestRegressor
-from gpuforest._backends.cpu import prediction as cpu
-from gpuforest._backends.cuda import prediction as cuda
+from gpuforest._backends.cpu.predict import predictor as cpu
+from gpuforest._backends.cuda.predict import predictor as cuda
 from gpuforest._backends.protocol import InfiniteValueError
 from tests.backends.hand_trees import Split, build, random_rows, random_trees, slow_predict
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpuforest._backends.cpu import prediction as cpu
-from gpuforest._backends.cpu import prediction_crowns as crowns
-from gpuforest._backends.cpu.prediction_nodes import PackedTrees
-from gpuforest._backends.cpu.prediction_rows import make_reader
+from gpuforest._backends.cpu.predict import crowns
+from gpuforest._backends.cpu.predict import predictor as cpu
+from gpuforest._backends.cpu.predict.nodes import PackedTrees
+from gpuforest._backends.cpu.predict.rows import make_reader
 from tests.backends import hand_trees as hand
 from tests.backends.hand_trees import Split, build, slow_predict
 from tests.backends.test_prediction import INF, NAN, assert_same_bits, steer

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuforest import ExtraTreesRegressor, RandomForestRegressor
-from gpuforest._backends.cpu import prediction as cpu
-from gpuforest._backends.cuda import prediction as cuda
+from gpuforest._backends.cpu.predict import predictor as cpu
+from gpuforest._backends.cuda.predict import predictor as cuda
 from gpuforest._backends.protocol import InfiniteValueError
-from gpuforest._trees.nodes import Columns
+from gpuforest._model.trees import Columns
 from tests.backends import hand_trees as hand
 from tests.backends.hand_trees import Split, build, slow_predict, with_terms
 from tests.backends.test_prediction import (

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from gpuforest._backends.cpu.random import below, child_keys, draw_features, hash64, root_keys
+from gpuforest._core.random import below, child_keys, draw_features, hash64, root_keys
 
 
 def node_keys(n_keys):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gpuforest._backends import constants
 from gpuforest._backends.cuda.source import Source
+from gpuforest._core import constants
 
 
 def test_a_header_is_inlined_once_and_lines_keep_their_numbers(write_kernels):

@@ -9,11 +9,11 @@ from scipy import sparse
 
 from gpuforest._backends import code_budget
 from gpuforest._backends import sparse as sparse_tables
-from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.cpu import coding as twin
-from gpuforest._backends.cuda import coding
+from gpuforest._backends.cuda.coding import table as coding
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
+from gpuforest._core.constants import MISSING_CODE
 from tests.backends.test_coding import DTYPES, random_table
 
 

@@ -11,11 +11,11 @@ from gpuforest import (
     RandomForestRegressor,
 )
 from gpuforest._backends import code_budget
-from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.cpu import coding as cpu_coding
-from gpuforest._backends.cpu import thresholds as twin
-from gpuforest._backends.cuda import coding as cuda_coding
+from gpuforest._backends.cpu.leaves import thresholds as twin
 from gpuforest._backends.cuda import thresholds as launcher
+from gpuforest._backends.cuda.coding import table as cuda_coding
+from gpuforest._core.constants import MISSING_CODE
 from tests.backends.test_coding import DTYPES, random_table
 
 HUGE = np.finfo(np.float64).max

@@ -12,7 +12,7 @@ from benchmarks.breakdown import break_down
 from benchmarks.jobs import OURS, Setup
 from benchmarks.measure import measure_on_gpu
 from benchmarks.rows import select_rows
-from gpuforest._backends.cuda.source import KERNEL_FOLDER
+from tests.emulator.reach import kernel_files
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_a_gpu_row_is_measured_and_broken_down_by_kernel(timed_gpu, tmp_path, na
 def test_the_sanitizers_script_agrees_with_the_cpu_and_reaches_every_kernel_file(emulator):
     sanitized.run(n_rows=200)
     reached = {s.name for s in emulator.sources if emulator.launches.keys() & s.kernels.keys()}
-    assert reached == {path.stem for path in KERNEL_FOLDER.glob("*.cu")}
+    assert reached == set(kernel_files())
 
 
 @pytest.mark.parametrize("failing", [None, "tests", "racecheck", "benchmark"])
@@ -83,7 +83,7 @@ def test_the_sweep_times_each_value_of_a_setting(timed_gpu, capsys):
 
 @pytest.mark.parametrize("name", sweep.SETTINGS)
 def test_the_sweep_names_real_settings_and_rows(name):
-    file, constant = name.split(".")
+    file, constant = name.rsplit(".", 1)
     others, rows = sweep.SETTINGS[name]
     assert getattr(import_module(f"gpuforest._backends.cuda.{file}"), constant) not in others
     assert select_rows(rows)

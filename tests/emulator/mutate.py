@@ -24,6 +24,7 @@ from pathlib import Path
 import pytest
 
 from gpuforest._backends.cuda.source import KERNEL_FOLDER, Source
+from tests.emulator.reach import kernel_files
 from tests.emulator.runtime import EmulatedRuntime
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -55,6 +56,7 @@ class Mutant:
 
 def find_mutants(path):
     """Each barrier removed, each atomic made plain, and each bound of a loop or exit shifted."""
+    file = path.relative_to(KERNEL_FOLDER).as_posix()
     for number, line in enumerate(path.read_text().splitlines(), start=1):
         code = line.partition("//")[0]
         edits = [("barriers", found, "/* no barrier */") for found in _BARRIER.finditer(code)]
@@ -62,7 +64,7 @@ def find_mutants(path):
         if _LOOP_OR_GUARD.search(code):
             edits += [("bounds", found, _SHIFTED[found[0]]) for found in _COMPARISON.finditer(code)]
         for kind, found, new in edits:
-            yield Mutant(kind, path.name, number, code[: found.start()] + new + code[found.end() :])
+            yield Mutant(kind, file, number, code[: found.start()] + new + code[found.end() :])
 
 
 @pytest.hookimpl(wrapper=True)
@@ -96,7 +98,7 @@ def find_tests(project, files, paths):
     if done.returncode:
         sys.exit(f"The tests fail without any fault:\n{done.stdout}{done.stderr}")
     launches = sorted(map(json.loads, (project / _LAUNCHES_FILE).read_text().splitlines()))
-    texts = {path.stem: Source(path.stem, {}).text for path in KERNEL_FOLDER.glob("*.cu")}
+    texts = {name: Source(name, {}).text for name in kernel_files()}
     return {
         file: [
             test
@@ -130,7 +132,7 @@ def main():
     parser.add_argument("--tests", nargs="+", default=["tests/backends", "tests/sampling"])
     options = parser.parse_args()
 
-    paths = [KERNEL_FOLDER / file.name for file in options.files or sorted(KERNEL_FOLDER.iterdir())]
+    paths = [file.resolve() for file in options.files] or sorted(KERNEL_FOLDER.rglob("*.cu*"))
     mutants = [m for path in paths for m in find_mutants(path) if options.only in (None, m.kind)]
     if options.sample is not None:
         mutants = random.Random(0).sample(mutants, min(options.sample, len(mutants)))
@@ -140,7 +142,7 @@ def main():
         project = Path(folder)
         copy_project(ROOT, project)
         selection = [*options.tests, "--ignore=tests/backends/test_compile.py"]
-        tests = find_tests(project, [path.name for path in paths], selection)
+        tests = find_tests(project, {mutant.file for mutant in mutants}, selection)
         results = pool.map(partial(judge, project, tests), mutants)
         for mutant, verdict in zip(mutants, results, strict=True):
             verdicts[verdict] += 1

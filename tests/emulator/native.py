@@ -121,7 +121,7 @@ class Library:
     def __init__(self, source, arch):
         text = f'#include "cuda.h"\n{source.text}\n{_entry_points(source)}\n'
         flags = (*_FLAGS, *_KERNEL_FLAGS, f"-D__CUDA_ARCH__={arch}")
-        self._path = _build(source.name, text, flags, [_core_path()])
+        self._path = _build(Path(source.name).name, text, flags, [_core_path()])
         self._library = ctypes.PyDLL(self._path)
         symbols = _run("nm", "--format=sysv", "--defined-only", self._path).splitlines()
         rows = [line.replace(" ", "").split("|") for line in symbols if " TLS|" in line]

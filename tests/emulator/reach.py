@@ -16,12 +16,20 @@ _NARROWING_OPTIONS = (
 )  # fmt: skip
 
 
+def kernel_files():
+    """Their names, as `Runtime.module` takes them."""
+    folder = source.KERNEL_FOLDER
+    return sorted(
+        path.relative_to(folder).with_suffix("").as_posix() for path in folder.rglob("*.cu")
+    )
+
+
 def all_kernels():
-    """(file, kernel) for everything in kernels/*.cu."""
+    """(file, kernel) for everything in kernels/."""
     return {
-        (path.stem, kernel)
-        for path in source.KERNEL_FOLDER.glob("*.cu")
-        for kernel in _KERNEL.findall(path.read_text(encoding="utf-8"))
+        (name, kernel)
+        for name in kernel_files()
+        for kernel in _KERNEL.findall((source.KERNEL_FOLDER / f"{name}.cu").read_text("utf-8"))
     }
 
 

@@ -1,6 +1,6 @@
 """Compile the kernels for real GPUs with NVRTC, which needs none, and list what each one takes.
 
-    python -m tests.emulator.resources ['*_nodes'] [--arch 90] [--cubins FOLDER]
+    python -m tests.emulator.resources ['grow/*'] [--arch 90] [--cubins FOLDER]
 
 A cell holds registers / bytes of spills / of stack / of static shared memory, each the most of any
 variant of the kernel. `cuobjdump -sass` shows the machine code in a saved cubin.
@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.sanitized import featured_forests
 from gpuforest import AdaBoostClassifier, RandomForestClassifier, RandomForestRegressor
 from gpuforest._backends import device
-from gpuforest._backends.cuda import prediction
+from gpuforest._backends.cuda.predict import predictor as prediction
 from gpuforest._backends.cuda.source import C_TYPES, COMPILER_OPTIONS
 from gpuforest.inspection import oob_importance
 from gpuforest.sampling import SMOTE
@@ -136,7 +136,7 @@ def print_usage(sources, architectures, cubins=None):
             for kernel, usage in compiled.usage().items():
                 found[source.name, kernel][architecture].append(usage)
             if cubins:
-                path = cubins / f"{source.name}-{number}-sm_{architecture}.cubin"
+                path = cubins / f"{Path(source.name).name}-{number}-sm_{architecture}.cubin"
                 path.write_bytes(compiled.cubin)
                 print(f"{path}: {source.macros}")
     print(" " * 36, *(f"sm_{architecture}".rjust(18) for architecture in architectures))

@@ -9,8 +9,8 @@ from functools import partial, wraps
 
 import numpy as np
 
-from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.cuda.runtime import Runtime
+from gpuforest._core.by_column import HostTable
 from tests.emulator.arrays import DeviceArray, Memory
 from tests.emulator.native import KernelError, Library
 

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from gpuforest import AdaBoostClassifier, ModelFileError, load
-from gpuforest._files.container import CHECKSUM, MAGIC, OPENING, read_file, write_file
-from gpuforest._trees import links
+from gpuforest._io.files import links
+from gpuforest._io.files.container import CHECKSUM, MAGIC, OPENING, read_file, write_file
 from gpuforest.inspection import oob_importance
 from gpuforest.sampling import RandomUnderSampler
 from tests.files.models import every_column, outputs

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_equal
 
 from gpuforest import AdaBoostClassifier, load
-from gpuforest._files.container import read_file
+from gpuforest._io.files.container import read_file
 from gpuforest.sampling import RandomUnderSampler
 from tests.files.models import scramble
 from tests.files.test_format_1 import N_FITTED, answers, problem

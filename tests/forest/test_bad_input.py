@@ -9,9 +9,9 @@ import pytest
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from gpuforest._backends.constants import MAX_ROWS
-from gpuforest._trees.parameters import resolve_settings
-from gpuforest._trees.settings import Criterion
+from gpuforest._core.constants import MAX_ROWS
+from gpuforest._core.settings import Criterion
+from gpuforest._ensemble.parameters import resolve_settings
 from tests.forest.common import LABELS, NORMAL, ONE_TREE, classifier, column, regressor
 
 pl = pytest.importorskip("polars")

@@ -8,8 +8,8 @@ from sklearn import datasets, ensemble
 from sklearn.model_selection import KFold, cross_val_score
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest._trees.parameters import resolve_settings
-from gpuforest._trees.settings import Criterion
+from gpuforest._core.settings import Criterion
+from gpuforest._ensemble.parameters import resolve_settings
 from tests.forest.common import (
     LABELS,
     NORMAL,

@@ -17,9 +17,9 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from gpuforest import AdaBoostClassifier
-from gpuforest._backends.cpu import growth
-from gpuforest._backends.threads import map_threads
-from gpuforest._trees.plans import Planner
+from gpuforest._backends.cpu.grow import growth
+from gpuforest._core.threads import map_threads
+from gpuforest._fit.plans import Planner
 from gpuforest.sampling import SMOTE
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, regressor
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest._backends.cuda import growth, prediction_groups
 from gpuforest._backends.cuda.backend import CudaBackend
+from gpuforest._backends.cuda.grow import growth
+from gpuforest._backends.cuda.predict import groups as prediction_groups
 from gpuforest._tables import device_of, to_host
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, make_kind, regressor
 

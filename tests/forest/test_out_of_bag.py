@@ -9,11 +9,13 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, r2_score, roc_auc_score
 
-from gpuforest import ExtraTreesClassifier, _base, _out_of_bag
+from gpuforest import ExtraTreesClassifier
 from gpuforest._backends import sparse
-from gpuforest._backends.cpu import prediction as cpu_prediction
-from gpuforest._backends.cuda import prediction as cuda_prediction
-from gpuforest._backends.cuda import prediction_groups
+from gpuforest._backends.cpu.predict import predictor as cpu_prediction
+from gpuforest._backends.cuda.predict import groups as prediction_groups
+from gpuforest._backends.cuda.predict import predictor as cuda_prediction
+from gpuforest._ensemble import forest as _base
+from gpuforest._oob import rows as _out_of_bag
 from gpuforest._tables import to_device
 from tests.forest.common import KINDS, LABELS, NORMAL, classifier, make_kind, regressor
 

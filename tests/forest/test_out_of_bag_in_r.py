@@ -7,7 +7,7 @@ from sklearn.datasets import load_diabetes, load_iris
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._backends.protocol import BaggedRows
-from gpuforest._trees.out_of_bag import describe, make_scoring
+from gpuforest._oob.scores import describe, make_scoring
 from tests.backends.hand_trees import Split, build
 
 # Eight trees on 20 rows of iris: each tree's class for each row, and how often it drew the row.

@@ -17,8 +17,8 @@ from joblib.externals.loky import get_reusable_executor
 from sklearn.base import clone
 
 import gpuforest
-from gpuforest._trees import workers
-from gpuforest._trees.batches import _Finished
+from gpuforest._fit.grow import _Finished
+from gpuforest._fit import workers
 from gpuforest.sampling import SMOTE
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, make_kind
 
@@ -120,7 +120,7 @@ def test_a_process_that_inherits_dasks_malloc_setting_reuses_its_memory(start):
     script = f"""
 import pickle, resource
 from gpuforest._backends import get_backend
-from gpuforest._trees.workers import Job
+from gpuforest._fit.workers import Job
 
 def count_faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -151,13 +151,13 @@ def test_a_caller_that_is_a_worker_or_wants_threads_starts_no_process(n_workers,
 
 def test_a_short_fit_stays_on_the_calling_thread(monkeypatch):
     monkeypatch.setattr(workers, "Parallel", None)
-    monkeypatch.setattr("gpuforest._backends.threads.ThreadPoolExecutor", None)
+    monkeypatch.setattr("gpuforest._core.threads.ThreadPoolExecutor", None)
 
     assert len(classifier(n_estimators=8, n_jobs=8).fit(NORMAL, LABELS)) == 8
 
 
 def test_a_worker_process_does_not_import_scikit_learn():
-    script = "import sys, gpuforest._trees.workers; assert 'sklearn' not in sys.modules"
+    script = "import sys, gpuforest._fit.workers; assert 'sklearn' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
 
 

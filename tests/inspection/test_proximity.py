@@ -10,12 +10,8 @@ from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 
-from gpuforest import (
-    ExtraTreesClassifier,
-    RandomForestClassifier,
-    RandomForestRegressor,
-    _out_of_bag,
-)
+from gpuforest import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
+from gpuforest._oob import rows as _out_of_bag
 from gpuforest._tables import device_of, to_device, to_host
 from gpuforest.inspection import _embedding, _leaves, _proximity, embed, outlier_scores, proximity
 from gpuforest.inspection._embedding import scale_leaves

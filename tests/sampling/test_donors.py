@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest._backends.cuda import blending
+from gpuforest._backends.cuda import smote as blending
 from gpuforest.sampling import ADASYN, SMOTE, ClusterSMOTE
 
 ROWS = np.arange(600)

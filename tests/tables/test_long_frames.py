@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest._backends.by_column import ColumnTable
-from gpuforest._backends.cuda import coding
+from gpuforest._backends.cuda.coding import table as coding
+from gpuforest._core.by_column import ColumnTable
 from gpuforest._tables import columns, read_training_table, sources
 from gpuforest.inspection import oob_importance
 from gpuforest.sampling import SMOTE

@@ -16,7 +16,7 @@ from numpy.testing import assert_array_equal
 
 from gpuforest import AdaBoostClassifier
 from gpuforest._tables import as_table, read_training_table
-from gpuforest._tables.levels import Levels
+from gpuforest._tables.categories import Levels
 from gpuforest.sampling import SMOTE
 from gpuforest.selection import OOBFeatureSelector
 from tests.forest.common import assert_same_trees, classifier, regressor

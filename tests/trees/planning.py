@@ -5,13 +5,13 @@ from dataclasses import fields, replace
 import numpy as np
 
 from gpuforest._backends import get_backend
-from gpuforest._trees.bagging import make_bagging
-from gpuforest._trees.batches import tree_keys
-from gpuforest._trees.nodes import Columns
-from gpuforest._trees.plans import Planner, Recipe
-from gpuforest._trees.settings import Criterion, GrowthSettings
-from gpuforest._trees.steering import Steering
-from gpuforest._trees.weights import read_weights
+from gpuforest._core.settings import Criterion, GrowthSettings
+from gpuforest._fit.bagging import make_bagging
+from gpuforest._fit.grow import tree_keys
+from gpuforest._fit.plans import Planner, Recipe
+from gpuforest._fit.steering import Steering
+from gpuforest._fit.weights import read_weights
+from gpuforest._model.trees import Columns
 
 CPU = get_backend("cpu")
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from gpuforest._backends.cpu.random import hash64
-from gpuforest._trees.bagging import make_bagging
-from gpuforest._trees.batches import tree_keys
+from gpuforest._core.random import hash64
+from gpuforest._fit.bagging import make_bagging
+from gpuforest._fit.grow import tree_keys
 from tests.trees.planning import CPU, assert_same_plans, make_recipe, plan
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from gpuforest import RandomForestClassifier
 from gpuforest._backends.cuda import bag_sums
-from gpuforest._trees import categories
-from gpuforest._trees.batches import tree_keys
+from gpuforest._fit import category_order as categories
+from gpuforest._fit.grow import tree_keys
 from tests.trees.planning import CPU, assert_same_plans, plan
 
 LEVELS = np.arange(2000) % 20

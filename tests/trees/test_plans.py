@@ -11,11 +11,11 @@ from gpuforest._backends import sparse
 from gpuforest._backends.cuda import standardize as cuda_standardize
 from gpuforest._backends.cuda.source import C_TYPES
 from gpuforest._backends.protocol import InfiniteValueError
+from gpuforest._fit.grow import grow_forest, tree_keys
+from gpuforest._fit.plans import draw_subspaces
+from gpuforest._model.trees import Columns
 from gpuforest._tables import read_training_table
-from gpuforest._trees.batches import grow_forest, tree_keys
-from gpuforest._trees.nodes import Columns
 from gpuforest._trees.oblique import standardize_table
-from gpuforest._trees.plans import draw_subspaces
 from tests.backends.growing import assert_same_trees
 from tests.trees.planning import CPU, make_recipe, plan
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.tree import DecisionTreeRegressor
 
 from gpuforest import RandomForestRegressor
-from gpuforest._trees.pruning import prune
+from gpuforest._model.pruning import prune
 from tests.backends import hand_trees as hand
 from tests.backends.hand_trees import Split, assert_same_trees, build
 from tests.trees.reference import convert, fit_reference

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from gpuforest._trees.batches import tree_keys
+from gpuforest._fit.grow import tree_keys
 from tests.trees.planning import CPU, make_recipe, plan
 
 ROWS = np.arange(600)

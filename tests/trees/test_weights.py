@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuforest._backends.cuda import bag_sums
-from gpuforest._trees.batches import grow_forest, tree_keys
-from gpuforest._trees.weights import fixed_point, read_weights
+from gpuforest._fit.grow import grow_forest, tree_keys
+from gpuforest._fit.weights import fixed_point, read_weights
 from tests.trees.planning import CPU, as_targets, assert_same_plans, make_recipe, plan
 
 Y = np.uint16([0, 0, 0, 1])

@@ -6,20 +6,15 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from gpuforest._backends.cpu import (
-    bag_sums,
-    bags,
-    blending,
-    boosting,
-    coding,
-    growth,
-    neighbors,
-    points,
-    prediction,
-    standardize,
-)
+from gpuforest._backends.cpu import bag_sums, boosting, coding, standardize
+from gpuforest._backends.cpu import bagging as bags
+from gpuforest._backends.cpu import smote as blending
+from gpuforest._backends.cpu.grow import growth
+from gpuforest._backends.cpu.neighbors import points
+from gpuforest._backends.cpu.neighbors import search as neighbors
+from gpuforest._backends.cpu.predict import predictor as prediction
 from gpuforest._backends.protocol import Predictor
-from gpuforest._trees.nodes import Array, Trees
+from gpuforest._model.trees import Array, Trees
 
 
 class CpuBackend:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpuforest._backends.constants import MISSING_CODE, TARGET_BITS
-from gpuforest._backends.cpu.random import mix64
 from gpuforest._backends.protocol import LevelTargets
+from gpuforest._core.constants import MISSING_CODE, TARGET_BITS
+from gpuforest._core.random import mix64
 
 HASH_CELLS = 2**16  # hashed at a time, so that they stay in the cache
 _TOP = 2**TARGET_BITS - 1

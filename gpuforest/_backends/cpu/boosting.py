@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuforest._backends.cpu.random import hash64
+from gpuforest._core.random import hash64
 
 
 def weigh_votes(

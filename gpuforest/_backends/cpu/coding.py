@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuforest._backends.by_column import ColumnTable, HostTable
 from gpuforest._backends.code_budget import GAP_SHIFT, MASS_SHIFT, CodeBudget
-from gpuforest._backends.constants import MISSING_CODE
 from gpuforest._backends.protocol import CodedTable, InfiniteValueError
 from gpuforest._backends.sparse import SparseTable, code_entries
+from gpuforest._core.by_column import ColumnTable, HostTable
+from gpuforest._core.constants import MISSING_CODE
 
 GROUP_CELLS = 2**15  # short columns are coded together, as many as stay in the cache
 SLAB_BYTES = 32  # of each row, are transposed together at least

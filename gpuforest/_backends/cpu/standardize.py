@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpuforest._backends.constants import MAX_STANDARD_VALUE
-from gpuforest._backends.cpu.points import BLOCK_CELLS
+from gpuforest._backends.cpu.neighbors.points import BLOCK_CELLS
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
-from gpuforest._trees.nodes import Array
+from gpuforest._core.constants import MAX_STANDARD_VALUE
+from gpuforest._model.trees import Array
 
 LEAST_NORMAL = 2.0**-126  # a GPU takes smaller float32 values for zero
 

@@ -4,19 +4,12 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from gpuforest._backends.by_column import HostTable
-from gpuforest._backends.cuda import (
-    bag_sums,
-    bags,
-    blending,
-    boosting,
-    coding,
-    growth,
-    neighbors,
-    points,
-    prediction_groups,
-    standardize,
-)
+from gpuforest._backends.cuda import bag_sums, boosting, neighbors, points, standardize
+from gpuforest._backends.cuda import bagging as bags
+from gpuforest._backends.cuda import smote as blending
+from gpuforest._backends.cuda.coding import table as coding
+from gpuforest._backends.cuda.grow import growth
+from gpuforest._backends.cuda.predict import groups as prediction_groups
 from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._backends.protocol import (
     BagRule,
@@ -30,8 +23,9 @@ from gpuforest._backends.protocol import (
     TrainingSet,
     TreePlans,
 )
-from gpuforest._trees.nodes import Array, Trees
-from gpuforest._trees.settings import GrowthSettings
+from gpuforest._core.by_column import HostTable
+from gpuforest._core.settings import GrowthSettings
+from gpuforest._model.trees import Array, Trees
 
 
 class CudaBackend:

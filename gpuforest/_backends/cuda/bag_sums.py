@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuforest._backends.cuda.runtime import WARP, Runtime, ceil_div
 from gpuforest._backends.protocol import LevelTargets
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 BLOCK = 512
 CHUNK_ROWS = 2**15  # a block's share, enough to pay for clearing and flushing its cells
@@ -22,7 +22,7 @@ def sum_classes(
     n_trees, n_rows, n_cells = 1 if counts is None else len(counts), len(y), max(n_classes, 1)
     sums = runtime.zeros((n_trees, n_cells), np.uint64)
     n_shared = n_cells if n_cells <= SHARED_CELLS else 0
-    runtime.module("bag_sums").launch(
+    runtime.module("bagging/bag_sums").launch(
         "sum_classes", (ceil_div(n_rows, CHUNK_ROWS), n_trees), BLOCK,
         counts, weights, weight_scale, y if n_classes else None, sums,
         n_rows, CHUNK_ROWS, n_cells, n_shared, shared_bytes=8 * n_shared,
@@ -39,7 +39,7 @@ def sum_levels(
     weights: Array | None,
     weight_scale: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    module = runtime.module("bag_sums")
+    module = runtime.module("bagging/bag_sums")
     n_trees, (n_columns, n_rows) = len(targets), levels.shape
     by_tree = {
         name: None if (array := getattr(targets, name)) is None else runtime.upload(array)
@@ -63,7 +63,7 @@ def sum_levels(
 def mark_distinct_rows(
     runtime: Runtime, table: Array, factors: np.ndarray, y: Array | None
 ) -> Array:
-    module, n_rows = runtime.module("bag_sums"), len(table)
+    module, n_rows = runtime.module("bagging/bag_sums"), len(table)
     hashes, slots = runtime.empty(n_rows, np.uint64), runtime.zeros(2 * n_rows, np.uint32)
     marks = runtime.zeros(n_rows, np.uint8)
     module.launch_threads(
@@ -79,7 +79,7 @@ def gather_levels(
     runtime: Runtime, table: Array, columns: np.ndarray, is_counted: Array | None
 ) -> Array:
     levels = runtime.empty((len(columns), len(table)), np.uint16)
-    runtime.module("bag_sums").launch_threads(
+    runtime.module("bagging/bag_sums").launch_threads(
         "gather_levels", levels.size,
         *_by_type(table), runtime.upload(columns), is_counted, levels, *table.shape, len(columns),
     )  # fmt: skip
@@ -89,7 +89,7 @@ def gather_levels(
 def sample_bags(runtime: Runtime, counts: Array, strip_rows: int) -> np.ndarray:
     n_strips = ceil_div(counts.shape[1], strip_rows)
     rows = runtime.empty((len(counts), n_strips), np.int32)
-    runtime.module("bag_sums").launch_threads(
+    runtime.module("bagging/bag_sums").launch_threads(
         "sample_bags", rows.size, counts, rows, *counts.shape, strip_rows, n_strips
     )
     return runtime.download(rows)

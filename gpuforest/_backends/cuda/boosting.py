@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuforest._backends.cuda.runtime import Runtime, ceil_div
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 THREAD_ROWS = 16  # so that few warps add to the two sums
 
@@ -12,7 +12,7 @@ def weigh_votes(
     runtime: Runtime, votes: Array, labels: Array, weights: Array, scale: float
 ) -> tuple[int, int]:
     sums, n_rows = runtime.zeros(2, np.uint64), len(votes)
-    runtime.module("boosting").launch_threads(
+    runtime.module("bagging/boosting").launch_threads(
         "weigh_votes", ceil_div(n_rows, THREAD_ROWS), votes, labels, weights, scale, sums, n_rows
     )
     right, wrong = runtime.download(sums).tolist()
@@ -22,13 +22,13 @@ def weigh_votes(
 def reweigh_rows(
     runtime: Runtime, votes: Array, labels: Array, weights: Array, factors: tuple[float, float]
 ) -> None:
-    runtime.module("boosting").launch_threads(
+    runtime.module("bagging/boosting").launch_threads(
         "reweigh_rows", len(votes), votes, labels, weights, *factors, len(votes)
     )
 
 
 def draw_by_weight(runtime: Runtime, weights: Array, key: np.uint64) -> tuple[Array, Array]:
-    launch, n_rows = runtime.module("boosting").launch_threads, len(weights)
+    launch, n_rows = runtime.module("bagging/boosting").launch_threads, len(weights)
     ends, draws = runtime.cumsum(runtime.astype(weights, np.int64)), runtime.zeros(n_rows, "u4")
     launch("draw_by_weight", n_rows, ends, key, draws, n_rows)
     counts, draw_weights = runtime.empty((1, n_rows), np.uint8), runtime.empty(n_rows, np.float64)

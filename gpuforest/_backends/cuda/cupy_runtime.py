@@ -12,10 +12,10 @@ import numpy as np
 from joblib import cpu_count
 from numpy.typing import DTypeLike
 
-from gpuforest._backends.by_column import ColumnTable, HostTable
 from gpuforest._backends.cuda.runtime import Kernel, Runtime, Shape
 from gpuforest._backends.cuda.source import COMPILER_OPTIONS, Source
-from gpuforest._trees.nodes import Array
+from gpuforest._core.by_column import ColumnTable, HostTable
+from gpuforest._model.trees import Array
 
 # The driver copies ordinary host memory with one thread: 112 MB took 16 ms to an H200, against
 # 4 ms in pieces of this size, through a pinned buffer for each of several threads.

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest._backends.cuda.runtime import Module, Runtime, Struct, ceil_div
 from gpuforest._backends.importance import Trial, cast_noise
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 THREADS = 256
 ROWS_PER_THREAD = 8  # of the table; about a third of them are out of bag
@@ -62,7 +62,7 @@ def sum_rises(
         grid = ceil_div(n_rows, THREADS * ROWS_PER_THREAD), len(batch)
         for repeat in range(len(keys)):
             own_keys = keys[repeat : repeat + 1]
-            runtime.module("donors").launch(
+            runtime.module("oob/permutations").launch(
                 "draw_donors", grid, THREADS, starts, rows, own_keys, donors, n_noise_rows
             )
             module.launch(
@@ -78,7 +78,7 @@ def sum_rises(
 
 def list_out_of_bag(runtime: Runtime, bags: Array) -> tuple[Array, Array]:
     """Where each tree's rows begin, and room for all rows, which opens with those out of bag."""
-    (n_trees, n_rows), launch = bags.shape, runtime.module("donors").launch_warps
+    (n_trees, n_rows), launch = bags.shape, runtime.module("oob/permutations").launch_warps
     n_runs = ceil_div(n_rows, RUN_ROWS)
     shape = n_rows, RUN_ROWS, n_runs, n_trees
     sizes = runtime.zeros(n_trees * n_runs + 1, np.int32)

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from gpuforest._backends.cuda.levels import target_macros
+from gpuforest._backends.cuda.grow.splitter import target_macros
 from gpuforest._backends.cuda.runtime import Module, Runtime, Struct
 from gpuforest._backends.cuda.thresholds import place_thresholds
 from gpuforest._backends.protocol import CodedTable
-from gpuforest._trees.nodes import Array, Trees
-from gpuforest._trees.settings import GrowthSettings
+from gpuforest._core.settings import GrowthSettings
+from gpuforest._model.trees import Array, Trees
 
 
 def collect_trees(
     runtime: Runtime, table: CodedTable, settings: GrowthSettings, batch: Struct
 ) -> Trees:
-    numbering = runtime.module("numbering", N_TERMS=settings.n_terms, CATEGORIES=False)
+    numbering = runtime.module("leaves/numbering", N_TERMS=settings.n_terms, CATEGORIES=False)
     n_trees, n_words = batch["n_trees"], len(batch["marks"])
     marked = runtime.empty(n_words, np.int32)
     numbering.launch_threads("count_marks", n_words, batch, marked)
@@ -23,7 +23,7 @@ def collect_trees(
     host_first_leaves = runtime.download(first_leaves).astype(np.int64)
     n_leaves = int(host_first_leaves[-1])
 
-    task = "leaf_classes" if settings.n_classes else "leaf_means"
+    task = "leaves/classes" if settings.n_classes else "leaves/means"
     module = runtime.module(task, **target_macros(settings.n_classes))
     leaves = module.struct(
         "Leaves",

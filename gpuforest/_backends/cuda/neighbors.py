@@ -6,7 +6,7 @@ from gpuforest._backends.cuda.points import place_points
 from gpuforest._backends.cuda.runtime import WARP, Runtime, ceil_div
 from gpuforest._backends.protocol import Metric
 from gpuforest._backends.screening import CENTRE_SAMPLES, SCREEN_GAIN, margins
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 SIDE = 16  # as in screening.cu: a block of the screen has SIDE * SIDE threads
 GROUP_ROWS = 64  # a multiple of WARP. Larger groups mean fewer minima but more exact distances
@@ -28,7 +28,9 @@ def find_neighbors(
     distances = runtime.empty((n_queries, k), np.float64)
     indices = runtime.empty((n_queries, k), np.int64)
 
-    module = runtime.module("neighbors", GROUP_ROWS=GROUP_ROWS, SCREEN_GAIN=SCREEN_GAIN.hex())
+    module = runtime.module(
+        "neighbors/search", GROUP_ROWS=GROUP_ROWS, SCREEN_GAIN=SCREEN_GAIN.hex()
+    )
     chunk_queries = screen.queries_within(min(MINIMA_BYTES, runtime.free_bytes() // 4))
     for start in range(0, n_queries, chunk_queries):
         count = min(chunk_queries, n_queries - start)
@@ -49,7 +51,7 @@ class Screen:
     def __init__(self, runtime: Runtime, points: Array, n_rows: int) -> None:
         self._runtime = runtime
         self._module = runtime.module(
-            "screening",
+            "neighbors/screening",
             GROUP_ROWS=GROUP_ROWS,
             THREAD_QUERIES=THREAD_QUERIES,
             STAGE_DEPTH=STAGE_DEPTH,

@@ -5,7 +5,7 @@ import numpy as np
 from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, ceil_div
 from gpuforest._backends.cuda.source import C_TYPES
 from gpuforest._backends.protocol import ColumnRanges, Metric
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 BLOCK = 256
 THREADS_PER_MULTIPROCESSOR = 1024  # of a column reduction; each ends with atomics
@@ -64,4 +64,6 @@ def _reduce_columns(
 
 
 def _module(runtime: Runtime, X: Array) -> Module:
-    return runtime.module("points", Value=C_TYPES[X.dtype], COLUMNS_PER_THREAD=COLUMNS_PER_THREAD)
+    return runtime.module(
+        "neighbors/points", Value=C_TYPES[X.dtype], COLUMNS_PER_THREAD=COLUMNS_PER_THREAD
+    )

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuforest._backends.by_column import HostTable
 from gpuforest._backends.cuda.source import Source, Variable
-from gpuforest._trees.nodes import Array
+from gpuforest._core.by_column import HostTable
+from gpuforest._model.trees import Array
 
 WARP = 32
 # A display's watchdog ends a launch after 2 s. A multiprocessor's share of one is held to this many

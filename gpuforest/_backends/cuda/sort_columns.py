@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuforest._backends.cuda.runtime import Runtime, ceil_div
 from gpuforest._backends.cuda.source import C_TYPES
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 SHORT_COLUMN = 512  # up to this many rows, comparing all pairs beats the radix sort's passes
 SORT_TILE = 4096
@@ -17,7 +17,7 @@ def sort_columns(runtime: Runtime, keys: Array, n_bytes: int) -> Array:
     The keys are uint32 or uint64, at most 2**30 of them, and higher bytes do not alter their order.
     """
     n_columns, n_rows = keys.shape
-    module = runtime.module("sort_columns", Key=C_TYPES[keys.dtype], SORT_TILE=SORT_TILE)
+    module = runtime.module("coding/sort_columns", Key=C_TYPES[keys.dtype], SORT_TILE=SORT_TILE)
     if n_rows <= SHORT_COLUMN:
         result = runtime.empty(keys.shape, keys.dtype)
         grid = ceil_div(keys.size, BLOCK)

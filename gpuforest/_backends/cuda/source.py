@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuforest._backends import constants
+from gpuforest._core import constants
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 # A wheel holds the kernels inside the package; a checkout holds them beside it.

@@ -8,14 +8,14 @@ from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._backends.cuda.values import as_bytes, format_of
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 CHUNK_BYTES = 2**26  # of a host table, are uploaded at a time
 
 
 def standardize(runtime: Runtime, X: Array, centres: np.ndarray, factors: np.ndarray) -> Array:
     """Row-major, as codes are."""
-    module = runtime.module("standardize")
+    module = runtime.module("coding/standardize")
     n_features = X.shape[1]
     result = runtime.empty(X.shape, np.float32)
     scaling = runtime.upload(np.array([centres, factors]))

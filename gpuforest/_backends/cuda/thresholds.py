@@ -5,7 +5,7 @@ import numpy as np
 from gpuforest._backends.cuda.runtime import Runtime, ceil_div
 from gpuforest._backends.cuda.values import as_bytes, format_of
 from gpuforest._backends.protocol import CodedTable
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 BLOCK = 256
 
@@ -25,7 +25,7 @@ def place_thresholds(
     """
     n_splits = len(feature)
     threshold, rest = runtime.empty(n_splits, np.float64), runtime.empty(n_splits, np.float32)
-    module = runtime.module("thresholds")
+    module = runtime.module("leaves/thresholds")
     module.launch(
         "place_thresholds", ceil_div(n_splits, BLOCK), BLOCK,
         as_bytes(table.lows), as_bytes(table.highs), table.lows.shape[1], table.starts,

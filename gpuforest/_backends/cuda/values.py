@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuforest._backends.cuda.runtime import Module, Struct
-from gpuforest._trees.nodes import Array
+from gpuforest._model.trees import Array
 
 
 def format_of(module: Module, dtype: np.dtype) -> Struct:

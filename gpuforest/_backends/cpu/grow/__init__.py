@@ -1,0 +1,1 @@
+"""Grow a batch of trees."""

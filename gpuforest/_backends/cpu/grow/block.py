@@ -1,0 +1,69 @@
+"""Blocks: nodes that are searched together, in arrays of a bounded size."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest._backends.cpu.grow.row_lists import rows_of
+from gpuforest._backends.cpu.grow.segments import Segments
+from gpuforest._core.constants import N_BUCKETS
+from gpuforest._core.threads import stop_if_abandoned
+
+# A block costs about a millisecond in Python calls, and up to 50 bytes for each code of a tile.
+MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 2**14, 2**17  # unless one node has more
+TILE_DRAWS = 6  # a full block searches this many candidates at once
+_SUMS_PER_ROW = 16  # this many class weights take about the memory of one row
+
+
+class Nodes(NamedTuple):
+    """Open nodes. Each is a range of the batch's row lists."""
+
+    start: np.ndarray
+    size: np.ndarray
+    tree: np.ndarray
+    key: np.ndarray
+    depth: np.ndarray
+    parent: np.ndarray  # the position of the parent's split
+    first_draw: np.ndarray  # the draws before it yield no cut
+
+
+class Block:
+    """A copy of some nodes' ranges of the row lists, laid end to end."""
+
+    def __init__(self, entries: np.ndarray, nodes: Nodes, most_rows: int) -> None:
+        stop_if_abandoned()
+        self.starts, self.trees, self.keys = nodes.start, nodes.tree, nodes.key
+        self.nodes, self._most_rows = Segments(nodes.size), most_rows
+        self.entries = entries.take(self.nodes.count_from(nodes.start))
+        self.rows = rows_of(self.entries)
+
+    def tiles(self, n_draws: int, n_classes: int, entry_cost: int | None = None) -> list[slice]:
+        """Divide the draws evenly into as few tiles as will fit. Sparse ones have an entry cost."""
+        sizes = self.nodes.sizes if entry_cost is None else np.minimum(self.nodes.sizes, N_BUCKETS)
+        load = int(_loads(sizes, n_classes).sum()) + (entry_cost or 0)
+        most = max(TILE_DRAWS * self._most_rows // load, 1)
+        width = -(-n_draws // -(-n_draws // most))
+        return [slice(first, min(first + width, n_draws)) for first in range(0, n_draws, width)]
+
+
+def rows_per_block(n_positions: int, n_classes: int) -> int:
+    """So that a block's arrays stay in proportion to the batch's trees."""
+    share = n_positions // (8 if n_classes else 3)
+    return min(max(share, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
+
+
+def form_blocks(sizes: np.ndarray, n_classes: int, most_rows: int) -> list[slice]:
+    """Divide nodes evenly into as few blocks as will fit."""
+    ends = _loads(sizes, n_classes).cumsum()
+    n_blocks = -(-int(ends[-1]) // most_rows)
+    edges = ends.searchsorted(np.arange(n_blocks + 1) * ends[-1] // n_blocks, "right")
+    return [slice(start, stop) for start, stop in pairwise(edges) if start < stop]
+
+
+def _loads(sizes: np.ndarray, n_classes: int) -> np.ndarray:
+    """Each node's rows, or more where its class weights for every cut would outweigh them."""
+    if n_classes <= _SUMS_PER_ROW:
+        return sizes
+    n_sums = np.minimum(sizes, N_BUCKETS) * np.minimum(sizes, n_classes)
+    return np.maximum(sizes, n_sums // _SUMS_PER_ROW)

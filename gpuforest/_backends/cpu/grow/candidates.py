@@ -1,0 +1,118 @@
+"""Draw nodes' candidates, and read their codes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest._backends.cpu.grow.block import Block
+from gpuforest._backends.cpu.grow.entries import EntrySource
+from gpuforest._backends.protocol import TrainingSet, TreePlans
+from gpuforest._core.combinations import code_of, combine, level_value
+from gpuforest._core.constants import MISSING_CODE
+from gpuforest._core.random import draw_features, draw_terms
+from gpuforest._core.settings import GrowthSettings
+from gpuforest._core.threads import stop_if_abandoned
+
+
+class Candidates(NamedTuple):
+    """Candidates (..., n_nodes), after a first axis of terms."""
+
+    features: np.ndarray  # a column is one term
+    weights: np.ndarray  # float32; a column has none
+
+    def pick(self, *index: np.ndarray | slice) -> "Candidates":
+        return Candidates(self.features[:, *index], self.weights[:, *index])
+
+
+class ColumnSource:
+    """Candidates that are single columns, for one batch of trees."""
+
+    def __init__(self, data: TrainingSet, settings: GrowthSettings, plans: TreePlans) -> None:
+        self.table, self.n_terms, self.subspaces = data.table, settings.n_terms, plans.subspaces
+        self.n_columns = (data.table.codes if self.subspaces is None else self.subspaces).shape[1]
+        self.n_candidates = max(self.n_columns, settings.n_draws)
+        self._index_type = np.int32 if data.table.codes.size < 2**31 else np.int64
+        self.levels = self.entries = None
+        if data.level_starts is not None and plans.level_ranks is not None:
+            self.levels = _Levels(data.level_starts, plans.level_ranks, self.n_terms > 1)
+        elif data.table.steps is not None:
+            self.entries = EntrySource(data.table, len(plans.keys))
+
+    def places(self, first_draws: np.ndarray, n_draws: int) -> np.ndarray:
+        """The numbers (n_draws, n_nodes) of the next draws. Past the end, the last one repeats."""
+        draws = first_draws + np.arange(n_draws)[:, None]
+        return np.minimum(draws, self.n_candidates - 1).astype(np.uint32)
+
+    def draw(self, block: Block, places: np.ndarray) -> Candidates:
+        columns = draw_features(block.keys, places, self.n_columns)[None]
+        return Candidates(self._features(block, columns), np.empty((0, *places.shape), np.float32))
+
+    def codes(self, block: Block, candidates: Candidates) -> np.ndarray:
+        """Each row's codes (..., n_rows) in its node's candidates (..., n_nodes)."""
+        features = candidates.features[0]
+        codes = self._gather(block, features)
+        if self.levels is None:
+            return codes
+        slots = block.nodes.spread(self.levels.starts(block.trees, features))
+        slots += codes + 1  # NaN wraps round to 0
+        return self.levels.lookup.take(slots)
+
+    def _features(self, block: Block, columns: np.ndarray) -> np.ndarray:
+        features = columns if self.subspaces is None else self.subspaces[block.trees, columns]
+        return features.astype(np.intp)
+
+    def _gather(self, block: Block, features: np.ndarray) -> np.ndarray:
+        stop_if_abandoned()  # one block of a large table can take many seconds
+        firsts = (features * len(self.table.codes)).astype(self._index_type, copy=False)
+        cells = block.nodes.spread(firsts)
+        cells += block.rows.astype(self._index_type, copy=False)
+        return self.table.codes.ravel("F").take(cells, mode="wrap")  # faster than checking
+
+
+class CombinationSource(ColumnSource):
+    """Oblique candidates. The table holds standardised values in place of codes."""
+
+    def draw(self, block: Block, places: np.ndarray) -> Candidates:
+        columns, weights = draw_terms(block.keys, places, self.n_terms, self.n_columns)
+        return Candidates(self._features(block, columns), weights)
+
+    def codes(self, block: Block, candidates: Candidates) -> np.ndarray:
+        values = (self._values(block, features) for features in candidates.features)
+        return code_of(combine(values, map(block.nodes.spread, candidates.weights)))
+
+    def _values(self, block: Block, features: np.ndarray) -> np.ndarray:
+        values = self._gather(block, features)
+        if self.levels is not None:
+            starts = self.levels.starts(block.trees, features)
+            cells = np.flatnonzero(block.nodes.spread(starts > 0))
+            slots = starts[starts > 0].repeat(
+                np.where(starts > 0, block.nodes.sizes, 0)[starts > 0]
+            )
+            slots += np.fmax(values.take(cells) + 1, 0).astype(np.intp)  # NaN gives 0
+            values.reshape(-1)[cells] = self.levels.lookup.take(slots)
+        return values
+
+
+class _Levels:
+    """What each tree reads for a level: its rank, or in a combination that rank's value.
+
+    `lookup` has a stretch for each tree and categorical column, which holds NaN and then the
+    levels. Numeric columns share the stretch at 0, which leaves codes as they are.
+    """
+
+    def __init__(self, level_starts: np.ndarray, ranks: np.ndarray, is_oblique: bool) -> None:
+        n_levels = np.diff(level_starts)
+        self._is_categorical = n_levels > 0
+        if is_oblique:
+            ranks = level_value(ranks, n_levels.repeat(n_levels))
+        missing = np.nan if is_oblique else MISSING_CODE
+        stretches = np.insert(ranks, level_starts[:-1][self._is_categorical], missing, axis=1)
+        shared = np.roll(np.arange(MISSING_CODE + 1), 1).astype(ranks.dtype)
+        self.lookup = np.append(shared, stretches)
+        self._tree_length = stretches.shape[1]
+        self._firsts = len(shared) + level_starts[:-1] + (self._is_categorical.cumsum() - 1)
+
+    def starts(self, trees: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Where the stretches of these trees' columns start."""
+        firsts = self._firsts.take(features) + trees * self._tree_length
+        return firsts * self._is_categorical.take(features)

@@ -1,0 +1,181 @@
+"""Grow a batch of trees together, as docs/algorithm.md defines them.
+
+A node is a range of the batch's row lists. Each round searches the open nodes of one kind (pairs,
+small nodes or larger ones), a block at a time, and partitions their ranges in place.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+import numpy as np
+
+from gpuforest._backends.cpu.grow.block import Block, Nodes, form_blocks, rows_per_block
+from gpuforest._backends.cpu.grow.candidates import ColumnSource, CombinationSource
+from gpuforest._backends.cpu.grow.class_criteria import Entropy, Gini
+from gpuforest._backends.cpu.grow.criteria import Scorer, SquaredError, TwoClassGini
+from gpuforest._backends.cpu.grow.partition import partition
+from gpuforest._backends.cpu.grow.row_lists import draws_of, is_weighted, list_rows, rows_of
+from gpuforest._backends.cpu.grow.search import count_constant_draws, find_cuts
+from gpuforest._backends.cpu.grow.segments import Segments
+from gpuforest._backends.cpu.grow.weights import Limits, least_weights, scale_weights
+from gpuforest._backends.cpu.leaves.numbering import NO_PARENT, Splits, number_nodes
+from gpuforest._backends.protocol import TrainingSet, TreePlans
+from gpuforest._core.constants import SMALL_NODE
+from gpuforest._core.random import child_keys, root_keys
+from gpuforest._core.settings import Criterion, GrowthSettings
+from gpuforest._model.trees import Trees
+
+BATCH_ROWS = 2**20  # many trees share the last rounds, whose few nodes cost mostly Python calls
+
+SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] = {
+    Criterion.SQUARED_ERROR: SquaredError,
+    Criterion.TWO_CLASS_GINI: TwoClassGini,
+    Criterion.GINI: Gini,
+    Criterion.ENTROPY: Entropy,
+}
+
+_Record = TypeVar("_Record", Nodes, Splits)
+
+
+def _take(record: _Record, indices: np.ndarray) -> _Record:
+    return type(record)(*(field.take(indices, axis=0) for field in record))
+
+
+def _join(records: list[_Record]) -> _Record:
+    return type(records[0])(*map(np.concatenate, zip(*records, strict=True)))
+
+
+def trees_per_batch(data: TrainingSet, settings: GrowthSettings) -> int:
+    """Regression trees have several times the nodes, so they come in smaller batches."""
+    n_rows = len(data.rows_by_target)  # sorts here, once, and not on every thread at its start
+    return max(BATCH_ROWS // (n_rows * (1 if settings.n_classes else 2)), 1)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc keeps freed memory in proportion to the largest array that it has freed, up to 32 MiB.
+
+    Without this untouched one, it returns every block's arrays and faults their pages in again.
+    """
+    np.empty(30 * 2**20, np.uint8)
+
+
+def grow_trees(data: TrainingSet, settings: GrowthSettings, plans: TreePlans) -> Trees:
+    """Grow one tree for each plan."""
+    _keep_freed_memory()
+    entries, lists = list_rows(data, plans)
+    trees, zeros = np.arange(len(lists)), np.zeros(len(lists), np.int64)
+    keys = root_keys(plans.keys)
+    roots = Nodes(lists.firsts, lists.sizes, trees, keys, zeros, zeros + NO_PARENT, zeros)
+    splits = _Grower(data, settings, plans, entries).find_splits(roots)
+    splits = _take(splits, splits.position.argsort())
+    return number_nodes(data, settings, plans, entries, lists, splits)
+
+
+class _Queues:
+    """Open nodes, by kind. Smaller kinds wait until they fill blocks, or no larger one is left."""
+
+    def __init__(self, block_rows: int) -> None:
+        self._parts: list[list[Nodes]] = [[], [], []]
+        self._n_rows, self._enough = [0, 0, 0], block_rows
+
+    def add(self, nodes: Nodes, is_open: np.ndarray) -> None:
+        kinds = (nodes.size > 2).astype(np.int8) + (nodes.size > SMALL_NODE)
+        for kind, parts in enumerate(self._parts):
+            if len(members := (is_open & (kinds == kind)).nonzero()[0]):
+                parts.append(_take(nodes, members))
+                self._n_rows[kind] += int(parts[-1].size.sum())
+
+    def pop(self) -> Nodes | None:
+        kinds = [kind for kind, n_rows in enumerate(self._n_rows) if n_rows]
+        if not kinds:
+            return None
+        kind = next((kind for kind in kinds if self._n_rows[kind] >= self._enough), kinds[-1])
+        nodes, self._parts[kind], self._n_rows[kind] = _join(self._parts[kind]), [], 0
+        sizes = np.minimum(nodes.size, 2**16 - 1).astype(np.uint16)  # for a radix sort
+        # Nodes of like size hold like numbers of classes, and loops over them branch alike.
+        return _take(nodes, sizes.argsort(kind="stable"))
+
+
+class _Grower:
+    def __init__(
+        self, data: TrainingSet, settings: GrowthSettings, plans: TreePlans, entries: np.ndarray
+    ) -> None:
+        self.y, self.settings, self.entries = data.y, settings, entries
+        self.is_weighted, self.min_leaf_weights = is_weighted(data, plans), plans.min_leaf_weights
+        source = CombinationSource if settings.n_terms > 1 else ColumnSource
+        self.source = source(data, settings, plans)
+        self.block_rows = rows_per_block(len(entries), settings.n_classes)
+
+    def find_splits(self, roots: Nodes) -> Splits:
+        """Split `roots` and their descendants until only leaves remain."""
+        found, queues = [Splits.none(self.settings.n_terms)], _Queues(self.block_rows)
+        queues.add(roots, self._is_open(roots))
+        while (nodes := queues.pop()) is not None:
+            # Two rows divide in only one way, so the first draw that divides them wins.
+            n_draws = 1 if nodes.size[0] == 2 else self.settings.n_draws
+            for members in form_blocks(nodes.size, self.settings.n_classes, self.block_rows):
+                some = Nodes(*(field[members] for field in nodes))
+                splits, following = self._split_block(some, n_draws)
+                found.append(splits)
+                queues.add(following, self._is_open(following))
+        return _join(found)
+
+    def _is_open(self, nodes: Nodes) -> np.ndarray:
+        ends = self.entries.take([nodes.start, nodes.start + nodes.size - 1])
+        least, greatest = self.y.take(rows_of(ends))
+        is_open = (least != greatest) & (nodes.size >= self.settings.min_split_rows)
+        is_open &= nodes.depth < self.settings.max_depth
+        return is_open & (nodes.first_draw < self.source.n_candidates)
+
+    def _split_block(self, nodes: Nodes, n_draws: int) -> tuple[Splits, Nodes]:
+        """Search and partition. Returns the splits, and their children with the nodes to retry."""
+        settings, block = self.settings, Block(self.entries, nodes, self.block_rows)
+        weights, unit = self._weigh(block)
+        scorer = SCORERS[settings.criterion](self.y.take(block.rows), weights, block.nodes)
+        limits = Limits(settings.min_leaf_rows, None)
+        if self.min_leaf_weights is not None:
+            limits = limits._replace(weight=least_weights(self.min_leaf_weights[nodes.tree], unit))
+        cuts, winners, codes = find_cuts(
+            self.source, block, scorer, limits, nodes.first_draw, n_draws, settings
+        )
+        n_left, *sides = partition(self.entries, block, scorer, codes, cuts)
+
+        middle, gain = nodes.start + n_left, scorer.gain(cuts.score) * unit
+        features = winners.features.T.astype(np.int32)
+        splits = Splits(middle, nodes.parent, features, winners.weights.T, gain, *sides)
+        has_cut = cuts.score > -np.inf
+        if has_cut.all():
+            return splits, _join(_children(nodes, n_left))
+        may_have_cut, cut = ~has_cut, has_cut.nonzero()[0]
+        if limits.weight is not None:
+            may_have_cut &= scorer.weight >= 2 * limits.weight
+        uncut = self._draw_again(_take(nodes, may_have_cut.nonzero()[0]), n_draws)
+        return _take(splits, cut), _join([*_children(_take(nodes, cut), n_left[cut]), uncut])
+
+    def _weigh(self, block: Block) -> tuple[np.ndarray, np.ndarray | float]:
+        """The rows' integer weights, and each node's unit."""
+        if self.is_weighted:
+            return scale_weights(block.entries, block.nodes, not self.settings.n_classes)
+        return draws_of(block.entries), 1.0
+
+    def _draw_again(self, nodes: Nodes, n_draws: int) -> Nodes:
+        """Move nodes on to their next `n_draws` draws that are not all constant, or to the end."""
+        end = self.source.n_candidates
+        draw = nodes.first_draw + n_draws
+        pending = np.arange(len(draw))
+        while len(pending := pending[draw[pending] < end]):
+            block = Block(self.entries, _take(nodes, pending), self.block_rows)
+            count, all_constant = count_constant_draws(self.source, block, draw[pending])
+            draw[pending] += count
+            pending = pending[all_constant]
+        return nodes._replace(first_draw=np.where(draw < end, draw - draw % n_draws, end))
+
+
+def _children(nodes: Nodes, n_left: np.ndarray) -> list[Nodes]:
+    middle, depth, zeros = nodes.start + n_left, nodes.depth + 1, np.zeros_like(n_left)
+    return [
+        Nodes(start, size, nodes.tree, child_keys(nodes.key, side), depth, middle, zeros)
+        for side, (start, size) in enumerate([(nodes.start, n_left), (middle, nodes.size - n_left)])
+    ]

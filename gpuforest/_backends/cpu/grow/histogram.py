@@ -1,0 +1,126 @@
+"""The search of larger nodes: histograms over each node's own range, which zoom in on the winner.
+
+Slot 0 of a histogram holds the rows that lie left of every cut. The buckets follow, and the last
+slot holds the rows that lie right of every cut.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpuforest._backends.cpu.grow.criteria import Scorer
+from gpuforest._backends.cpu.grow.cuts import Cuts
+from gpuforest._backends.cpu.grow.tiles import Tile
+from gpuforest._backends.cpu.grow.weights import Limits
+from gpuforest._core.constants import MISSING_CODE, N_BUCKETS, ZOOM_BITS
+
+_SHORTFALL_SCORE = -(2.0**60)  # for each row, or unit of weight, that a side lacks
+_GROUP = 2**ZOOM_BITS  # a zoom makes two groups of this many buckets
+_ZOOM_SLOTS = N_BUCKETS + 2
+
+
+def search_large_nodes(tile: Tile, limits: Limits) -> Iterator[Cuts]:
+    """Each node's best cut between buckets, among a tile's candidates.
+
+    Yields those with NaN on the right, and then any with NaN on the left.
+    """
+    codes, nodes = tile.codes, tile.scorer.nodes
+    least, greatest, has_missing = tile.ranges()
+    span = greatest - least
+    shifts = np.frexp(span // N_BUCKETS)[1].astype(np.uint16)
+    n_slots = int((span >> shifts).max()) + 3
+
+    slots = codes - tile.spread(least)
+    slots >>= tile.spread(shifts)
+    slots += 1
+    if has_missing:
+        slots *= codes != MISSING_CODE
+    histogram = _Histogram(tile, slots, n_slots, limits)
+    for missing_left in [False, True] if has_missing else [False]:
+        if has_missing:
+            histogram.swap_outer_slots()
+        score, draw, bucket, next_bucket = histogram.best_buckets()
+        winner = draw, np.arange(len(nodes))
+        first, shift = least[winner], shifts[winner].astype(np.intp)
+        code = first + (bucket << shift)
+        next_code = first + (np.maximum(next_bucket, bucket + 1) << shift)
+        yield Cuts(score, draw, np.full(len(nodes), missing_left), code, shift, next_code)
+
+
+def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
+    """Sharpen cuts to single codes, given the winners' codes (n_rows,). Drop any left invalid."""
+    nodes, tile = scorer.nodes, Tile(codes[None], scorer)
+    places = codes.astype(np.int32)
+    if codes.max() == MISSING_CODE:  # move NaN far beyond the buckets, on its side
+        sides = np.where(cuts.missing_left, -(2**20), 2**20).astype(np.int32)
+        places += nodes.spread(sides) * (codes == MISSING_CODE)
+    while (is_coarse := (cuts.shift > 0) & (cuts.score > -np.inf)).any():
+        shift = np.maximum(cuts.shift - ZOOM_BITS, 0)
+        gap = cuts.next_code - cuts.code - (_GROUP << shift)  # between the two groups
+        of_nodes = np.array([cuts.code - (1 << shift), cuts.next_code, gap, shift], np.int32)
+        origins, seconds, gaps, shifts = nodes.spread(of_nodes)
+        gaps *= places >= seconds
+        slots = places - origins
+        slots -= gaps
+        slots >>= shifts
+        slots.clip(np.int32(0), np.int32(_ZOOM_SLOTS - 1), out=slots)
+        score, _, *buckets = _Histogram(tile, slots[None], _ZOOM_SLOTS, limits).best_buckets()
+        code, next_code = (cuts.code + (b << shift) + (b >= _GROUP) * gap for b in buckets)
+        next_code = np.maximum(next_code, code + (1 << shift))
+        cuts = cuts.updated(
+            is_coarse, Cuts(score, cuts.draw, cuts.missing_left, code, shift, next_code)
+        )
+    return cuts._replace(score=np.where(cuts.score > _SHORTFALL_SCORE, cuts.score, -np.inf))
+
+
+class _Histogram:
+    """The sums of the rows in each slot, given the slots of a tile's items."""
+
+    def __init__(self, tile: Tile, slots: np.ndarray, n_slots: int, limits: Limits) -> None:
+        self._scorer, self._limits = tile.scorer, limits
+        self._sums = tile.sum_slots(slots, n_slots)
+        self._counts = tile.count_slots(slots, n_slots) if limits.rows > 1 else None
+
+    def swap_outer_slots(self) -> None:
+        for sums in self._sums, self._counts:
+            if sums is not None:
+                sums[..., [0, -1]] = sums[..., [-1, 0]]
+
+    def best_buckets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each node's best score, its draw, its bucket, and the next bucket that holds a row or 0.
+
+        A cut after an empty bucket repeats the one before it, and loses the tie.
+        """
+        scorer, node = self._scorer, np.arange(len(self._scorer.nodes))
+        left = self._sums.cumsum(-1, self._sums.dtype, np.empty_like(self._sums, order="C"))
+        left_weight = scorer.weight_of(left)
+        scores = scorer.score(left, left_weight, _across_slots)
+        if (shortfall := self._shortfall(left_weight)) is not None:
+            np.multiply(shortfall, _SHORTFALL_SCORE, out=scores, where=shortfall > 0)
+        is_outside = (left_weight == left_weight[..., :1]) | (left_weight == left_weight[..., -1:])
+        np.copyto(scores, -np.inf, where=is_outside)
+
+        n_slots = scores.shape[-1]
+        scores = scores.swapaxes(0, 1).reshape(len(node), -1)
+        winner = scores.argmax(axis=1)
+        draw, slot = np.divmod(winner, n_slots)
+        weights = left_weight[draw, node]
+        next_slot = (weights > weights[node, slot, None]).argmax(axis=1)
+        return scores[node, winner], draw, slot - 1, (next_slot - 1) * (next_slot < n_slots - 1)
+
+    def _shortfall(self, left_weight: np.ndarray) -> np.ndarray | None:
+        """The most that a side of each cut lacks, if there are limits."""
+        shortfalls = []
+        if self._counts is not None:
+            shortfalls.append(self._limits.rows - _lesser_side(self._counts.cumsum(axis=-1)))
+        if self._limits.weight is not None:
+            shortfalls.append(_across_slots(self._limits.weight) - _lesser_side(left_weight))
+        return np.maximum.reduce(shortfalls) if shortfalls else None
+
+
+def _across_slots(of_nodes: np.ndarray) -> np.ndarray:
+    return of_nodes[..., None]
+
+
+def _lesser_side(left: np.ndarray) -> np.ndarray:
+    return np.minimum(left, left[..., -1:] - left)

@@ -1,0 +1,90 @@
+"""Choose the candidate and the cut of each node in a block."""
+
+from collections.abc import Iterator
+from functools import reduce
+
+import numpy as np
+
+from gpuforest._backends.cpu.grow.block import Block
+from gpuforest._backends.cpu.grow.candidates import Candidates, ColumnSource
+from gpuforest._backends.cpu.grow.criteria import Scorer
+from gpuforest._backends.cpu.grow.cuts import Cuts
+from gpuforest._backends.cpu.grow.histogram import search_large_nodes, zoom
+from gpuforest._backends.cpu.grow.random_cuts import search_random_cuts
+from gpuforest._backends.cpu.grow.small_nodes import first_wanted, search_small_nodes
+from gpuforest._backends.cpu.grow.tiles import Tile
+from gpuforest._backends.cpu.grow.weights import Limits
+from gpuforest._core.constants import SMALL_NODE
+from gpuforest._core.random import cut_fractions
+from gpuforest._core.settings import GrowthSettings
+
+
+def find_cuts(
+    source: ColumnSource,
+    block: Block,
+    scorer: Scorer,
+    limits: Limits,
+    first_draws: np.ndarray,
+    n_draws: int,
+    settings: GrowthSettings,
+) -> tuple[Cuts, Candidates, np.ndarray]:
+    """Search `n_draws` candidates for each node. Returns the cuts, the winners and their codes."""
+    nodes, node = block.nodes, np.arange(len(block.nodes))
+    is_small, entries = nodes.sizes[0] <= SMALL_NODE, source.entries
+    places = source.places(first_draws, n_draws)
+    candidates, entry_cost = source.draw(block, places), None
+    if entries is not None and (settings.random_cuts or not is_small):
+        entry_cost = entries.open(block, candidates.features[0], len(scorer.totals))
+    elif entries is not None:
+        candidates = _without_constants(source, block, candidates)
+
+    def search(draws: slice) -> Iterator[Cuts]:
+        drawn = candidates.pick(draws)
+        if entries is None or entry_cost is None:
+            tile = Tile(source.codes(block, drawn), scorer)
+        else:
+            tile = entries.read(block, drawn.features[0], scorer)
+        if settings.random_cuts:
+            features = drawn.features[0] * (settings.n_terms == 1)  # combinations share one scale
+            fractions = cut_fractions(block.keys, places[draws])
+            found = iter([search_random_cuts(tile, limits, source.table, features, fractions)])
+        else:
+            found = (search_small_nodes if is_small else search_large_nodes)(tile, limits)
+        return (cuts._replace(draw=draws.start + cuts.draw) for cuts in found)
+
+    tiles = block.tiles(candidates.features.shape[1], settings.n_classes, entry_cost)
+    with np.errstate(divide="ignore", invalid="ignore"):  # cuts with an empty side are scored too
+        cuts = reduce(Cuts.best, (cuts for draws in tiles for cuts in search(draws)))
+        winners = candidates.pick(cuts.draw, node)
+        codes = source.codes(block, winners)
+        if settings.random_cuts:  # move each cut down to the greatest code that its left side holds
+            held = codes * (codes <= nodes.spread(cuts.code.astype(np.uint16)))
+            cuts = cuts._replace(code=nodes.reduce(np.maximum, held))
+        elif not is_small:
+            cuts = zoom(cuts, codes, scorer, limits)
+    return cuts, winners, codes
+
+
+def _without_constants(source: ColumnSource, block: Block, candidates: Candidates) -> Candidates:
+    """Most candidates of a sparse table's small nodes are constant, and need no sort."""
+    tiles = block.tiles(candidates.features.shape[1], 0)
+    varies = np.concatenate([_varies(source, block, candidates.pick(draws)) for draws in tiles])
+    return candidates.pick(first_wanted(varies), np.arange(len(block.nodes)))
+
+
+def _varies(source: ColumnSource, block: Block, candidates: Candidates) -> np.ndarray:
+    nodes, codes = block.nodes, source.codes(block, candidates)
+    return nodes.reduce(np.logical_or, codes != nodes.spread(codes.take(nodes.firsts, axis=1)))
+
+
+def count_constant_draws(
+    source: ColumnSource, block: Block, first_draws: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Look one tile ahead: how many draws in a row are constant in each node, and whether all are.
+
+    A constant candidate has no cut, and finding that out this way costs far less than a search.
+    """
+    n_ahead = block.tiles(source.n_candidates - int(first_draws.min()), 0)[0].stop
+    varies = _varies(source, block, source.draw(block, source.places(first_draws, n_ahead)))
+    all_constant = ~np.logical_or.reduce(varies)
+    return np.where(all_constant, n_ahead, varies.argmax(axis=0)), all_constant

@@ -1,0 +1,1 @@
+"""Turn a grown batch into node arrays, with thresholds and leaves' values."""

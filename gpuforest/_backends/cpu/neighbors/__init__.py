@@ -1,0 +1,1 @@
+"""Find nearest neighbours."""

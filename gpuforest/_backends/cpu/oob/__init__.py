@@ -1,0 +1,1 @@
+"""Add up out-of-bag votes and losses."""

@@ -1,0 +1,183 @@
+"""Prediction in NumPy, a block of rows at a time."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from gpuforest._backends.cpu.oob.importance import sum_rises
+from gpuforest._backends.cpu.oob.sums import Tally
+from gpuforest._backends.cpu.predict.crowns import Crowns
+from gpuforest._backends.cpu.predict.nodes import PackedTrees
+from gpuforest._backends.cpu.predict.rows import Reader, make_reader
+from gpuforest._backends.cpu.predict.walk import walk
+from gpuforest._backends.cpu.standardize import standardize
+from gpuforest._backends.importance import Trial
+from gpuforest._backends.prediction import (
+    Splits,
+    check_voting,
+    comparison_dtype,
+    kind_of_splits,
+    result_layout,
+)
+from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, Output, Scoring, Tallies
+from gpuforest._core.threads import map_threads
+from gpuforest._model.leaves import with_hard_votes
+from gpuforest._model.trees import Trees
+
+WALKERS = 2**17  # enough to hide the cost of a NumPy call, and of threads taking turns at it
+BLOCK_ROWS = 2**14  # likewise, for a column at a time
+BLOCK_CELLS = 2**20  # of a block's rows, or of its sums
+CROWN_TREES = 64  # at most this many have their crowns together
+CROWN_WALKERS = 2**16  # fewer are not worth choosing crowns for
+TALLY_CELLS = 2**18  # of the leaf values of out-of-bag pairs that are tallied at once
+WALKS_PER_THREAD = 2**19  # fewer are not worth starting a thread for
+FEW_SUMS = 128  # a block with fewer sums adds up its trees in one call
+
+
+class Predictor:
+    def __init__(self, trees: Trees, n_threads: int) -> None:
+        self._trees = trees
+        self._n_threads = n_threads
+        self._splits = kind_of_splits(trees)
+        self._packed: dict[tuple[np.dtype, bool], PackedTrees] = {}
+        self._crowns: dict[PackedTrees, list[Crowns]] = {}
+        self._lock = threading.Lock()
+
+    def predict(self, X: np.ndarray, output: Output, hard_votes: bool = False) -> np.ndarray:
+        packed = self._packed_for(X, hard_votes)
+        row_shape, result_dtype = result_layout(self._trees, output)
+        result = np.empty((len(X), *row_shape), result_dtype)
+
+        def predict_block(block: slice, rows: np.ndarray, has_nan: bool) -> None:
+            self._predict_block(packed, rows, has_nan, output, result[block])
+
+        self._map_blocks(packed, X, predict_block)
+        return result
+
+    def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
+        tally = Tally(scoring, len(self._trees), self._trees.n_classes)
+        for given in blocks:
+            packed = self._packed_for(given.X, scoring.hard_votes)
+            self._map_blocks(packed, given.X, partial(_tally_block, tally, packed, given))
+        return tally.finish()
+
+    def sum_rises(self, trial: Trial) -> np.ndarray:
+        n_classes = self._trees.n_classes
+        packed = self._packed_for(trial.table, trial.hard_votes)
+        return sum_rises(packed, n_classes, trial, self._n_threads)
+
+    def _packed_for(self, X: np.ndarray, hard_votes: bool) -> PackedTrees:
+        check_voting(self._trees, hard_votes)
+        dtype = comparison_dtype(self._splits, X.dtype)
+        with self._lock:
+            if (dtype, hard_votes) not in self._packed:
+                trees = with_hard_votes(self._trees) if hard_votes else self._trees
+                self._packed[dtype, hard_votes] = PackedTrees(trees, dtype)
+        return self._packed[dtype, hard_votes]
+
+    def _map_blocks(
+        self, packed: PackedTrees, X: np.ndarray, job: Callable[[slice, np.ndarray, bool], None]
+    ) -> None:
+        """Give `job` each block of `X`, its rows as the walk reads them, and whether any is NaN."""
+        centres, factors = self._trees.columns.centres, self._trees.columns.factors
+        X = np.asarray(X)  # stacks a ColumnTable
+
+        def run(block: slice) -> None:
+            rows = X[block]
+            has_nan = not np.isfinite(rows).all()
+            if has_nan and np.isinf(rows).any():
+                raise InfiniteValueError(_first_infinite_column(X))
+            if centres is not None and factors is not None:
+                rows = standardize(rows, centres, factors)
+            job(block, np.require(rows, packed.limit.dtype, ["C_CONTIGUOUS", "ALIGNED"]), has_nan)
+
+        n_threads = max(1, min(self._n_threads, len(X) * len(self._trees) // WALKS_PER_THREAD))
+        fitting_rows = BLOCK_CELLS // max(X.shape[1], packed.values.width)
+        most_rows = max(1, min(max(BLOCK_ROWS, WALKERS // len(self._trees)), fitting_rows))
+        n_blocks = n_threads * -(-len(X) // (n_threads * most_rows))
+        size = -(-len(X) // n_blocks)
+        blocks = [slice(start, start + size) for start in range(0, len(X), size)]
+        list(map_threads(run, blocks, n_threads))
+
+    def _predict_block(
+        self, packed: PackedTrees, X: np.ndarray, has_nan: bool, output: Output, out: np.ndarray
+    ) -> None:
+        groups = self._find_leaves(packed, X, has_nan)
+        if output == "leaves":
+            for trees, ends in groups:
+                out[:, trees] = ~packed.link.take(ends).T
+            return
+
+        sums = np.zeros((len(X), packed.values.width))
+        for _, ends in groups:
+            votes = packed.vote.take(ends)
+            if sums.size < FEW_SUMS:
+                values = packed.values[votes]
+                values[0] += sums
+                sums = values.cumsum(axis=0)[-1]  # unlike `sum`, this keeps to tree order
+            else:
+                for tree_votes in votes:
+                    sums += packed.values[tree_votes]
+        sums /= len(self._trees)
+        out[:] = sums.reshape(out.shape) if output == "values" else sums.argmax(axis=1)
+
+    def _find_leaves(
+        self, packed: PackedTrees, X: np.ndarray, has_nan: bool
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each group of trees in turn, with the slots (n_trees, n_rows) where the rows end."""
+        reader = make_reader(packed, X, has_nan)
+        size = min(max(1, WALKERS // len(X)), len(packed.roots))
+        row_starts = np.tile(np.arange(len(X)) * reader.row_size, size)
+        for run, exits, places in self._descend_crowns(packed, reader, len(X)):
+            for start in range(0, len(run), size):
+                part, group = slice(start, start + size), run[start : start + size]
+                if places is None:
+                    slots = exits[part].repeat(len(X))
+                else:
+                    firsts = np.arange(len(group))[:, None] * exits.shape[1]
+                    slots = exits[part].take(places[part] + firsts, mode="wrap").ravel()
+                ends = walk(packed, reader.read, slots, row_starts[: len(slots)])
+                yield slice(group.start, group.stop), ends.reshape(-1, len(X))
+
+    def _descend_crowns(
+        self, packed: PackedTrees, reader: Reader, n_rows: int
+    ) -> Iterator[tuple[range, np.ndarray, np.ndarray | None]]:
+        """Runs of trees, with their crowns' exits and the rows' places; or else their roots."""
+        n_trees = len(packed.roots)
+        n_runs = -(-n_trees // CROWN_TREES)
+        if self._splits == Splits.OBLIQUE or n_rows * n_trees < CROWN_WALKERS * n_runs:
+            yield range(n_trees), packed.roots, None
+            return
+        with self._lock:
+            if packed not in self._crowns:
+                ends = pairwise(n_trees * k // n_runs for k in range(n_runs + 1))
+                self._crowns[packed] = [Crowns(self._trees, packed, range(*run)) for run in ends]
+        for crowns in self._crowns[packed]:
+            if crowns.pays_for(n_rows):
+                yield crowns.run, crowns.exits, crowns.descend(reader, n_rows)
+            else:
+                yield crowns.run, packed.roots[crowns.run], None
+
+
+def _tally_block(
+    tally: Tally, packed: PackedTrees, given: BaggedRows, block: slice, X: np.ndarray, has_nan: bool
+) -> None:
+    """Walk only the pairs that are out of bag, a group of trees at a time."""
+    reader = make_reader(packed, X, has_nan)
+    first_row = given.first_row + block.start
+    is_out = given.bags[:, first_row : first_row + len(X)] == 0
+    n_walkers = min(WALKERS, TALLY_CELLS // packed.values.width)
+    size = max(1, n_walkers * len(is_out) // max(int(np.count_nonzero(is_out)), 1))
+    for start in range(0, len(is_out), size):
+        trees, rows = np.divmod(np.flatnonzero(is_out[start : start + size]), len(X))
+        trees += given.first_tree + start
+        ends = walk(packed, reader.read, packed.roots.take(trees), rows * reader.row_size)
+        tally.add(trees, first_row + rows, packed.values[packed.vote.take(ends)])
+
+
+def _first_infinite_column(X: np.ndarray) -> int:
+    infinite = np.isinf(np.fmin.reduce(X, axis=0)) | np.isinf(np.fmax.reduce(X, axis=0))
+    return int(infinite.argmax())

@@ -1,0 +1,1 @@
+"""Replace each column's values by their ranks."""

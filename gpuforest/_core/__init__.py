@@ -1,0 +1,1 @@
+"""Hashes, constants, settings and threads. Nothing here imports the rest of the package."""

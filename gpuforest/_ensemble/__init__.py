@@ -1,0 +1,1 @@
+"""What the estimators share: their base classes, parameters and fitted state."""

@@ -1,0 +1,155 @@
+"""Check a forest's parameters, and resolve them against a table."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from gpuforest._core.constants import MAX_ROWS, MAX_TERMS
+from gpuforest._core.settings import Criterion, GrowthSettings
+
+CLASSIFIER_CRITERIA = {
+    "gini": Criterion.GINI,
+    "entropy": Criterion.ENTROPY,
+    "log_loss": Criterion.ENTROPY,
+}
+REGRESSOR_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR}
+MAX_OBLIQUE_DRAWS = 65535  # where they outnumber the columns
+
+_UNLIMITED_DEPTH = 2**31 - 1
+_DRAW_RULES: dict[str, Callable[[int], int]] = {
+    "sqrt": math.isqrt,
+    "log2": lambda n_features: n_features.bit_length() - 1,
+    "log2+1": int.bit_length,
+}
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+def _is_count(value: Any, least: int) -> bool:
+    return isinstance(value, Integral) and not _is_flag(value) and int(value) >= least
+
+
+def _is_fraction(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, Integral) and 0 < float(value) <= 1
+
+
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, Real) and not _is_flag(value) and 0 <= float(value) < math.inf
+
+
+def _is_one_of(value: Any, names: Collection[str]) -> bool:
+    return isinstance(value, str) and value in names
+
+
+_Rule = tuple[str, Callable[[Any], bool]]
+_FLAG: _Rule = ("True or False", _is_flag)
+_AMOUNT: _Rule = ("a finite number of at least 0", _is_amount)
+_COLUMNS: _Rule = (
+    f"None, one of {list(_DRAW_RULES)}, an integer of at least 1, or a fraction in (0, 1]",
+    lambda v: v is None or _is_one_of(v, _DRAW_RULES) or _is_count(v, 1) or _is_fraction(v),
+)
+_RULES: dict[str, _Rule] = {
+    "n_estimators": ("an integer of at least 1", lambda v: _is_count(v, 1)),
+    "max_depth": ("None or an integer of at least 1", lambda v: v is None or _is_count(v, 1)),
+    "min_samples_split": (
+        "an integer of at least 2, or a fraction in (0, 1]",
+        lambda v: _is_count(v, 2) or _is_fraction(v),
+    ),
+    "min_samples_leaf": (
+        "an integer of at least 1, or a fraction in (0, 1)",
+        lambda v: _is_count(v, 1) or (_is_fraction(v) and v < 1),
+    ),
+    "min_weight_fraction_leaf": ("a number from 0 to 0.5", lambda v: _is_amount(v) and v <= 0.5),
+    "max_features": _COLUMNS,
+    "max_features_per_tree": _COLUMNS,
+    "feature_combinations": (
+        f"an integer from 1 to {MAX_TERMS}",
+        lambda v: _is_count(v, 1) and v <= MAX_TERMS,
+    ),
+    "max_leaf_nodes": ("None or an integer of at least 2", lambda v: v is None or _is_count(v, 2)),
+    "min_impurity_decrease": _AMOUNT,
+    "ccp_alpha": _AMOUNT,
+    "bootstrap": _FLAG,
+    "learning_rate": ("a number above 0 and at most 1e6", lambda v: _is_amount(v) and 0 < v <= 1e6),
+    "resample": _FLAG,
+    "warm_start": _FLAG,
+    "voting": ('"soft" or "hard"', lambda v: _is_one_of(v, ("soft", "hard"))),
+    "verbose": (
+        "True, False or an integer of at least 0",
+        lambda v: _is_flag(v) or _is_count(v, 0),
+    ),
+    "oob_score": ("True, False or a metric to call", lambda v: _is_flag(v) or callable(v)),
+    "monotonic_cst": (
+        "None, since monotonic constraints are not supported yet",
+        lambda v: v is None,
+    ),
+}
+
+
+def check_parameters(parameters: Mapping[str, Any], criteria: Collection[str] = ()) -> None:
+    """Raise a ValueError that names the first bad one. Those about data are checked with it."""
+    rules = _RULES | {"criterion": (f"one of {list(criteria)}", lambda v: _is_one_of(v, criteria))}
+    for name, (expected, is_valid) in rules.items():
+        if name in parameters and not is_valid(parameters[name]):
+            raise ValueError(f"{name} must be {expected}, but it is {parameters[name]!r}.")
+
+
+def resolve_settings(
+    parameters: Mapping[str, Any],
+    criterion: Criterion,
+    shape: tuple[int, int],
+    n_classes: int,
+    random_cuts: bool = False,
+) -> GrowthSettings:
+    """What checked parameters mean for a table of this shape."""
+    n_rows, n_features = shape
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
+    if criterion == Criterion.GINI and n_classes <= 2:
+        criterion = Criterion.TWO_CLASS_GINI
+    # Any larger limit also forbids every split, and might not fit in int32.
+    min_leaf_rows = min(_count_rows(parameters["min_samples_leaf"], n_rows), MAX_ROWS // 2 + 1)
+    min_split_rows = min(_count_rows(parameters["min_samples_split"], n_rows), MAX_ROWS + 1)
+    n_columns = count_tree_columns(parameters, n_features)
+    n_terms = min(int(parameters["feature_combinations"]), n_columns)
+    n_draws = _count_columns(parameters["max_features"], n_columns)
+    if n_terms > 1 and n_draws > max(n_columns, MAX_OBLIQUE_DRAWS):
+        raise ValueError(
+            f"max_features is {n_draws:,}, and the limit for oblique splits is "
+            f"{MAX_OBLIQUE_DRAWS:,} or the number of columns."
+        )
+    max_depth = int(parameters["max_depth"] or _UNLIMITED_DEPTH)
+    if parameters["max_leaf_nodes"]:  # pruning would remove any deeper split
+        max_depth = min(max_depth, int(parameters["max_leaf_nodes"]) - 1)
+    return GrowthSettings(
+        criterion=criterion,
+        n_classes=n_classes,
+        n_draws=n_draws if n_terms > 1 else min(n_draws, n_columns),
+        max_depth=min(max_depth, _UNLIMITED_DEPTH),
+        min_split_rows=max(min_split_rows, 2 * min_leaf_rows),
+        min_leaf_rows=min_leaf_rows,
+        random_cuts=random_cuts,
+        n_terms=n_terms,
+    )
+
+
+def count_tree_columns(parameters: Mapping[str, Any], n_features: int) -> int:
+    """How many of the table's columns each tree may use."""
+    return min(_count_columns(parameters["max_features_per_tree"], n_features), n_features)
+
+
+def _count_rows(limit: float, n_rows: int) -> int:
+    return math.ceil(limit * n_rows) if _is_fraction(limit) else int(limit)
+
+
+def _count_columns(choice: float | str | None, n_columns: int) -> int:
+    if choice is None:
+        return n_columns
+    if isinstance(choice, str):
+        return max(_DRAW_RULES[choice](n_columns), 1)
+    return max(int(choice * n_columns if _is_fraction(choice) else choice), 1)

@@ -1,0 +1,1 @@
+"""From a table to trees: weights, bags, orders of categories, and batches."""

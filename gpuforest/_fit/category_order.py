@@ -1,0 +1,164 @@
+"""Each tree's order of each categorical column's levels. See docs/plans.md."""
+
+import numpy as np
+
+from gpuforest._backends.protocol import Backend, LevelTargets, TrainingSet
+from gpuforest._core.constants import MIN_EXPONENT, TARGET_BITS
+from gpuforest._core.random import hash64
+from gpuforest._model.trees import Array
+from gpuforest._trees.copies import find_copies, is_spread_thin
+from gpuforest._trees.keys import Stream, stream_keys
+
+PRIOR_ROWS = 10  # a level's mean is shrunk as if up to this many more rows lay at the overall mean
+MIN_LEVEL_ROWS = 3  # levels with fewer rows in the bag are pooled
+GATE_DEVIATIONS = 3  # how far above chance the spread between levels must lie
+N_SAMPLES = 512  # rows of a bag that set the range of its regression targets
+REACH = 4  # that range's half width, in units of the 95th percentile of the deviations
+GROUP_CELLS = 2**16  # (tree, level) cells ranked at a time, so that they stay in the cache
+WEIGHT_SUM_BITS = 62 - TARGET_BITS  # the rows' weights together
+LEVEL_BITS = 16
+TOP_TARGET = 2**TARGET_BITS - 1
+
+
+class LevelRanker:
+    """Ranks levels by the targets in a tree's bag, never by those outside it."""
+
+    def __init__(self, backend: Backend, data: TrainingSet, y: np.ndarray, n_classes: int) -> None:
+        assert data.level_starts is not None
+        self._backend, self._data, self._y, self._n_classes = backend, data, y, n_classes
+        n_levels = np.diff(data.level_starts)
+        columns = np.flatnonzero(n_levels).astype(np.int32)
+        is_counted, self._n_enlarged = find_copies(backend, data, y, n_classes, n_levels == 0)
+        self._levels = backend.gather_levels(data.table.codes, columns, is_counted)
+        self._starts = np.append(data.level_starts[columns], data.level_starts[-1])
+
+    def rank(
+        self, keys: np.ndarray, counts: Array | None, weights: Array | None, scale: float
+    ) -> np.ndarray:
+        """`TreePlans.level_ranks`. `scale` keeps the weights' total within WEIGHT_SUM_BITS."""
+        ranks = np.empty((len(keys), self._starts[-1]), np.uint16)
+        step = max(GROUP_CELLS // max(ranks.shape[1], self._n_classes, N_SAMPLES), 1)
+        for first in range(0, len(keys) if ranks.size else 0, step):
+            trees = slice(first, first + step)
+            bags = None if counts is None else counts[trees]
+            self._rank_group(keys[trees], bags, weights, scale, ranks[trees])
+        return ranks
+
+    def _rank_group(
+        self,
+        keys: np.ndarray,
+        counts: Array | None,
+        weights: Array | None,
+        scale: float,
+        ranks: np.ndarray,
+    ) -> None:
+        common = self._levels, self._starts, self._targets(keys, counts), counts
+        sums, squares = self._backend.sum_levels(*common, None, 1.0)
+        weighted = None
+        if weights is not None:
+            weighted, _ = self._backend.sum_levels(*common, weights, scale)
+        level_keys = stream_keys(keys, Stream.LEVELS)[:, None]
+        sizes = np.diff(self._starts)
+        for size in np.unique(sizes):  # columns of one size go together
+            columns = np.flatnonzero(sizes == size)
+            cells = self._starts[columns, None] + np.arange(size)
+            scores, is_informative = score_levels(
+                sums.take(cells, axis=2),
+                squares[:, columns],
+                None if weighted is None else weighted.take(cells, axis=2),
+            )
+            tree, column = np.nonzero(~is_informative)
+            hashes = hash64(level_keys[tree], cells.astype(np.uint64)[column])
+            scores[tree, column] = hashes >> LEVEL_BITS
+            ranks[:, cells] = _ranks(scores)
+            if is_spread_thin(self._n_enlarged, size):  # in any order, cuts would fit the copies
+                ranks[tree[:, None], cells[column]] = 0
+
+    def _targets(self, keys: np.ndarray, counts: Array | None) -> LevelTargets:
+        if self._n_classes > 2:
+            sizes = self._backend.sum_classes(self._data.y, None, self._n_classes, counts, 1.0)
+            return LevelTargets(self._data.y, classes=_class_values(keys, sizes))
+        if self._n_classes:  # of two classes, either order tells all
+            values = np.array([0, TOP_TARGET], np.uint16)
+            return LevelTargets(self._data.y, classes=np.tile(values, (len(keys), 1)))
+        strip_rows = -(-len(self._y) // N_SAMPLES)
+        if counts is None:
+            rows = np.tile(np.arange(0, len(self._y), strip_rows), (len(keys), 1))
+        else:
+            rows = self._backend.sample_bags(counts, strip_rows)
+        centres, scales = _target_ranges(np.where(rows < 0, np.nan, self._y[rows]))
+        return LevelTargets(self._data.y, centres=centres, scales=scales)
+
+
+def score_levels(
+    sums: np.ndarray, squares: np.ndarray, weighted: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Scores that order the levels, uint64 below 2**48, and whether each column passes the gate.
+
+    sums : int64 (2, ..., n_levels), each level's rows and the sum of their targets
+    squares : int64 (...), the sum of the squared targets
+    weighted : as `sums`, with weights in place of rows
+    """
+    is_pooled = sums[0] < MIN_LEVEL_ROWS
+    pooled = _pool(sums, is_pooled)
+    n_rows, total = sums.sum(axis=-1)
+    deviations = pooled[1] / np.maximum(pooled[0], 1) - (total / np.maximum(n_rows, 1))[..., None]
+
+    # Terms are rounded, so that they add as integers.
+    between = np.rint(sums[0] * deviations * deviations).astype(np.int64).sum(axis=-1)
+    overall = np.maximum(squares - total * (total / np.maximum(n_rows, 1)), 0)
+    n_groups = (~is_pooled).sum(axis=-1) + (is_pooled & (sums[0] > 0)).any(axis=-1)
+    freedom = np.maximum(n_groups - 1, 1)
+    gate = 1 + GATE_DEVIATIONS * np.sqrt(2 / freedom)
+    is_informative = between / freedom > overall / np.maximum(n_rows - 1, 1) * gate
+    # The variance within levels, over that of their true means.
+    within = np.maximum(overall - between, 0) / np.maximum(n_rows - n_groups, 1)
+    spread = np.maximum(between - freedom * within, 1) / np.maximum(n_rows, 1)
+    prior = np.minimum(within / spread, PRIOR_ROWS)
+
+    if weighted is not None:
+        weights, weighted_sums = _pool(weighted, is_pooled)
+        means = weighted_sums / np.maximum(weights, 1)
+        total = np.rint(sums[0] * means).astype(np.int64).sum(axis=-1)
+        deviations = means - (total / np.maximum(n_rows, 1))[..., None]
+    shrunk = deviations * (pooled[0] / np.maximum(pooled[0] + prior[..., None], 1))
+    scores = (shrunk * 2.0 ** (46 - TARGET_BITS)).astype(np.int64) + 2**47
+    return scores.view(np.uint64), is_informative
+
+
+def _pool(sums: np.ndarray, is_pooled: np.ndarray) -> np.ndarray:
+    """Give each pooled level the sums of the whole pool."""
+    return np.where(is_pooled, (sums * is_pooled).sum(axis=-1, keepdims=True), sums)
+
+
+def _ranks(scores: np.ndarray) -> np.ndarray:
+    """Along the last axis, ties going to the lower level. Sorting pairs beats a stable argsort."""
+    levels = np.arange(scores.shape[-1], dtype=np.uint16)
+    pairs = scores << LEVEL_BITS | levels
+    pairs.sort(axis=-1)
+    cells = (pairs.view(np.int64) & (2**LEVEL_BITS - 1)).reshape(-1, len(levels))
+    cells += np.arange(0, scores.size, len(levels))[:, None]
+    ranks = np.empty(scores.size, np.uint16)
+    ranks[cells] = levels
+    return ranks.reshape(scores.shape)
+
+
+def _class_values(keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """`LevelTargets.classes`: evenly spaced, in the order of a signed draw over each class's size.
+
+    So large classes tend to the middle. At the ends, cuts would peel them off one at a time.
+    """
+    classes = np.arange(sizes.shape[1], dtype=np.uint64)
+    draws = hash64(stream_keys(keys, Stream.CLASS)[:, None], classes).view(np.int64) >> LEVEL_BITS
+    places = _ranks((draws // np.maximum(sizes, 1) + 2**47).view(np.uint64))
+    return places * np.uint16(TOP_TARGET // (len(classes) - 1))
+
+
+def _target_ranges(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`LevelTargets.centres` and `scales`, from each tree's sample of targets, padded with NaN."""
+    trees, n_samples = np.arange(len(samples)), (samples == samples).sum(axis=1)
+    centres = np.sort(samples, axis=1)[trees, (n_samples - 1) // 2]
+    deviations = np.sort(np.abs(samples - centres[:, None]), axis=1)
+    # Leaving out zeros keeps the scale of a target that is mostly one value.
+    spreads = deviations[trees, n_samples - 1 - (deviations > 0).sum(axis=1) // 20]
+    return centres, 2.0 ** (TARGET_BITS - 1) / np.maximum(REACH * spreads, 2.0**MIN_EXPONENT)

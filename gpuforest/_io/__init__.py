@@ -1,0 +1,1 @@
+"""Model files, and exchange with other libraries."""

@@ -1,0 +1,1 @@
+"""Fitted trees as arrays, and what the host computes from them."""

@@ -1,0 +1,78 @@
+"""Where each tree of a forest came from: enough to draw its bag again, and to grow more trees."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuforest._fit.bagging import Bagging
+from gpuforest._fit.grow import tree_keys
+from gpuforest._fit.checksum import Checksum
+
+UNKNOWN_DATA = Checksum(bytes(32), bytes(32))  # marks trees that another library grew
+
+
+class UnknownBagsError(AttributeError, ValueError):
+    """As an AttributeError, it lets `hasattr` tell whether a forest knows its bags."""
+
+
+@dataclass(frozen=True, eq=False)
+class Origins:
+    seed: int  # of the latest fit
+    numbers: np.ndarray  # int64 (n_trees,) each tree's place among those of its seed
+    keys: np.ndarray  # uint64 (n_trees,)
+    baggings: tuple[Bagging, ...]  # one per tree; the trees of one fit share theirs
+    checksums: tuple[Checksum, ...]  # likewise
+    # For each training set, the `Weights.rows` of its latest fit whose bags leave rows out.
+    weights: Mapping[Checksum, np.ndarray | None]
+
+    @classmethod
+    def draw(
+        cls,
+        seed: int,
+        first: int,
+        n_trees: int,
+        bagging: Bagging,
+        checksum: Checksum,
+        weights: np.ndarray | None,
+    ) -> "Origins":
+        numbers, keys = np.arange(first, first + n_trees), tree_keys(seed, n_trees, first)
+        kept = {checksum: weights} if bagging.rule else {}  # only out-of-bag results use them
+        return cls(seed, numbers, keys, (bagging,) * n_trees, (checksum,) * n_trees, kept)
+
+    @classmethod
+    def unknown(cls, seeds: list[int], n_rows: int) -> "Origins":
+        """Of imported trees. Their own seeds stand in for keys, so that `merge` finds repeats."""
+        origins = cls.draw(seeds[0], 0, len(seeds), Bagging(n_rows), UNKNOWN_DATA, None)
+        return replace(origins, keys=np.array(seeds, np.uint64))
+
+    def check_known(self) -> None:
+        if UNKNOWN_DATA in self.checksums:
+            raise UnknownBagsError(
+                "This forest has trees from from_sklearn, whose bags are unknown, so it has no "
+                "out-of-bag rows. Fit it with gpuforest to get them."
+            )
+
+    @property
+    def next_number(self) -> int:
+        return int(self.numbers.max()) + 1
+
+    def followed_by(self, later: "Origins") -> "Origins":
+        numbers = np.concatenate([self.numbers, later.numbers])
+        keys = np.concatenate([self.keys, later.keys])
+        baggings, checksums = self.baggings + later.baggings, self.checksums + later.checksums
+        weights = {**self.weights, **later.weights}
+        return Origins(later.seed, numbers, keys, baggings, checksums, weights)
+
+    def take(self, trees: np.ndarray) -> "Origins":
+        baggings = tuple(self.baggings[tree] for tree in trees)
+        checksums = tuple(self.checksums[tree] for tree in trees)
+        bagged = {data for data, bagging in zip(checksums, baggings, strict=True) if bagging.rule}
+        weights = {data: self.weights[data] for data in bagged}
+        return Origins(
+            self.seed, self.numbers[trees], self.keys[trees], baggings, checksums, weights
+        )
+
+    def bags(self) -> list[np.ndarray]:
+        self.check_known()
+        return list(map(Bagging.rows_of, self.baggings, self.keys))

@@ -1,0 +1,82 @@
+"""Out-of-bag statistics, from a back end's integer tallies. See docs/out-of-bag.md."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuforest._backends.protocol import Scoring, Tallies
+from gpuforest._core.constants import LOSS_REST_BITS, MIN_EXPONENT
+from gpuforest._fit.weights import fixed_point
+
+TOTAL_BITS = 61  # the rows' weights together
+
+
+@dataclass(frozen=True, eq=False)
+class ClassErrors:
+    curve: np.ndarray  # (n_trees, n_classes)
+    confusion: np.ndarray  # (n_classes, n_classes) rows, or weights whose mean is 1
+
+
+@dataclass(frozen=True, eq=False)
+class OutOfBag:
+    """An error is NaN where no row counts for it."""
+
+    score: float
+    predictions: np.ndarray  # (n_rows, n_classes) or (n_rows,); NaN for a row that is not scored
+    n_scored: int
+    error_curve: np.ndarray  # (n_trees,)
+    tree_errors: np.ndarray  # (n_trees,)
+    by_class: ClassErrors | None = None
+    explained: float | None = None  # R², whatever the score is
+
+
+def make_scoring(y: np.ndarray, weights: np.ndarray | None, hard_votes: bool) -> Scoring:
+    if weights is None:
+        weight_scale = math.ldexp(1, TOTAL_BITS - len(y).bit_length())
+    else:
+        weight_scale = fixed_point(weights, TOTAL_BITS)
+    if y.dtype.kind != "f":
+        return Scoring(y, weights, weight_scale, hard_votes)
+    span = float(y.max() - y.min())
+    error_scale = math.ldexp(1, -max(math.frexp(span)[1], MIN_EXPONENT))
+    return Scoring(y, weights, weight_scale, hard_votes, span, error_scale)
+
+
+def describe(tallies: Tallies, scoring: Scoring) -> OutOfBag:
+    """The statistics of the scored rows, with accuracy or R² for the score."""
+    by_class = tallies.totals[:, :-1].cumsum(axis=0)
+    curve, tree_errors = _mean_loss(by_class.sum(axis=1)), _mean_loss(tallies.totals[:, -1])
+    n_scored = len(scoring.y) - tallies.n_unscored
+    if tallies.confusion is not None:
+        weights, confusion = scoring.weights, tallies.confusion
+        if weights is None:
+            confusion = confusion // int(scoring.weight_scale)
+        else:
+            confusion = confusion / (scoring.weight_scale * weights.mean())
+        errors = ClassErrors(_mean_loss(by_class), confusion)
+        return OutOfBag(float(1 - curve[-1]), tallies.means, n_scored, curve, tree_errors, errors)
+    predictions = tallies.means[:, 0]
+    scored = ~np.isnan(predictions) if tallies.n_unscored else slice(None)
+    r2 = _explained(float(curve[-1]), scoring, scored) if n_scored else math.nan
+    with np.errstate(under="ignore"):
+        scale = scoring.error_scale  # its square may overflow
+        curve, tree_errors = curve / scale / scale, tree_errors / scale / scale
+    return OutOfBag(r2, predictions, n_scored, curve, tree_errors, explained=r2)
+
+
+def _mean_loss(totals: np.ndarray) -> np.ndarray:
+    weights, whole, rest = np.moveaxis(totals, -1, 0)
+    losses = whole + np.ldexp(rest, -LOSS_REST_BITS)
+    return np.divide(losses, weights, out=np.full(weights.shape, np.nan), where=weights > 0)
+
+
+def _explained(scaled_error: float, scoring: Scoring, scored: np.ndarray | slice) -> float:
+    """Constant targets score 1 or 0, as in scikit-learn."""
+    y, weights = scoring.y[scored], None if scoring.weights is None else scoring.weights[scored]
+    with np.errstate(under="ignore"):
+        deviations = y - y[0]
+        deviations *= scoring.error_scale
+        deviations -= np.average(deviations, weights=weights)
+        variance = float(np.average(np.square(deviations, out=deviations), weights=weights))
+    return 1 - scaled_error / variance if variance else float(scaled_error == 0)

@@ -1,0 +1,272 @@
+"""Categorical columns as level numbers. Levels are matched by value."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from functools import cached_property
+from itertools import repeat
+from typing import Any, Literal
+from unicodedata import normalize
+
+import numpy as np
+
+from gpuforest._core.constants import MISSING_CODE
+from gpuforest._tables.columns import (
+    COMMON_ROWS,
+    TEXTS,
+    Column,
+    ColumnError,
+    Kind,
+    list_objects,
+    pick,
+)
+from gpuforest._tables.spelling import numbers_in
+from gpuforest._tables.text import Warn
+
+MAX_LEVELS = MISSING_CODE
+FEW_VALUES = 100  # a column with more may name its rows, so it keeps only its common values
+_TOTALS = {"total", "totals", "total:", "grand total", "subtotal", "sum"}
+
+
+@dataclass(frozen=True)
+class Levels:
+    kind: Kind
+    numbers: dict[Any, int]  # from text, a Python number or attoseconds, in sorted order
+    n_dropped: int = field(default=0, compare=False)  # rare values that count as missing
+    any_spelling: bool = field(default=False, compare=False)  # files of format 1 match exactly
+    # A digest of the declared levels, if they have an order. `numbers` are then places among them,
+    # which the trees take for plain numbers.
+    order: str | None = None
+
+    def encode(self, column: Column) -> np.ndarray:
+        """Each row's level number, which float32 holds; NaN if it is missing or was not seen."""
+        if self.order and self.n_dropped and column.is_ordered and _digest(column) == self.order:
+            return column.spread(np.arange(len(column.values), dtype=np.float32))
+        if not self.numbers:
+            return np.full(len(column), np.nan, np.float32)
+        column = with_index(column)
+        keys, index = _keys(column, column.values), column.index
+        if self.any_spelling and column.kind == Kind.TEXT and len(keys) > 2 * len(self.numbers):
+            return column.spread(self._match_texts(keys))  # most have no exact match
+        numbers = list(map(self.numbers.get, keys, repeat(np.nan)))
+        if np.nan not in numbers:
+            if index is not None and numbers == list(range(len(keys))) and index.min() >= 0:
+                return index
+            return column.spread(np.array(numbers, np.float32))
+        found = np.fromiter(numbers, np.float32, len(keys))
+        unseen = np.isnan(found)
+        values = column.values[unseen]
+        found[unseen] = self._match_unseen(_keys(column, values), column.kind)
+        return column.spread(found)
+
+    def has_numbers(self) -> bool:
+        """Whether some level of text spells a number."""
+        return bool(self._by_number)
+
+    def _match_unseen(self, keys: list[Any], kind: Kind) -> np.ndarray:
+        """The number of the one level that each of these can mean, or NaN."""
+        is_loose = self.any_spelling or {kind, self.kind} == {Kind.TEXT, Kind.NUMBERS}
+        if kind == Kind.TEXT:
+            return self._match_texts(keys) if is_loose else np.full(len(keys), np.nan)
+        found = _look_up(self._by_number if is_loose else {}, keys)
+        if fractions := [i for i in np.flatnonzero(np.isnan(found)) if _is_fraction(keys[i])]:
+            found[fractions] = self._match_rounded([keys[i] for i in fractions])
+        if is_loose and (texts := [i for i, key in enumerate(keys) if isinstance(key, str)]):
+            found[texts] = self._match_texts([keys[i] for i in texts])
+        return found
+
+    def _match_texts(self, texts: list[str]) -> np.ndarray:
+        found = _look_up(self._by_letters, _letters(texts))
+        for i in np.flatnonzero(found < 0):  # the case decides
+            found[i] = self.numbers.get(texts[i], self.numbers.get(_tidy([texts[i]])[0], np.nan))
+        if self.kind != Kind.TEXT:
+            spelled = numbers_in(texts)
+            found = np.fmax(found, _look_up(self.numbers, map(spelled.get, texts)))
+        return found
+
+    def _match_rounded(self, fractions: list[float]) -> list[float]:
+        """Level numbers, where either the level or the fraction is the other one as a float32."""
+        rounded = {_as_float32(key): n for key, n in self.numbers.items() if _is_fraction(key)}
+        exact = {key: n for key, n in self.numbers.items() if _is_fraction(key)}
+        return [rounded.get(key, exact.get(_as_float32(key), np.nan)) for key in fractions]
+
+    @cached_property
+    def _by_letters(self) -> dict[str, float]:
+        """-1 for letters that several levels have."""
+        texts = _texts(self.numbers)
+        return self._by(dict(zip(texts, _letters(texts), strict=True)), -1)
+
+    @cached_property
+    def _by_number(self) -> dict[float, float]:
+        return self._by(numbers_in(_texts(self.numbers)), np.nan)
+
+    def _by(self, aliases: dict[str, Any], several: float) -> dict[Any, float]:
+        numbers: dict[Any, float] = {}
+        for text, alias in aliases.items():
+            numbers[alias] = several if alias in numbers else self.numbers[text]
+        return numbers
+
+
+def learn_levels(column: Column, warn: Warn, is_declared: bool) -> Levels:
+    """`is_declared` says that the user calls the column categorical."""
+    column = _join_spellings(with_index(column))
+    counts = _count_rows(column)
+    if not is_declared:
+        _warn_of_slips(column, counts, warn)
+    kept = _keep(counts, counts > 0)
+    if (n_kept := np.count_nonzero(kept)) > MAX_LEVELS:
+        raise ColumnError(
+            f"has {n_kept:,} levels that each occur {COMMON_ROWS} times or more, and the limit is "
+            f"{MAX_LEVELS:,}. Group the rarer ones, or drop the column."
+        )
+    n_dropped = int(np.count_nonzero(counts) - n_kept)
+    if counts[~kept].sum() > counts[kept].sum():
+        warn(
+            f"looks like an identifier, so its {n_dropped:,} values that occur fewer than "
+            f"{COMMON_ROWS} times count as missing. Drop the column."
+        )
+    keys = _sorted(set(_keys(column, column.values[kept])))
+    kind = column.kind if keys or n_dropped else Kind.NOTHING  # it held only blanks
+    return Levels(kind, dict(zip(keys, range(len(keys)), strict=True)), n_dropped, True)
+
+
+def learn_order(column: Column) -> Levels:
+    """For a category that is declared ordered. Levels that no row holds keep their places."""
+    if len(column.values) > MAX_LEVELS:
+        raise ColumnError(
+            f"declares {len(column.values):,} ordered levels, and the limit is {MAX_LEVELS:,}. "
+            "Pass its codes, or drop the column."
+        )
+    kept = _keep(_count_rows(column), np.ones(len(column.values), bool))
+    places = dict(zip(_keys(column, column.values[kept]), kept.nonzero()[0].tolist(), strict=True))
+    numbers = {key: places[key] for key in _sorted(places)}
+    return Levels(column.kind, numbers, len(kept) - len(numbers), True, _digest(column))
+
+
+def with_index(column: Column) -> Column:
+    """The same column, with each of its values listed once."""
+    values = column.values
+    if values.dtype.kind == "O" and column.index is not None:  # the readers list objects once
+        return column
+    if column.kind in TEXTS or column.is_category or not len(values):
+        return column
+    distinct, index = _list_values(values)
+    return column.relisted(replace(column, values=distinct, index=index))
+
+
+def _count_rows(column: Column) -> np.ndarray:
+    counts = column.counts()
+    if column.values.dtype.kind == "f":
+        counts[np.isnan(column.values)] = 0
+    return counts
+
+
+def _keep(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Of a mask of values, those that a model may hold."""
+    return counts >= COMMON_ROWS if np.count_nonzero(values) > FEW_VALUES else values
+
+
+def _join_spellings(column: Column) -> Column:
+    """Without spaces at the ends, or blanks. Text that spells one of the numbers is that number."""
+    if column.kind not in TEXTS:
+        return column
+    given = column.values.tolist()
+    if column.kind == Kind.TEXT:
+        values = _tidy(given)
+    else:
+        numbers = {str(value): value for value in given if not isinstance(value, str)}
+        texts = iter(_tidy(_texts(given)))
+        values = [numbers.get(t := next(texts), t) if isinstance(v, str) else v for v in given]
+    if values == given:
+        if "" not in values:
+            return column
+        distinct, places = column.values, np.arange(len(values))
+    else:
+        listed, places = list_objects(values)
+        distinct = np.array(listed, object)
+    places = pick(np.where(distinct == "", -1, np.arange(len(distinct))), places, -1)
+    return column.relisted(replace(column, values=distinct, index=places))
+
+
+def _warn_of_slips(column: Column, counts: np.ndarray, warn: Warn) -> None:
+    """Of what only the user can judge, in text that is too short a list to be an identifier."""
+    if column.kind != Kind.TEXT or np.count_nonzero(counts) > MAX_LEVELS:
+        return
+    texts = column.values[counts > 0].tolist()
+    letters = list(map(str.rstrip, _letters(texts), repeat(".")))
+    if len(distinct := set(letters)) < len(letters):
+        listed, places = list_objects(letters)
+        twins = np.flatnonzero(np.bincount(places) > 1)
+        shared = min(listed[i] for i in twins)
+        first, second = sorted(t for t, x in zip(texts, letters, strict=True) if x == shared)[:2]
+        warn(
+            f"holds both {first[:40]!r} and {second[:40]!r}, which are two levels. If they mean "
+            "the same, spell them alike. If not, give the column a category dtype."
+        )
+    for total in sorted(distinct & _TOTALS):
+        if counts[counts > 0][place := letters.index(total)] == 1:
+            warn(f"holds {texts[place]!r} in one row. If that row sums the others, drop it.")
+
+
+def _list_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value once, perhaps among others, and each row's place in that list."""
+    top = np.nan if values.dtype.kind == "O" else float(np.fmax.reduce(values))
+    if 0 <= top < len(values):  # the usual codes 0, 1, 2, ... need no sort
+        is_missing = values != values
+        codes = np.where(is_missing, -1, values) if is_missing.any() else values
+        if np.fmin.reduce(values) >= 0:
+            index = codes.astype(np.min_scalar_type(-int(top) - 1))
+            if (index == codes).all():
+                return np.arange(int(top) + 1), index
+    return np.unique(values, return_inverse=True)
+
+
+def _tidy(texts: list[str], form: Literal["NFC", "NFKC"] = "NFC") -> list[str]:
+    """Without spaces at the ends, and with each accent joined to its letter."""
+    texts = list(map(str.strip, texts))
+    return texts if "".join(texts).isascii() else list(map(normalize, repeat(form), texts))
+
+
+def _letters(texts: list[str]) -> Iterator[str]:
+    """What is left where case and width do not count either."""
+    return map(str.casefold, _tidy(texts, "NFKC"))
+
+
+def _look_up(numbers: dict[Any, Any], keys: Iterable[Any]) -> np.ndarray:
+    return np.fromiter(map(numbers.get, keys, repeat(np.nan)), np.float32)
+
+
+def _sorted(keys: Collection[Any]) -> list[Any]:
+    """Numbers, then text."""
+    return [*sorted(key for key in keys if not isinstance(key, str)), *sorted(_texts(keys))]
+
+
+def _texts(keys: Iterable[Any]) -> list[str]:
+    return [key for key in keys if isinstance(key, str)]
+
+
+def _digest(column: Column) -> str:
+    """Of all the declared levels together, so that it gives none of them away."""
+    return hashlib.sha256(ascii(_keys(column, column.values)).encode()).hexdigest()
+
+
+def _is_fraction(key: Any) -> bool:
+    return isinstance(key, float) and key % 1 > 0
+
+
+def _as_float32(fraction: float) -> float:
+    return float(np.float32(fraction))
+
+
+def _keys(column: Column, values: np.ndarray) -> list[Any]:
+    """Python objects that are equal, and hash alike, where the values are equal."""
+    if column.kind == Kind.TEXT:
+        return values.tolist()
+    if column.kind not in (Kind.NUMBERS, Kind.MIXED):
+        return (values.astype(object) * column.tick).tolist()
+    if values.dtype.kind != "O":
+        return values.tolist()
+    return [
+        float(v) if isinstance(v, Decimal) and v != v.to_integral_value() else v for v in values
+    ]

@@ -1,0 +1,110 @@
+// A growing node, and what becomes of it: a leaf, a split, or work for the next level.
+#include "grow/batch.cuh"
+#include "random.cuh"
+
+struct alignas(16) Node {
+    int start;
+    int n_rows;
+    int buffer;  // which of the two holds the rows
+    int tree;
+    int depth;
+    u32 key;
+    u32 link;        // the entry of Batch::links that will point to this node
+    int first_draw;  // above 0 if earlier draws yielded no cut
+};
+
+// A warp's share of a large node.
+struct Chunk {
+    int node;    // among the level's large nodes
+    int offset;  // from the node's start
+    int n_left;  // once the node has a cut: in this chunk, and later in the node's earlier ones
+};
+
+// Nodes that wait for a later launch.
+struct Queues {
+    Node* small;
+    Node* medium;
+    Node* large;
+    Chunk* chunks;
+    int* lengths;  // of those four
+};
+
+// Some of a node's positions, which one warp works on.
+struct Span {
+    int n_rows;
+    Rows rows;
+    u16* staged;  // the first draw's codes
+    i64 stride;   // from one draw's codes to the next one's
+
+    __device__ u16* codes(int draw) const { return staged + draw * stride; }
+};
+
+// Codes are staged in aligned groups of this many, so a node's last group may reach past its rows.
+constexpr int GROUP = 8;
+
+// A quarter more room than positions keeps the groups of any two staged nodes apart.
+__device__ inline Span span_of(const Batch& batch, const Node& node, int offset, int n_rows) {
+    static_assert(SMALL_NODE / 4 >= 2 * GROUP, "a staged node has room to round both its ends");
+    const u32 start = node.start, first_code = (start + start / 4) / GROUP * GROUP + offset;
+    return {n_rows, rows_at(batch, node.buffer, start + offset), batch.staged + first_code, batch.staged_stride};
+}
+
+// How many candidates the node has now. Its last round of draws may be short.
+__device__ inline int draws_of(const Batch& batch, const Node& node) {
+    return min(batch.n_draws, batch.n_candidates - node.first_draw);
+}
+
+__device__ inline bool may_split(const Batch& batch, const Node& node) {
+    return node.depth < batch.max_depth && node.n_rows >= batch.min_split_rows &&
+           node.first_draw < batch.n_candidates;
+}
+
+__device__ inline int count_chunks_of(const Batch& batch, const Node& node) {
+    return (u32)(node.n_rows - 1) / batch.chunk_rows + 1;
+}
+
+// The node again, with its next round of draws.
+__device__ inline Node redrawn(const Batch& batch, Node node) {
+    node.first_draw += draws_of(batch, node);
+    return node;
+}
+
+__device__ inline Node child_of(const Node& node, int side, int n_left, int buffer) {
+    const int position = node.start + n_left;
+    return {side ? position : node.start, side ? node.n_rows - n_left : n_left, buffer, node.tree,
+            node.depth + 1, child_key(node.key, side), 2u * position + side, 0};
+}
+
+// The functions below are called by a whole warp, with the same arguments in every lane.
+
+__device__ inline void make_leaf(const Batch& batch, const Node& node) {
+    if (lane_index() != 0) return;
+    batch.links[node.link] = ~node.start;
+    Marks& marks = batch.marks[node.start / 32];
+    atomicOr(&marks.starts, 1u << node.start % 32);
+    if (node.buffer) atomicOr(&marks.buffers, 1u << node.start % 32);
+}
+
+__device__ inline void make_split(const Batch& batch, const Node& node, int n_left, Split split) {
+    if (lane_index() != 0) return;
+    batch.links[node.link] = node.start + n_left;
+    batch.splits[node.start + n_left] = split;
+}
+
+// Take `count` places at the end of a list.
+__device__ inline int reserve(int* length, int count) {
+    const int place = lane_index() == 0 ? atomicAdd(length, count) : 0;
+    return __shfl_sync(ALL_LANES, place, 0);
+}
+
+// Queue a node by its size, or make it a leaf if a limit forbids a split.
+__device__ inline void enqueue(const Batch& batch, const Queues& next, const Node& node) {
+    if (!may_split(batch, node)) return make_leaf(batch, node);
+    const int kind = node.n_rows <= SMALL_NODE ? 0 : node.n_rows <= batch.medium_rows ? 1 : 2;
+    const int place = reserve(next.lengths + kind, 1);
+    if (lane_index() == 0) (kind == 0 ? next.small : kind == 1 ? next.medium : next.large)[place] = node;
+    if (kind < 2) return;
+    const int n_chunks = count_chunks_of(batch, node);
+    Chunk* chunks = next.chunks + reserve(next.lengths + 3, n_chunks);
+    for (int i = lane_index(); i < n_chunks; i += WARP) chunks[i] = {place, i * batch.chunk_rows};
+}

@@ -1,0 +1,162 @@
+// Add up each row's out-of-bag votes, and the losses on the way. `Tallies` in protocol.py defines
+// the sums. They are integers, so the order of the rows does not matter.
+
+#include "predict/leaf_values.cuh"
+
+struct Tally {
+    const u16* classes;  // (n_rows,), or null for regression
+    const double* targets;  // (n_rows,), or null for classification
+    const double* weights;  // (n_rows,), or null if each is 1
+    double weight_scale;
+    double span;
+    double error_scale;
+    i64 n_rows;
+    int n_trees;
+    int width;
+    double* sums;  // (width, n_rows) of each row's votes so far
+    int* counts;  // (n_rows,) of those votes
+    u64* totals;  // (n_copies, n_trees, width + 1, 3); blocks take the copies in turn
+    int n_copies;
+};
+
+// The votes of some trees for some rows.
+struct Votes {
+    const int* votes;  // (n_rows, n_trees), NO_VOTE where the bag holds the row
+    i64 first_row;
+    i64 n_rows;
+    int first_tree;
+    int n_trees;
+};
+
+// A weight, and a loss in two parts. Differences wrap round.
+struct Amounts {
+    u64 weight;
+    u64 whole;
+    u64 rest;
+};
+
+__device__ inline double weight_of(const Tally& tally, i64 row) {
+    return ceil((tally.weights ? tally.weights[row] : 1.0) * tally.weight_scale);
+}
+
+__device__ inline Amounts squared_loss(const Tally& tally, double weight, double difference) {
+    const double error = fmin(fabs(difference), tally.span) * tally.error_scale;
+    const double loss = error * error * weight, whole = floor(loss);
+    return {(u64)weight, (u64)whole, (u64)((loss - whole) * (double)(1ull << LOSS_REST_BITS))};
+}
+
+__device__ inline void add_amounts(const Tally& tally, int tree, int group, Amounts amounts) {
+    const i64 copy = blockIdx.x % tally.n_copies;
+    u64* cells = tally.totals + ((copy * tally.n_trees + tree) * (tally.width + 1) + group) * 3;
+    if (amounts.weight) atomicAdd(cells, amounts.weight);
+    if (amounts.whole) atomicAdd(cells + 1, amounts.whole);
+    if (amounts.rest) atomicAdd(cells + 2, amounts.rest);
+}
+
+// For a group that the whole warp shares.
+__device__ inline void warp_add_amounts(const Tally& tally, int tree, int group, Amounts mine) {
+    const u64 rest = tally.targets ? warp_sum(mine.rest) : 0;
+    const Amounts all = {warp_sum(mine.weight), warp_sum(mine.whole), rest};
+    if (lane_index() == 0) add_amounts(tally, tree, group, all);
+}
+
+// The first maximum of a row's means. Sums that differ may have equal means.
+__device__ inline int leading_class(const Tally& tally, i64 row, int count) {
+    int best = 0;
+    double most = tally.sums[row];
+    for (int column = 1; column < tally.width; column++) {
+        const double sum = tally.sums[column * tally.n_rows + row];
+        if (sum > most && sum / count > most / count) best = column, most = sum;
+    }
+    return best;
+}
+
+// Both kernels below:
+//
+// Threads  A thread per row of `given`, in whole warps. It takes the trees in order.
+// Updates  tally.sums, tally.counts and tally.totals
+
+extern "C" __global__ void tally_classes(Votes given, LeafValues leaves, Tally tally) {
+    const bool is_spare = thread_in_grid() >= given.n_rows;  // it stays for the warp's sums
+    const i64 place = min(thread_in_grid(), given.n_rows - 1), row = given.first_row + place;
+    const int truth = tally.classes[row];
+    const u64 weight = weight_of(tally, row);
+    int count = is_spare ? 0 : tally.counts[row];
+    int leader = count ? leading_class(tally, row, count) : NO_VOTE;
+
+    for (int i = 0; i < given.n_trees; i++) {
+        const int tree = given.first_tree + i;
+        const int vote = is_spare ? NO_VOTE : given.votes[place * given.n_trees + i];
+        Amounts own = {0, 0, 0};
+        if (vote != NO_VOTE) {
+            int choice = vote;
+            if (vote >= 0) {
+                tally.sums[vote * tally.n_rows + row] += 1.0;
+            } else {
+                const double* shares = values_of(leaves, tree, vote);
+                for (int column = 0; column < tally.width; column++)
+                    tally.sums[column * tally.n_rows + row] += shares[column];
+                choice = first_maximum(shares, tally.width);
+            }
+            own = {weight, choice != truth ? weight : 0, 0};
+            const u64 before = count && leader != truth ? weight : 0;
+            count++;
+            if (vote != leader) leader = leading_class(tally, row, count);
+            const u64 after = leader != truth ? weight : 0;
+            // Few votes change anything, so these atomics are rare.
+            add_amounts(tally, tree, truth, {count == 1 ? weight : 0, after - before, 0});
+        }
+        warp_add_amounts(tally, tree, tally.width, own);
+    }
+    if (!is_spare) tally.counts[row] = count;
+}
+
+extern "C" __global__ void tally_means(Votes given, LeafValues leaves, Tally tally) {
+    const bool is_spare = thread_in_grid() >= given.n_rows;
+    const i64 place = min(thread_in_grid(), given.n_rows - 1), row = given.first_row + place;
+    const double truth = tally.targets[row], weight = weight_of(tally, row);
+    int count = is_spare ? 0 : tally.counts[row];
+    double sum = is_spare ? 0 : tally.sums[row];
+    Amounts before = count ? squared_loss(tally, weight, sum / count - truth) : Amounts{0, 0, 0};
+
+    for (int i = 0; i < given.n_trees; i++) {
+        const int tree = given.first_tree + i;
+        const int vote = is_spare ? NO_VOTE : given.votes[place * given.n_trees + i];
+        Amounts own = {0, 0, 0}, after = before;
+        if (vote != NO_VOTE) {
+            const double value = *values_of(leaves, tree, vote);
+            own = squared_loss(tally, weight, value - truth);
+            sum += value;
+            count++;
+            after = squared_loss(tally, weight, sum / count - truth);
+        }
+        const Amounts change = {after.weight - before.weight, after.whole - before.whole,
+                                after.rest - before.rest};
+        warp_add_amounts(tally, tree, 0, change);
+        warp_add_amounts(tally, tree, 1, own);
+        before = after;
+    }
+    if (!is_spare) tally.counts[row] = count, tally.sums[row] = sum;
+}
+
+// Threads  A thread per row.
+// Writes   means       (n_rows, width), NaN for a row without votes
+// Updates  confusion   (width, width) weights by truth and prediction; null for regression
+//          n_unscored  the rows without votes
+extern "C" __global__ void finish_tally(Tally tally, double* __restrict__ means, u64* confusion,
+                                        int* n_unscored) {
+    const i64 row = thread_in_grid();
+    if (row >= tally.n_rows) return;
+    const int count = tally.counts[row];
+    const double nan = __longlong_as_double(0x7ff8000000000000);
+    for (int column = 0; column < tally.width; column++) {
+        const double sum = tally.sums[column * tally.n_rows + row];
+        means[row * tally.width + column] = count ? sum / count : nan;
+    }
+    if (!count) {
+        atomicAdd(n_unscored, 1);
+    } else if (confusion) {
+        const i64 cell = (i64)tally.classes[row] * tally.width + leading_class(tally, row, count);
+        atomicAdd(confusion + cell, (u64)weight_of(tally, row));
+    }
+}
