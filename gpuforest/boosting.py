@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.memory import explain_shortage
+from gpuforest._core.random import RandomState, resolve_seed
 from gpuforest._core.settings import Criterion
 from gpuforest._ensemble.forest import show_progress
 from gpuforest._ensemble.model import Model
@@ -17,8 +18,8 @@ from gpuforest._ensemble.parameters import check_parameters, resolve_settings
 from gpuforest._fit.boosting import boost, with_weighted_votes
 from gpuforest._fit.grow import tree_keys
 from gpuforest._fit.weights import Weights, read_weights
+from gpuforest._model.traversal import impurity_importances
 from gpuforest._model.trees import Array, join_trees
-from gpuforest._seeds import RandomState, resolve_seed
 from gpuforest._tables import (
     check_sample_counts,
     device_of,
@@ -32,7 +33,6 @@ from gpuforest._tables import (
     to_host,
 )
 from gpuforest._tables.alignment import warn_of_reordered_rows
-from gpuforest._trees.statistics import impurity_importances
 from gpuforest.forest import TreeClassifier
 
 __all__ = ["AdaBoostClassifier"]

@@ -15,7 +15,6 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from gpuforest._backends import get_backend
-from gpuforest._fit import dataset as sharing
 from gpuforest._tables import device_of, to_device, to_host
 from gpuforest.sampling import SMOTE
 from gpuforest.selection import OOBFeatureSelector, OOBSearch
@@ -51,7 +50,7 @@ def test_the_search_reads_and_codes_the_table_once(device):
     backend = type(get_backend(device))
     with (
         mock.patch.object(
-            sharing, "read_training_table", wraps=sharing.read_training_table
+            dataset, "read_training_table", wraps=dataset.read_training_table
         ) as read,
         mock.patch.object(backend, "code_table", wraps=get_backend(device).code_table) as code,
     ):

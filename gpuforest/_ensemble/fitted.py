@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import Output
 from gpuforest._ensemble.model import Model
+from gpuforest._model import traversal
 from gpuforest._model.trees import Array, Trees
 from gpuforest._oob.bags import Origins
 from gpuforest._tables import (
@@ -27,7 +28,6 @@ from gpuforest._tables import (
     to_host,
 )
 from gpuforest._tables.sources import Source, labels_differ, open_table
-from gpuforest._trees import paths, statistics
 
 
 class FittedTrees(BaseEstimator):
@@ -55,7 +55,7 @@ class FittedTrees(BaseEstimator):
         A tree's nodes are numbered as in `apply`.
         """
         leaves = to_host(self._predict(X, "leaves"))
-        return paths.decision_paths(self.trees_, leaves)
+        return traversal.decision_paths(self.trees_, leaves)
 
     @property
     def trees_(self) -> Trees:
@@ -71,11 +71,11 @@ class FittedTrees(BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the decrease in impurity, averaged over the trees."""
-        return statistics.impurity_importances(self.trees_, self._schema.n_features)
+        return traversal.impurity_importances(self.trees_, self._schema.n_features)
 
     def get_depth(self) -> int:
         """The depth of the deepest tree."""
-        return statistics.max_depth(self.trees_)
+        return traversal.max_depth(self.trees_)
 
     def get_n_leaves(self) -> int:
         """The number of leaves in all trees together."""
@@ -153,7 +153,7 @@ class FittedTrees(BaseEstimator):
     def _stages(self, X: Any, hard_votes: bool = False) -> tuple[Iterator[np.ndarray], str | None]:
         """The "values" after each tree, on the host, and the GPU that holds X."""
         leaves = self._predict(X, "leaves")
-        return paths.staged_values(self.trees_, to_host(leaves), hard_votes), device_of(leaves)
+        return traversal.staged_values(self.trees_, to_host(leaves), hard_votes), device_of(leaves)
 
 
 class FittedForest(FittedTrees):

@@ -14,12 +14,14 @@ from gpuforest._backends.device import follow_data
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend
 from gpuforest._core.by_column import HostTable
+from gpuforest._core.random import RandomState, resolve_seed
 from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._ensemble.declarations import declares_parameters
 from gpuforest._ensemble.model import Model
 from gpuforest._ensemble.parameters import check_parameters, count_tree_columns, resolve_settings
 from gpuforest._ensemble.scored import ScoredForest
 from gpuforest._fit.bagging import make_bagging
+from gpuforest._fit.checksum import Checksum
 from gpuforest._fit.dataset import Delegation, SharedTable
 from gpuforest._fit.grow import grow_forest
 from gpuforest._fit.plans import Recipe
@@ -30,7 +32,6 @@ from gpuforest._model.pruning import prune
 from gpuforest._model.trees import Array, Columns, Trees, join_trees
 from gpuforest._oob.bags import Origins
 from gpuforest._oob.rows import TrainingRows, check_out_of_bag, training_rows
-from gpuforest._seeds import RandomState, resolve_seed
 from gpuforest._tables import (
     check_sample_counts,
     device_of,
@@ -40,7 +41,6 @@ from gpuforest._tables import (
     remember_columns,
 )
 from gpuforest._tables.alignment import warn_of_reordered_rows
-from gpuforest._fit.checksum import Checksum
 
 TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
 

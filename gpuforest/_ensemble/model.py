@@ -10,8 +10,7 @@ import numpy as np
 from gpuforest._backends import DeviceError, get_backend
 from gpuforest._backends.device import follow_data, refuse_forked_gpu
 from gpuforest._backends.protocol import Backend, Predictor
-from gpuforest._model.trees import Trees
-from gpuforest._trees.slicing import take_trees
+from gpuforest._model.trees import Trees, take_trees
 
 
 class Model:

@@ -10,9 +10,9 @@ import numpy as np
 from gpuforest._backends import get_backend
 from gpuforest._backends.cpu.bagging import seek_starts
 from gpuforest._backends.protocol import Backend, BagRule
+from gpuforest._fit.balance import Balance
 from gpuforest._model.trees import Array
 from gpuforest._tables import to_host
-from gpuforest._fit.balance import Balance
 
 MAX_DRAWS_PER_ROW = 4  # on average; the histograms' 32-bit cells rely on it
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuforest._backends.protocol import Backend, BagRule
+from gpuforest._core.random import Stream, stream_keys
 from gpuforest._model.trees import Array
-from gpuforest._trees.keys import Stream, stream_keys
 
 MAX_POOL_DRAWS = 30  # of one row; the histograms' 32-bit cells rely on fewer than 32
 USUAL_POOL_DRAWS = 8  # the most that a pool is sized for, which leaves room for unlucky bags

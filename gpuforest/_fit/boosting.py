@@ -7,13 +7,13 @@ from decimal import Context, Decimal, localcontext
 import numpy as np
 
 from gpuforest._backends.protocol import Backend, TrainingSet, TreePlans
+from gpuforest._core.random import Stream, stream_keys
 from gpuforest._core.settings import GrowthSettings
 from gpuforest._fit.category_order import WEIGHT_SUM_BITS, LevelRanker
 from gpuforest._fit.weights import fixed_point
 from gpuforest._model.leaves import with_hard_votes
 from gpuforest._model.trees import Array, Columns, Trees
 from gpuforest._tables import dense_chunks
-from gpuforest._trees.keys import Stream, stream_keys
 
 TOTAL_BITS = 49  # the rows' weights together, before each is raised to 1
 SUM_SCALE = 2.0 ** (61 - TOTAL_BITS)

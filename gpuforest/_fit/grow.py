@@ -10,8 +10,8 @@ import numpy as np
 from gpuforest._backends.protocol import Backend, TreePlans
 from gpuforest._core.random import hash64, mix64
 from gpuforest._fit.plans import Planner, Recipe
-from gpuforest._model.trees import Array, Trees, join_trees
 from gpuforest._fit.workers import Job
+from gpuforest._model.trees import Array, Trees, join_trees
 
 
 def tree_keys(seed: int, n_trees: int, first: int = 0) -> np.ndarray:

@@ -5,15 +5,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gpuforest._backends.protocol import Backend, TrainingSet, TreePlans
-from gpuforest._core.random import draw_features
+from gpuforest._core.random import Stream, draw_features, stream_keys
 from gpuforest._core.settings import GrowthSettings
 from gpuforest._fit.bagging import Bagging, Bags
+from gpuforest._fit.balance import Balance
 from gpuforest._fit.category_order import WEIGHT_SUM_BITS, LevelRanker
 from gpuforest._fit.dataset import Codings, code_once
 from gpuforest._fit.weights import fixed_point
 from gpuforest._model.trees import Array, Columns
-from gpuforest._fit.balance import Balance
-from gpuforest._trees.keys import Stream, stream_keys
 
 MAX_FACTOR = 2.0**31  # between two classes of a bag
 TOTAL_BITS = 54  # the rows' weights together; times a byte of draws, they fit in int64

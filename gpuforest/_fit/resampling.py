@@ -8,15 +8,15 @@ import numpy as np
 from gpuforest._backends.protocol import Backend
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.constants import MAX_ROWS
+from gpuforest._core.random import resolve_seed
 from gpuforest._fit.bagging import Bagging
+from gpuforest._fit.balance import Balance, pool_sizes
 from gpuforest._fit.plans import Recipe
 from gpuforest._fit.steering import Steering
 from gpuforest._fit.weights import Weights, normalize
 from gpuforest._model.trees import Array
-from gpuforest._seeds import resolve_seed
 from gpuforest._tables import Schema, move_to
 from gpuforest._tables.choice import chosen_columns
-from gpuforest._fit.balance import Balance, pool_sizes
 from gpuforest.sampling import SMOTE, RandomOverSampler, RandomUnderSampler
 from gpuforest.sampling._arrays import check_room
 from gpuforest.sampling._base import BaseSampler

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuforest._fit.bagging import Bagging
-from gpuforest._fit.grow import tree_keys
 from gpuforest._fit.checksum import Checksum
+from gpuforest._fit.grow import tree_keys
 
 UNKNOWN_DATA = Checksum(bytes(32), bytes(32))  # marks trees that another library grew
 

@@ -12,11 +12,11 @@ from gpuforest._backends.protocol import Backend, BaggedRows, Predictor, Scoring
 from gpuforest._ensemble.fitted import FittedForest, type_name
 from gpuforest._ensemble.model import Model
 from gpuforest._fit.bagging import Bagging, Bags
+from gpuforest._fit.checksum import Checksum
 from gpuforest._model.trees import Array
 from gpuforest._oob.bags import Origins
 from gpuforest._tables import as_targets, dense_chunks, device_of, move_to, number_labels, to_device
 from gpuforest._tables.sources import open_table
-from gpuforest._fit.checksum import Checksum
 
 BAG_BYTES = 2**28  # of the bags that are drawn at a time
 MOST_BAGS = 2**15  # within a launch's limit

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuforest._backends.cpu.bag_sums import mark_distinct_rows
+from gpuforest._backends.cpu.bagging import mark_distinct_rows
 from gpuforest._core.by_column import HostTable
 from gpuforest._core.random import hash64
 from gpuforest._tables.categories import Levels

@@ -9,13 +9,12 @@ from gpuforest._backends.importance import Trial
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.constants import MIN_EXPONENT
-from gpuforest._core.random import hash64, mix64
+from gpuforest._core.random import RandomState, hash64, mix64, resolve_seed
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.parameters import _is_count
 from gpuforest._fit.weights import fixed_point
 from gpuforest._model.trees import Array
 from gpuforest._oob.rows import TrainingRows, check_forest, check_left_out, training_rows
-from gpuforest._seeds import RandomState, resolve_seed
 from gpuforest._tables import dense_chunks
 from gpuforest.inspection._leaves import check_host_room
 from gpuforest.inspection._losses import choose_loss

@@ -6,9 +6,8 @@ levels would seem to mark the class.
 
 import numpy as np
 
-from gpuforest._fit.category_order import TOP_TARGET, score_levels
+from gpuforest._fit.category_order import THIN_ROWS, TOP_TARGET, is_spread_thin, score_levels
 from gpuforest._model.trees import Array
-from gpuforest._trees.copies import THIN_ROWS, is_spread_thin
 from gpuforest.sampling._plan import (
     Brood,
     Plan,

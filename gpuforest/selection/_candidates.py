@@ -4,9 +4,9 @@ from numbers import Integral
 
 from sklearn.base import clone
 
+from gpuforest._core.random import resolve_seed
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._oob.rows import check_forest
-from gpuforest._seeds import resolve_seed
 
 
 def scoring_copy(forest: BaseForest) -> BaseForest:

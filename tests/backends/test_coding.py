@@ -7,8 +7,7 @@ from numpy.testing import assert_array_equal
 
 from gpuforest._backends import code_budget
 from gpuforest._backends.cpu import coding as twin
-from gpuforest._backends.cuda import sort_columns
-from gpuforest._backends.cuda.coding import ranges as code_ranges
+from gpuforest._backends.cuda.coding import ranges
 from gpuforest._backends.cuda.coding import table as coding
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._core.constants import MISSING_CODE
@@ -198,8 +197,8 @@ def test_kernels_equal_the_twin_on_any_table(runtime, monkeypatch, X, limit):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_kernels_equal_the_twin_in_every_dtype(runtime, monkeypatch, dtype, limit):
     monkeypatch.setattr(code_budget, "MAX_CODES", limit)
-    monkeypatch.setattr(code_ranges, "WARP_TILE", 96)
-    monkeypatch.setattr(code_ranges, "GAP_TILE", 300)
+    monkeypatch.setattr(ranges, "WARP_TILE", 96)
+    monkeypatch.setattr(ranges, "GAP_TILE", 300)
     monkeypatch.setattr(coding, "SEARCH_TILE", 600)
     assert_equals_twin(runtime, random_table((701, 3), dtype))
 
@@ -233,7 +232,7 @@ def test_groups_and_chunks_do_not_matter(runtime, monkeypatch, source):
 def test_columns_are_sorted_apart(runtime, dtype, n_rows):
     keys = random_table((n_rows, 3), dtype).T
 
-    result = sort_columns.sort_columns(runtime, runtime.upload(keys), keys.itemsize)
+    result = ranges.sort_columns(runtime, runtime.upload(keys), keys.itemsize)
 
     assert_array_equal(runtime.download(result), np.sort(keys, axis=1))
 

@@ -11,8 +11,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.cuda import runtime
-from gpuforest._backends.cuda.grow import growth
-from gpuforest._backends.cuda.grow import splitter as levels
+from gpuforest._backends.cuda.grow import growth, splitter
 from gpuforest._backends.protocol import CodedTable, TrainingSet, TreePlans
 from gpuforest._core.combinations import CODE_VALUES
 from gpuforest._core.random import mix64
@@ -285,8 +284,8 @@ def test_one_warp_splits_thousands_of_rows_as_the_twin_does(cuda_backend, monkey
 
 @pytest.mark.parametrize("slice_codes", [1, 50])
 def test_a_gather_in_slices_equals_the_twin(cuda_backend, monkeypatch, slice_codes):
-    monkeypatch.setattr(levels, "SLICE_BYTES", 300)
-    monkeypatch.setattr(levels, "SLICE_CODES", slice_codes)
+    monkeypatch.setattr(splitter, "SLICE_BYTES", 300)
+    monkeypatch.setattr(splitter, "SLICE_CODES", slice_codes)
     X, y = problem(1500, 7, 2, missing=0.05)
     settings = settings_for(TASKS["two-class gini"], n_draws=3, max_depth=4)
     assert_twins_agree(cuda_backend, X, y, settings)
@@ -306,7 +305,7 @@ def test_rows_that_are_drawn_255_times_overflow_no_sum(cuda_backend, monkeypatch
 def test_a_warp_hands_on_a_long_chain_of_splits(emulator, monkeypatch):
     X = np.arange(250.0)[:, None]  # each split peels off one row
     settings = settings_for(TASKS["two-class gini"], n_draws=1)
-    monkeypatch.setattr(levels, "ZEROED_QUEUES", 2)
+    monkeypatch.setattr(splitter, "ZEROED_QUEUES", 2)
     assert_twins_agree(get_backend("cuda"), X, X[:, 0] % 2, settings, 1, options=())
     assert 1 < emulator.launches["split_medium_nodes"] < 8
 
@@ -314,7 +313,7 @@ def test_a_warp_hands_on_a_long_chain_of_splits(emulator, monkeypatch):
 def test_long_work_is_divided_among_launches(emulator, monkeypatch):
     X, y = problem(2000, 4, 2)
     settings, launches = settings_for(TASKS["two-class gini"], max_depth=7), []
-    monkeypatch.setattr(levels, "FULL_WARPS", 1)
+    monkeypatch.setattr(splitter, "FULL_WARPS", 1)
     for steps in (runtime.LAUNCH_STEPS, 1000):
         monkeypatch.setattr(runtime, "LAUNCH_STEPS", steps)
         emulator.reset_counters()

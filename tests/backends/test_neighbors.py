@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from gpuforest._backends.cpu.neighbors import screening as cpu_screening
 from gpuforest._backends.cpu.neighbors import search as cpu_neighbors
 from gpuforest._backends.cuda import neighbors as cuda_neighbors
-from gpuforest._backends.cuda.points import place_points
+from gpuforest._backends.cuda.neighbors import place_points
 from gpuforest._backends.screening import SCREEN_GAIN
 from gpuforest.sampling import nearest_neighbors
 from gpuforest.sampling._metric import choose_metric

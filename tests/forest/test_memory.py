@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from gpuforest._backends.cuda.backend import CudaBackend
 from gpuforest._backends.cuda.grow import growth
-from gpuforest._backends.cuda.predict import groups as prediction_groups
+from gpuforest._backends.cuda.predict import groups
 from gpuforest._tables import device_of, to_host
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, make_kind, regressor
 
@@ -32,7 +32,7 @@ def peak_of_one_tree(emulator):
 @pytest.mark.parametrize("kind", ["balanced multiclass hard", "categories", "extra regression"])
 @pytest.mark.parametrize("share", [0.5, 10])  # groups of the second size must be halved
 def test_a_forest_larger_than_the_gpu_predicts_the_same_bits(emulator, monkeypatch, kind, share):
-    monkeypatch.setattr(prediction_groups, "GROUP_MEMORY_SHARE", share)
+    monkeypatch.setattr(groups, "GROUP_MEMORY_SHARE", share)
     forest, rows, y, _ = make_kind(kind)
     forest.set_params(n_estimators=25).fit(rows, y)
     methods = [name for name in ("predict", "predict_proba", "apply") if hasattr(forest, name)]

@@ -12,7 +12,7 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix, r2_score,
 from gpuforest import ExtraTreesClassifier
 from gpuforest._backends import sparse
 from gpuforest._backends.cpu.predict import predictor as cpu_prediction
-from gpuforest._backends.cuda.predict import groups as prediction_groups
+from gpuforest._backends.cuda.predict import groups
 from gpuforest._backends.cuda.predict import predictor as cuda_prediction
 from gpuforest._ensemble import forest as _base
 from gpuforest._oob import rows as _out_of_bag
@@ -126,7 +126,7 @@ def test_a_fit_on_any_device_gives_the_same_bits(device, monkeypatch, route):
 
 
 def test_a_gpu_without_room_for_the_trees_leaves_the_work_to_the_cpu(emulator, monkeypatch):
-    monkeypatch.setattr(prediction_groups.GroupingPredictor, "_whole_if_it_may_fit", lambda _: None)
+    monkeypatch.setattr(groups.GroupingPredictor, "_whole_if_it_may_fit", lambda _: None)
     with pytest.warns(RuntimeWarning, match="cuda:0 has no room for all the trees"):
         forest = classifier("cuda", max_depth=3, oob_score=True).fit(X, Y)
     assert_same_results(forest, classifier(max_depth=3, oob_score=True).fit(X, Y))

@@ -14,9 +14,9 @@ from sklearn.model_selection import GridSearchCV
 
 from gpuforest import ExtraTreesClassifier, RandomForestClassifier
 from gpuforest._backends import get_backend
+from gpuforest._fit.balance import MAX_POOL_DRAWS, Balance
 from gpuforest._oob.rows import training_rows
 from gpuforest._tables import to_device
-from gpuforest._fit.balance import MAX_POOL_DRAWS, Balance
 from gpuforest.sampling import (
     ADASYN,
     SMOTE,

@@ -9,9 +9,9 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpuforest import merge
+from gpuforest._fit import checksum
 from gpuforest._oob.rows import training_rows
 from gpuforest._tables import to_device
-from gpuforest._fit import checksum
 from tests.forest.common import LABELS, NORMAL, classifier, make_kind, regressor
 
 X, Y = np.float32(NORMAL[:100]), LABELS[:100]

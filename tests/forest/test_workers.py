@@ -17,8 +17,8 @@ from joblib.externals.loky import get_reusable_executor
 from sklearn.base import clone
 
 import gpuforest
-from gpuforest._fit.grow import _Finished
 from gpuforest._fit import workers
+from gpuforest._fit.grow import _Finished
 from gpuforest.sampling import SMOTE
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, make_kind
 

@@ -16,7 +16,7 @@ from sklearn.exceptions import NotFittedError
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._backends import get_backend, importance
 from gpuforest._backends.cpu.oob import importance as twin
-from gpuforest._backends.cuda import importance as launcher
+from gpuforest._backends.cuda import oob as launcher
 from gpuforest._backends.cuda.predict import predictor as prediction
 from gpuforest._core.random import below, draw_features, hash64, mix64
 from gpuforest._tables import dense_chunks, to_device

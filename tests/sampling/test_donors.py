@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest._backends.cuda import smote as blending
+from gpuforest._backends.cuda import smote
 from gpuforest.sampling import ADASYN, SMOTE, ClusterSMOTE
 
 ROWS = np.arange(600)
@@ -50,7 +50,7 @@ def test_informative_levels_are_drawn_as_often_as_rows_are_alone_in_theirs(n_sin
 
 @pytest.mark.parametrize("dtype", ["i2", "f2", "f4", "f8"])
 def test_donors_are_the_same_on_any_device(cuda_backend, monkeypatch, dtype):
-    monkeypatch.setattr(blending, "CHUNK_CELLS", 1000)
+    monkeypatch.setattr(smote, "CHUNK_CELLS", 1000)
     X, y = np.c_[NOISE[::-1], NUMBERS, NOISE].astype(dtype), np.minimum(ROWS // 40, 2)
     expected = resample(X, y, categorical_features=[0, 2])
 

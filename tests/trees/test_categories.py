@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuforest import RandomForestClassifier
-from gpuforest._backends.cuda import bag_sums
-from gpuforest._fit import category_order as categories
+from gpuforest._backends.cuda import bagging
+from gpuforest._fit import category_order
 from gpuforest._fit.grow import tree_keys
 from tests.trees.planning import CPU, assert_same_plans, plan
 
@@ -36,7 +36,7 @@ def test_scores_follow_the_plain_formulas(seed, n_levels):
     sizes = np.bincount(levels, minlength=n_levels)
     sums = np.array([sizes, np.bincount(levels, targets, n_levels)], np.int64)
 
-    scores, passes = categories.score_levels(sums[:, None], (targets**2).sum()[None], None)
+    scores, passes = category_order.score_levels(sums[:, None], (targets**2).sum()[None], None)
 
     pools = np.where(sizes[levels] < 3, -1, levels)
     members = [targets[pools == pool] for pool in pools]
@@ -168,9 +168,9 @@ def test_ranks_match_on_every_device_and_in_any_batch(
     }  # fmt: skip
     expected = plan(CPU, y, X, **options)
 
-    monkeypatch.setattr(bag_sums, "SHARED_CELLS", 100)
-    monkeypatch.setattr(bag_sums, "CHUNK_ROWS", 700)
-    monkeypatch.setattr(categories, "GROUP_CELLS", 1024)
+    monkeypatch.setattr(bagging, "SHARED_CELLS", 100)
+    monkeypatch.setattr(bagging, "CHUNK_ROWS", 700)
+    monkeypatch.setattr(category_order, "GROUP_CELLS", 1024)
     for backend in (CPU, cuda_backend):
         assert_same_plans(plan(backend, y, X, n_terms=n_terms, **options), expected)
     assert (np.sort(expected.level_ranks[:, 8:98]) == np.arange(90)).all()

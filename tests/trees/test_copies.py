@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from sklearn.metrics import average_precision_score
 
 from gpuforest import RandomForestClassifier
-from gpuforest._backends.cpu import bag_sums
+from gpuforest._backends.cpu import bagging
 from gpuforest.sampling import SMOTE, RandomOverSampler
 from tests.trees.planning import CPU, plan
 
@@ -18,7 +18,7 @@ def ranks_of(X, y, backend, n_levels, **options):
 @pytest.mark.parametrize("shape", [(1, 1), (33, 3), (1025, 5), (200, 35)])
 @pytest.mark.parametrize("dtypes", [("u2", "u2"), ("f4", "f8"), ("u2", None)])
 def test_the_first_of_equal_rows_is_marked(backend, monkeypatch, shape, dtypes):
-    monkeypatch.setattr(bag_sums, "HASH_CELLS", 400)
+    monkeypatch.setattr(bagging, "HASH_CELLS", 400)
     random = np.random.default_rng(0)
     kinds = random.integers(3, size=(1, shape[1])).repeat(shape[0], axis=0)
     kinds[:, ::2][:, -4:] = random.integers(3, size=kinds[:, ::2][:, -4:].shape)

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_matrix
 
-from gpuforest._trees.paths import decision_paths, staged_values
-from gpuforest._trees.slicing import take_trees
+from gpuforest._model.traversal import decision_paths, staged_values
+from gpuforest._model.trees import take_trees
 from tests.backends.hand_trees import Split, build, random_rows, random_trees, slow_predict
 from tests.trees.reference import convert, fit_reference, left_to_right
 
@@ -22,7 +22,7 @@ def test_paths_of_a_hand_counted_forest_run_from_root_to_leaf():
 
 @pytest.mark.parametrize("block_paths", [1, 200, 2**14])
 def test_paths_equal_scikit_learns(monkeypatch, block_paths):
-    monkeypatch.setattr("gpuforest._trees.paths.BLOCK_PATHS", block_paths)
+    monkeypatch.setattr("gpuforest._model.traversal.BLOCK_PATHS", block_paths)
     reference, X = fit_reference("gini")
     trees = convert(reference)
     expected, expected_starts = reference.decision_path(X)

@@ -8,14 +8,14 @@ from scipy.sparse import csr_matrix
 from scipy.stats import chisquare
 
 from gpuforest._backends import sparse
-from gpuforest._backends.cuda import standardize as cuda_standardize
+from gpuforest._backends.cuda.coding import table as cuda_standardize
 from gpuforest._backends.cuda.source import C_TYPES
 from gpuforest._backends.protocol import InfiniteValueError
+from gpuforest._fit.dataset import standardize_table
 from gpuforest._fit.grow import grow_forest, tree_keys
 from gpuforest._fit.plans import draw_subspaces
 from gpuforest._model.trees import Columns
 from gpuforest._tables import read_training_table
-from gpuforest._trees.oblique import standardize_table
 from tests.backends.growing import assert_same_trees
 from tests.trees.planning import CPU, make_recipe, plan
 

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest._model.trees import join_trees
-from gpuforest._trees.slicing import take_trees
+from gpuforest._model.trees import join_trees, take_trees
 from tests.backends import hand_trees as hand
 
 

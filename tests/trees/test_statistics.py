@@ -1,7 +1,7 @@
 import pytest
 from numpy.testing import assert_allclose
 
-from gpuforest._trees.statistics import impurity_importances, max_depth
+from gpuforest._model.traversal import impurity_importances, max_depth
 from tests.backends.hand_trees import Split, build, with_terms
 
 

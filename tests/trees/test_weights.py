@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuforest._backends.cuda import bag_sums
+from gpuforest._backends.cuda import bagging
 from gpuforest._fit.grow import grow_forest, tree_keys
 from gpuforest._fit.weights import fixed_point, read_weights
 from tests.trees.planning import CPU, as_targets, assert_same_plans, make_recipe, plan
@@ -144,8 +144,8 @@ def test_real_leaf_weights_respect_the_limit(class_weight, weight):
 def test_limits_and_factors_match_on_every_device(
     cuda_backend, monkeypatch, shared_cells, weighted
 ):
-    monkeypatch.setattr(bag_sums, "SHARED_CELLS", shared_cells)
-    monkeypatch.setattr(bag_sums, "CHUNK_ROWS", 700)
+    monkeypatch.setattr(bagging, "SHARED_CELLS", shared_cells)
+    monkeypatch.setattr(bagging, "CHUNK_ROWS", 700)
     random = np.random.default_rng(0)
     y = random.integers(5, size=1025)
     options = {

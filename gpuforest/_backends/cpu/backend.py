@@ -6,9 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
-from gpuforest._backends.cpu import bag_sums, boosting, coding, standardize
-from gpuforest._backends.cpu import bagging as bags
-from gpuforest._backends.cpu import smote as blending
+from gpuforest._backends.cpu import bagging, coding, smote
 from gpuforest._backends.cpu.grow import growth
 from gpuforest._backends.cpu.neighbors import points
 from gpuforest._backends.cpu.neighbors import search as neighbors
@@ -21,24 +19,24 @@ class CpuBackend:
     name = "cpu"
 
     code_table = staticmethod(coding.code_table)
-    standardize = staticmethod(standardize.standardize)
-    draw_bags = staticmethod(bags.draw_bags)
-    thin_bags = staticmethod(bags.thin_bags)
-    extend_bags = staticmethod(bags.extend_bags)
-    sample_bags = staticmethod(bag_sums.sample_bags)
-    sum_classes = staticmethod(bag_sums.sum_classes)
-    mark_distinct_rows = staticmethod(bag_sums.mark_distinct_rows)
-    gather_levels = staticmethod(bag_sums.gather_levels)
-    sum_levels = staticmethod(bag_sums.sum_levels)
-    weigh_votes = staticmethod(boosting.weigh_votes)
-    reweigh_rows = staticmethod(boosting.reweigh_rows)
-    draw_by_weight = staticmethod(boosting.draw_by_weight)
+    standardize = staticmethod(coding.standardize)
+    draw_bags = staticmethod(bagging.draw_bags)
+    thin_bags = staticmethod(bagging.thin_bags)
+    extend_bags = staticmethod(bagging.extend_bags)
+    sample_bags = staticmethod(bagging.sample_bags)
+    sum_classes = staticmethod(bagging.sum_classes)
+    mark_distinct_rows = staticmethod(bagging.mark_distinct_rows)
+    gather_levels = staticmethod(bagging.gather_levels)
+    sum_levels = staticmethod(bagging.sum_levels)
+    weigh_votes = staticmethod(bagging.weigh_votes)
+    reweigh_rows = staticmethod(bagging.reweigh_rows)
+    draw_by_weight = staticmethod(bagging.draw_by_weight)
     trees_per_batch = staticmethod(growth.trees_per_batch)
     grow_trees = staticmethod(growth.grow_trees)
     column_ranges = staticmethod(points.column_ranges)
     sum_columns = staticmethod(points.sum_columns)
     find_neighbors = staticmethod(neighbors.find_neighbors)
-    blend_rows = staticmethod(blending.blend_rows)
+    blend_rows = staticmethod(smote.blend_rows)
 
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads

@@ -6,16 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from gpuforest._backends.code_budget import GAP_SHIFT, MASS_SHIFT, CodeBudget
+from gpuforest._backends.cpu.neighbors.points import BLOCK_CELLS
 from gpuforest._backends.protocol import CodedTable, InfiniteValueError
 from gpuforest._backends.sparse import SparseTable, code_entries
 from gpuforest._core.by_column import ColumnTable, HostTable
-from gpuforest._core.constants import MISSING_CODE
+from gpuforest._core.constants import MAX_STANDARD_VALUE, MISSING_CODE
+from gpuforest._model.trees import Array
 
 GROUP_CELLS = 2**15  # short columns are coded together, as many as stay in the cache
 SLAB_BYTES = 32  # of each row, are transposed together at least
 TRANSPOSE_ROWS = 1024
 SPARSE_SHARE = 0.05  # of the cells; more entries would seldom speed up a search
 PROBE_ROWS = 64  # enough to find a fraction in most columns that have one
+
+LEAST_NORMAL = 2.0**-126  # a GPU takes smaller float32 values for zero
 
 
 def code_table(X: HostTable | SparseTable) -> CodedTable:
@@ -192,3 +196,25 @@ def _mass_edges(starts: np.ndarray, n_present: int, n_parts: int, mass_cap: int)
     part >>= MASS_SHIFT
     edges: np.ndarray = part[1:] != part[:-1]
     return edges
+
+
+def standardize(X: Array, centres: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Column-major, as codes are."""
+    result = np.empty(X.shape, np.float32, order="F")
+    step = max(BLOCK_CELLS // X.shape[1], 16)
+    blocks = (X[first : first + step] for first in range(0, len(X), step))
+    infinite, first = np.zeros(X.shape[1], bool), 0
+    for block in X.dense_chunks() if isinstance(X, SparseTable) else blocks:
+        values = block.astype(np.float64)
+        if np.isinf(values).any():
+            infinite |= np.isinf(values).any(axis=0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values -= centres
+            values *= factors
+        np.clip(values, -MAX_STANDARD_VALUE, MAX_STANDARD_VALUE, out=values)
+        values[np.abs(values) < LEAST_NORMAL] = 0
+        result[first : first + len(values)] = values
+        first += len(values)
+    if infinite.any():
+        raise InfiniteValueError(int(infinite.argmax()))
+    return result

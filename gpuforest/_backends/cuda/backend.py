@@ -4,12 +4,10 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from gpuforest._backends.cuda import bag_sums, boosting, neighbors, points, standardize
-from gpuforest._backends.cuda import bagging as bags
-from gpuforest._backends.cuda import smote as blending
+from gpuforest._backends.cuda import bagging, neighbors, smote
 from gpuforest._backends.cuda.coding import table as coding
 from gpuforest._backends.cuda.grow import growth
-from gpuforest._backends.cuda.predict import groups as prediction_groups
+from gpuforest._backends.cuda.predict import groups
 from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._backends.protocol import (
     BagRule,
@@ -59,23 +57,23 @@ class CudaBackend:
         return coding.code_table(self.runtime, X)
 
     def standardize(self, X: Array, centres: np.ndarray, factors: np.ndarray) -> Array:
-        return standardize.standardize(self.runtime, X, centres, factors)
+        return coding.standardize(self.runtime, X, centres, factors)
 
     def draw_bags(self, keys: np.ndarray, rule: BagRule) -> Array:
-        return bags.draw_bags(self.runtime, keys, rule)
+        return bagging.draw_bags(self.runtime, keys, rule)
 
     def thin_bags(
         self, keys: np.ndarray, counts: Array | None, labels: Array, rates: np.ndarray
     ) -> Array:
-        return bags.thin_bags(self.runtime, keys, counts, labels, rates)
+        return bagging.thin_bags(self.runtime, keys, counts, labels, rates)
 
     def extend_bags(
         self, keys: np.ndarray, counts: Array, labels: Array, parents: Array, rates: np.ndarray
     ) -> Array:
-        return bags.extend_bags(self.runtime, keys, counts, labels, parents, rates)
+        return bagging.extend_bags(self.runtime, keys, counts, labels, parents, rates)
 
     def sample_bags(self, counts: Array, strip_rows: int) -> np.ndarray:
-        return bag_sums.sample_bags(self.runtime, counts, strip_rows)
+        return bagging.sample_bags(self.runtime, counts, strip_rows)
 
     def sum_classes(
         self,
@@ -85,13 +83,13 @@ class CudaBackend:
         counts: Array | None,
         weight_scale: float,
     ) -> np.ndarray:
-        return bag_sums.sum_classes(self.runtime, y, weights, n_classes, counts, weight_scale)
+        return bagging.sum_classes(self.runtime, y, weights, n_classes, counts, weight_scale)
 
     def mark_distinct_rows(self, table: Array, factors: np.ndarray, y: Array | None) -> Array:
-        return bag_sums.mark_distinct_rows(self.runtime, table, factors, y)
+        return bagging.mark_distinct_rows(self.runtime, table, factors, y)
 
     def gather_levels(self, table: Array, columns: np.ndarray, is_counted: Array | None) -> Array:
-        return bag_sums.gather_levels(self.runtime, table, columns, is_counted)
+        return bagging.gather_levels(self.runtime, table, columns, is_counted)
 
     def sum_levels(
         self,
@@ -102,22 +100,22 @@ class CudaBackend:
         weights: Array | None,
         weight_scale: float,
     ) -> tuple[np.ndarray, np.ndarray]:
-        return bag_sums.sum_levels(
+        return bagging.sum_levels(
             self.runtime, levels, starts, targets, counts, weights, weight_scale
         )
 
     def weigh_votes(
         self, votes: Array, labels: Array, weights: Array, scale: float
     ) -> tuple[int, int]:
-        return boosting.weigh_votes(self.runtime, votes, labels, weights, scale)
+        return bagging.weigh_votes(self.runtime, votes, labels, weights, scale)
 
     def reweigh_rows(
         self, votes: Array, labels: Array, weights: Array, factors: tuple[float, float]
     ) -> None:
-        boosting.reweigh_rows(self.runtime, votes, labels, weights, factors)
+        bagging.reweigh_rows(self.runtime, votes, labels, weights, factors)
 
     def draw_by_weight(self, weights: Array, key: np.uint64) -> tuple[Array, Array]:
-        return boosting.draw_by_weight(self.runtime, weights, key)
+        return bagging.draw_by_weight(self.runtime, weights, key)
 
     def trees_per_batch(self, data: TrainingSet, settings: GrowthSettings) -> int:
         return growth.trees_per_batch(self.runtime, data, settings)
@@ -130,16 +128,16 @@ class CudaBackend:
         return 3 * n_bytes < self.runtime.free_bytes()
 
     def predictor(self, trees: Trees) -> Predictor:
-        return prediction_groups.GroupingPredictor(self.runtime, trees)
+        return groups.GroupingPredictor(self.runtime, trees)
 
     def free_bytes(self) -> int:
         return self.runtime.free_bytes()
 
     def column_ranges(self, X: Array) -> ColumnRanges:
-        return points.column_ranges(self.runtime, X)
+        return neighbors.column_ranges(self.runtime, X)
 
     def sum_columns(self, X: Array, lows: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        return points.sum_columns(self.runtime, X, lows, steps)
+        return neighbors.sum_columns(self.runtime, X, lows, steps)
 
     def find_neighbors(
         self, X: Array, queries: Array | None, k: int, metric: Metric
@@ -154,4 +152,4 @@ class CudaBackend:
         is_categorical: np.ndarray | None = None,
         given: GivenCells | None = None,
     ) -> Array:
-        return blending.blend_rows(self.runtime, X, blends, out, is_categorical, given)
+        return smote.blend_rows(self.runtime, X, blends, out, is_categorical, given)

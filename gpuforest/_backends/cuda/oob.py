@@ -1,15 +1,26 @@
-"""Launch the kernels that add up out-of-bag votes and their losses."""
+"""Launch the kernels that add up out-of-bag votes, losses and importances."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from gpuforest._backends.cuda.runtime import Runtime, Struct
+from gpuforest._backends.cuda.runtime import Module, Runtime, Struct, ceil_div
+from gpuforest._backends.importance import Trial, cast_noise
 from gpuforest._backends.protocol import Scoring, Tallies
 from gpuforest._model.trees import Array
 
 MAX_COPIES = 32  # of the totals, so that few atomics meet at one address
 COPIED_CELLS = 2**17
+
+THREADS = 256
+ROWS_PER_THREAD = 8  # of the table; about a third of them are out of bag
+RUN_ROWS = 1024  # that a warp lists
+MAX_TREES = 2**16 - 1  # the height of a grid
+MAX_SHARED_BYTES = 2**14  # more would crowd out the cache of rows and nodes
+BATCH_MEMORY_SHARE = 0.5  # of the free memory
+DRAW_STEPS = 512  # for a row and a tree, in the steps of `Runtime.most_per_launch`
+BYTES_PER_DRAW = 9  # a bag, a listed row and a donor
 
 
 class Tally:
@@ -59,3 +70,74 @@ class Tally:
             runtime.download(tally["totals"]).sum(axis=0).view(np.int64),
             runtime.download(confusion).view(np.int64) if n_classes else None,
         )
+
+
+def sum_rises(
+    runtime: Runtime,
+    module: Module,
+    trees: Struct,
+    leaves: Struct,
+    n_classes: int,
+    trial: Trial,
+    convert: Callable[[Array], Array],
+    noise_dtype: np.dtype,
+) -> np.ndarray:
+    """Report the trees' sums, and return the rows'. `convert` readies device rows for the walk."""
+    (n_rows, n_features), width = trial.table.shape, leaves["width"]
+    on_host = isinstance(trial.table, np.ndarray)
+    table = donor_table = convert(runtime.upload(trial.table) if on_host else trial.table)
+    if trial.noise is not None:
+        donor_table = convert(runtime.upload(cast_noise(trial.noise, noise_dtype)))
+    local = None
+    if trial.local_scale is not None:
+        local = runtime.zeros((n_rows, n_features + 1), np.uint64)
+    given = module.struct(
+        "Trial",
+        table=table,
+        donor_table=donor_table,
+        targets=runtime.upload(trial.targets),
+        weights=runtime.upload(trial.weights),
+        unit=trial.unit,
+        local_scale=trial.local_scale or 0.0,
+        n_features=n_features,
+        n_classes=n_classes,
+    )
+    n_noise_rows = 0 if trial.noise is None else len(trial.noise)
+    sum_bytes = 8 * (n_features + 1) * width
+    shared_bytes = sum_bytes if sum_bytes <= MAX_SHARED_BYTES else 0
+    most_draws = int(BATCH_MEMORY_SHARE * runtime.free_bytes()) // BYTES_PER_DRAW
+    most_draws = min(most_draws, runtime.most_per_launch(DRAW_STEPS))
+
+    for batch in trial.batches(width, min(most_draws, MAX_TREES * n_rows)):
+        starts, rows = list_out_of_bag(runtime, trial.bags(batch.start, len(batch)))
+        donors = runtime.empty(len(rows), np.int32)
+        keys = runtime.upload(trial.keys[batch].T)
+        sums = runtime.zeros((len(batch), n_features + 1, width), np.uint64)
+        grid = ceil_div(n_rows, THREADS * ROWS_PER_THREAD), len(batch)
+        for repeat in range(len(keys)):
+            own_keys = keys[repeat : repeat + 1]
+            runtime.module("oob/permutations").launch(
+                "draw_donors", grid, THREADS, starts, rows, own_keys, donors, n_noise_rows
+            )
+            module.launch(
+                "sum_rises", grid, THREADS, given, trees, leaves, batch.start, starts, rows, donors,
+                own_keys, sums, local, shared_bytes > 0, shared_bytes=shared_bytes,
+            )  # fmt: skip
+        del rows, donors  # before the next batch's
+        trial.on_batch(runtime.download(sums).view(np.int64))
+    if local is None:
+        return np.zeros((0, n_features + 1), np.int64)
+    return runtime.download(local).view(np.int64)
+
+
+def list_out_of_bag(runtime: Runtime, bags: Array) -> tuple[Array, Array]:
+    """Where each tree's rows begin, and room for all rows, which opens with those out of bag."""
+    (n_trees, n_rows), launch = bags.shape, runtime.module("oob/permutations").launch_warps
+    n_runs = ceil_div(n_rows, RUN_ROWS)
+    shape = n_rows, RUN_ROWS, n_runs, n_trees
+    sizes = runtime.zeros(n_trees * n_runs + 1, np.int32)
+    launch("list_out_of_bag", n_trees * n_runs, bags, None, sizes, None, None, *shape)
+    rows, starts = runtime.empty(bags.size, np.int32), runtime.zeros(n_trees + 1, np.int32)
+    ends = runtime.cumsum(sizes)
+    launch("list_out_of_bag", n_trees * n_runs, bags, ends, None, rows, starts, *shape)
+    return starts, rows

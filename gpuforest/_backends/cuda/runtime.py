@@ -210,3 +210,11 @@ class Module:
         if variable.is_pointer:
             return pointer
         return record if is_struct else scalar if dtype.kind == "f" else integer
+
+
+def format_of(module: Module, dtype: np.dtype) -> Struct:
+    return module.struct("Format", kind=ord(dtype.kind), n_bits=8 * dtype.itemsize)
+
+
+def as_bytes(values: Array) -> Array:
+    return values.reshape(-1).view(np.uint8)

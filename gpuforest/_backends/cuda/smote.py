@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuforest._backends.cuda.points import readable
+from gpuforest._backends.cuda.neighbors import readable
 from gpuforest._backends.cuda.runtime import Runtime, ceil_div
 from gpuforest._backends.cuda.source import C_TYPES
 from gpuforest._backends.protocol import Blends, GivenCells

@@ -8,12 +8,12 @@ import numpy as np
 from gpuforest._backends.protocol import BagRule
 from gpuforest._core.constants import DROP_STEPS, MAX_ROWS
 from gpuforest._fit.bagging import MAX_DRAWS_PER_ROW, Bagging
+from gpuforest._fit.balance import Balance
+from gpuforest._fit.checksum import Checksum
 from gpuforest._io.files.fields import LARGEST, Fields, narrow, pack
 from gpuforest._io.files.values import read_value, write_value
 from gpuforest._oob.bags import UNKNOWN_DATA, Origins
 from gpuforest._oob.scores import ClassErrors, OutOfBag
-from gpuforest._fit.balance import Balance
-from gpuforest._fit.checksum import Checksum
 
 _LAST_SEED = 2**64 - 1
 _DIGEST_BYTES = 32

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuforest._backends.cpu.coding import standardize
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
 from gpuforest._backends.cpu.predict.rows import Read, Translator, make_reader
 from gpuforest._backends.cpu.predict.walk import walk
-from gpuforest._backends.cpu.standardize import standardize
 from gpuforest._backends.importance import Trial, cast_noise
 from gpuforest._backends.prediction import Splits
 from gpuforest._core.random import below, draw_features, hash64

@@ -7,13 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
+from gpuforest._backends.cpu.coding import standardize
 from gpuforest._backends.cpu.oob.importance import sum_rises
 from gpuforest._backends.cpu.oob.sums import Tally
 from gpuforest._backends.cpu.predict.crowns import Crowns
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
 from gpuforest._backends.cpu.predict.rows import Reader, make_reader
 from gpuforest._backends.cpu.predict.walk import walk
-from gpuforest._backends.cpu.standardize import standardize
 from gpuforest._backends.importance import Trial
 from gpuforest._backends.prediction import (
     Splits,

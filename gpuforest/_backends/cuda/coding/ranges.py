@@ -1,17 +1,20 @@
-"""Divide sorted columns into ranges of values, one for each code."""
+"""Sort columns, and divide them into ranges of values, one for each code."""
 
 import numpy as np
 
 from gpuforest._backends.code_budget import GAP_SHIFT, MASS_SHIFT, CodeBudget
-from gpuforest._backends.cuda.runtime import WARP, Runtime, ceil_div
+from gpuforest._backends.cuda.runtime import WARP, Runtime, as_bytes, ceil_div, format_of
 from gpuforest._backends.cuda.source import C_TYPES
-from gpuforest._backends.cuda.values import as_bytes, format_of
 from gpuforest._model.trees import Array
 
 N_GAP_CLASSES = 2 ** (63 - GAP_SHIFT)
 WARP_TILE = 1024  # rows of a column that a warp compacts
 GAP_TILE = 2**15  # gaps that a block counts, enough to pay for clearing its histogram
 BLOCK = 256
+
+SHORT_COLUMN = 512  # up to this many rows, comparing all pairs beats the radix sort's passes
+SORT_TILE = 4096
+SORT_THREADS = 256  # the radix sort needs a thread for each value of a byte
 
 
 def find_code_ranges(
@@ -56,3 +59,28 @@ def find_code_ranges(
         as_bytes(lows), as_bytes(highs) if budget.may_overflow else None, n_used,
     )  # fmt: skip
     return low_keys, n_used
+
+
+def sort_columns(runtime: Runtime, keys: Array, n_bytes: int) -> Array:
+    """A copy of `keys`, (n_columns, n_rows), with each column sorted by its low `n_bytes`.
+
+    The keys are uint32 or uint64, at most 2**30 of them, and higher bytes do not alter their order.
+    """
+    n_columns, n_rows = keys.shape
+    module = runtime.module("coding/sort_columns", Key=C_TYPES[keys.dtype], SORT_TILE=SORT_TILE)
+    if n_rows <= SHORT_COLUMN:
+        result = runtime.empty(keys.shape, keys.dtype)
+        grid = ceil_div(keys.size, SORT_THREADS)
+        module.launch("sort_short_columns", grid, SORT_THREADS, keys, n_rows, keys.size, result)
+        return result
+
+    n_tiles = ceil_div(n_rows, SORT_TILE)
+    grid = n_columns * n_tiles
+    counts = runtime.empty(grid * SORT_THREADS, np.int32)
+    buffers = [runtime.empty(keys.shape, keys.dtype) for _ in range(min(n_bytes, 2))]
+    for byte in range(n_bytes):
+        this_pass = (keys, n_rows, n_tiles, 8 * byte)
+        module.launch("count_digits", grid, SORT_THREADS, *this_pass, counts)
+        keys = buffers[byte % 2]
+        module.launch("move_by_digit", grid, SORT_THREADS, *this_pass, runtime.cumsum(counts), keys)
+    return keys

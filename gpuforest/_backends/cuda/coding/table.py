@@ -1,15 +1,21 @@
 """Replace each column's values by their ranks, as docs/coding.md defines them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from gpuforest._backends.code_budget import CodeBudget
-from gpuforest._backends.cuda.coding.ranges import N_GAP_CLASSES, find_code_ranges
-from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
-from gpuforest._backends.cuda.sort_columns import sort_columns
+from gpuforest._backends.cuda.coding.ranges import N_GAP_CLASSES, find_code_ranges, sort_columns
+from gpuforest._backends.cuda.runtime import (
+    WARP,
+    Module,
+    Runtime,
+    Struct,
+    as_bytes,
+    ceil_div,
+    format_of,
+)
 from gpuforest._backends.cuda.source import C_TYPES
-from gpuforest._backends.cuda.values import as_bytes, format_of
 from gpuforest._backends.protocol import CodedTable, InfiniteValueError
 from gpuforest._backends.sparse import SparseTable, code_entries
 from gpuforest._core.by_column import HostTable
@@ -156,3 +162,29 @@ class _Coder:
     def _copy(self, kernel: str, shape: tuple[int, int], *arguments: object) -> None:
         grid = ceil_div(shape[0], TILE_ROWS) * ceil_div(shape[1], TILE_COLUMNS)
         self.module.launch(kernel, grid, TILE_THREADS, *shape, *arguments)
+
+
+def standardize(runtime: Runtime, X: Array, centres: np.ndarray, factors: np.ndarray) -> Array:
+    """Row-major, as codes are."""
+    module = runtime.module("coding/standardize")
+    n_features = X.shape[1]
+    result = runtime.empty(X.shape, np.float32)
+    scaling = runtime.upload(np.array([centres, factors]))
+    infinite = runtime.zeros(1, np.int32)  # the first such column, counted from the end
+    value_format = format_of(module, np.dtype(np.uint8) if X.dtype == np.bool_ else X.dtype)
+    chunk_rows = max(CHUNK_BYTES // (n_features * X.dtype.itemsize), 1)
+    chunks: Iterable[Array] = [X]
+    if isinstance(X, SparseTable):
+        chunks = map(runtime.upload, X.dense_chunks())
+    elif isinstance(X, np.ndarray):
+        chunks = runtime.upload_chunks(X, chunk_rows)
+    first = 0
+    for chunk in chunks:
+        module.launch_threads(
+            "standardize", chunk.size, as_bytes(chunk), value_format, scaling,
+            result[first:], infinite, chunk.size, n_features,
+        )  # fmt: skip
+        first += len(chunk)
+    if X.dtype.kind == "f" and (from_end := int(runtime.download(infinite)[0])):
+        raise InfiniteValueError(n_features - from_end)
+    return result

@@ -4,8 +4,7 @@ import numpy as np
 
 from gpuforest._backends.cuda.grow.splitter import Splitter, histogram_bytes, most_small_nodes
 from gpuforest._backends.cuda.leaves import collect_trees
-from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
-from gpuforest._backends.cuda.values import as_bytes
+from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, as_bytes, ceil_div
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._core.constants import SHORT_SUM, SMALL_NODE
 from gpuforest._core.settings import Criterion, GrowthSettings

@@ -13,8 +13,7 @@ from gpuforest._backends.prediction import check_voting, result_layout
 from gpuforest._backends.protocol import BaggedRows, Output, Scoring, Tallies
 from gpuforest._core.by_column import HostTable
 from gpuforest._model.leaves import add_leaves
-from gpuforest._model.trees import Array, Trees
-from gpuforest._trees.slicing import take_trees
+from gpuforest._model.trees import Array, Trees, take_trees
 
 GROUP_MEMORY_SHARE = 0.5  # of the free memory
 GROUP_LEAVES = 2**27  # rows times trees

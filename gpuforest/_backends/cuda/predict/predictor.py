@@ -8,11 +8,17 @@ from functools import partial
 
 import numpy as np
 
-from gpuforest._backends.cuda.importance import sum_rises
-from gpuforest._backends.cuda.oob import Tally
-from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, ceil_div
+from gpuforest._backends.cuda.oob import Tally, sum_rises
+from gpuforest._backends.cuda.runtime import (
+    WARP,
+    Module,
+    Runtime,
+    Struct,
+    as_bytes,
+    ceil_div,
+    format_of,
+)
 from gpuforest._backends.cuda.source import C_TYPES
-from gpuforest._backends.cuda.values import as_bytes, format_of
 from gpuforest._backends.importance import Trial
 from gpuforest._backends.prediction import (
     Splits,

@@ -1,1 +1,0 @@
-"""Node arrays and growth settings."""
