@@ -61,7 +61,7 @@ _CODINGS: dict[str, Callable[..., Any]] = {
     "scikit-learn, one-hot": partial(_encoded, OneHotEncoder(handle_unknown="ignore")),
 }
 _SPLITS: dict[str, Callable[..., Any]] = {
-    "upright": _ours,
+    "axis-aligned": _ours,
     "oblique": partial(_ours, feature_combinations=3),
     "oblique, 8 candidates": partial(_ours, feature_combinations=3, max_features=8),
 }

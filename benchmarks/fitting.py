@@ -123,14 +123,14 @@ class Fit:
         n_trees = 3 if setup.small else self.n_trees
         if library == "xgboost":  # one boosting round of many trees; it has no bootstrap
             n_columns = self.data.n_columns
-            n_draws = n_columns if self.all_columns else math.isqrt(n_columns)
+            n_candidates = n_columns if self.all_columns else math.isqrt(n_columns)
             return getattr(import_module(library), f"XGB{task}")(
                 n_estimators=1,
                 num_parallel_tree=n_trees,
                 learning_rate=1,
                 max_depth=self.max_depth or 0,
                 subsample=0.632,
-                colsample_bynode=min((n_draws + 0.01) / n_columns, 1),  # it rounds down
+                colsample_bynode=min((n_candidates + 0.01) / n_columns, 1),  # it rounds down
                 reg_lambda=1e-5,
                 min_child_weight=0,  # its default stops at leaves of four rows in a classifier
                 device=setup.device,

@@ -160,7 +160,7 @@ def _sampler_rows(scale: Scale) -> Iterator[Row]:
     yield _variant(plain, "categories", Resample(scale.smote, form="categories"))
     for form in scale.forms:
         baseline, job = plain, Resample(scale.smote, form=form)
-        if form == "sparse":  # which the samplers that blend rows refuse
+        if form == "sparse":  # which the samplers that interpolate rows refuse
             baseline, job = f"{plain}-random-over", replace(job, sampler="RandomOverSampler")
         yield replace(_variant(baseline, form, job, scale.form_ratio), alone=True)
 

@@ -26,7 +26,7 @@ SETTINGS: dict[str, tuple[tuple[int, ...], str]] = {
     "grow.growth.MIN_CHUNK_ROWS": ((128, 512, 1024, 2048), "boost-1m"),
     "grow.growth.CHUNKS_PER_MULTIPROCESSOR": ((16, 256), "fit-many-classes"),
     "grow.growth.MEDIUM_CELLS": ((0, 5 * 4096), "fit-10k,fit-1m,fit-1m-multiclass"),
-    "grow.growth.DRAW_TILE": ((7, 32), "fit-1m-wide,fit-1m-regression"),
+    "grow.growth.CANDIDATE_TILE": ((7, 32), "fit-1m-wide,fit-1m-regression"),
     "grow.splitter.CLASS_WORDS": ((5, 8), "fit-many-classes"),
     "grow.splitter.SLICE_BYTES": ((2**22, 2**24, 2**40), "fit-1m"),
     "grow.splitter.SLICE_CODES": ((256, 1024), "fit-10m,fit-1m-wide"),

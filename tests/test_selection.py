@@ -15,6 +15,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 from gpuforest._backends import get_backend
+from gpuforest._fit import dataset
 from gpuforest._tables import device_of, to_device, to_host
 from gpuforest.sampling import SMOTE
 from gpuforest.selection import OOBFeatureSelector, OOBSearch

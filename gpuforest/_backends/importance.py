@@ -12,24 +12,24 @@ BATCH_SUMS = 2**22
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
-    """Each tree predicts its out-of-bag rows, with one column at a time taken from a *donor* row.
+class Permutation:
+    """Each tree predicts its out-of-bag rows, with one column at a time taken from another row.
 
     A leaf's *loss* is its squared error, or half the Brier score of its class shares:
     `(1 + sum of their squares, in class order) / 2 - the true class's share`. For a leaf of one
     class, that is 0 or 1.
 
-    A *rise* is the loss with the donor's value, less that without. It lies within -1 and 1, and is
+    An *increase* is the loss with the permuted value, less that without. From -1 to 1, it is
     multiplied and rounded to an integer before it is added. The *sums* have one more column than
-    the table, in which every rise is 1. All arrays but `table` are on the host.
+    the table, in which every increase is 1. All arrays but `table` are on the host.
     """
 
     table: Array  # dense; on the host or on the back end's device
-    noise: np.ndarray | None  # float64 rows to take for donors, in place of the out-of-bag rows
+    noise: np.ndarray | None  # float64 rows to permute, in place of the out-of-bag rows
     targets: np.ndarray  # float64 (n_rows,) class numbers, or targets times `unit`
     unit: float  # multiplies a regression leaf
-    weights: np.ndarray  # float64 (n_rows,) multiply a rise in the trees' sums
-    local_scale: float | None  # multiplies a rise in the rows' sums; None for no such sums
+    weights: np.ndarray  # float64 (n_rows,) multiply an increase in the trees' sums
+    local_scale: float | None  # multiplies an increase in the rows' sums; None for no such sums
     keys: np.ndarray  # uint64 (n_trees, n_repeats)
     bags: Callable[[int, int], Array]  # the draws of each row, given a first tree and a count
     # Is given each batch of trees' sums in turn: int64 (n_trees, n_features + 1, width).

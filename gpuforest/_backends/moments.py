@@ -9,7 +9,7 @@ from gpuforest._core.constants import MIN_EXPONENT
 from gpuforest._model.trees import Array
 
 MAX_VALUE = 1e300  # differences and distances stay finite
-LEVEL_BITS = 32  # resolution of the fixed-point sums
+UNIT_BITS = 32  # resolution of the fixed-point sums
 
 
 def finite_ranges(backend: Backend, chunks: Iterable[Array]) -> ColumnRanges:
@@ -37,8 +37,8 @@ def refuse_large_values(ends: np.ndarray, purpose: str) -> None:
 
 
 def fixed_point_steps(lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
-    """For each column, a power of two of which its range holds fewer than 2**LEVEL_BITS."""
-    return np.ldexp(1.0, np.maximum(np.frexp(highs - lows)[1], MIN_EXPONENT) - LEVEL_BITS)
+    """For each column, a power of two of which its range holds fewer than 2**UNIT_BITS."""
+    return np.ldexp(1.0, np.maximum(np.frexp(highs - lows)[1], MIN_EXPONENT) - UNIT_BITS)
 
 
 def column_moments(

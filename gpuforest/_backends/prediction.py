@@ -9,7 +9,7 @@ from gpuforest._model.trees import Trees
 
 
 class Splits(IntEnum):
-    """What a forest's splits compare with their thresholds. The SPLITS of `kernels/predict/walk.cuh`."""
+    """What a forest's splits compare with their thresholds. The SPLITS of `walk.cuh`."""
 
     NUMERIC = 0  # a value
     RANKED = 1  # a value, or the tree's rank of a level

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from gpuforest._backends.importance import Trial
+from gpuforest._backends.importance import Permutation
 from gpuforest._core.settings import GrowthSettings
 from gpuforest._model.trees import Array, Trees
 
@@ -74,7 +74,7 @@ class Metric:
 
 
 @dataclass(frozen=True, eq=False)
-class Blends:
+class Interpolations:
     """New row i lies `steps[i] / 2**32` of the way from row `firsts[i]` to row `seconds[i]`."""
 
     firsts: Array  # int64
@@ -84,7 +84,7 @@ class Blends:
 
 @dataclass(frozen=True, eq=False)
 class GivenCells:
-    """Cells that new rows take in place of blends. On the host."""
+    """Cells that new rows take in place of interpolations. On the host."""
 
     columns: np.ndarray  # int64
     values: np.ndarray  # (n_new, n_columns) in the table's dtype
@@ -180,7 +180,7 @@ class BaggedRows:
 
 
 @dataclass(frozen=True, eq=False)
-class Tallies:
+class OobSums:
     """What the votes of each tree for the rows out of its bag add up to. On the host.
 
     `totals[t, c]` is what tree t changes for the rows of class c (regression has one), which count
@@ -204,10 +204,10 @@ class Predictor(Protocol):
         With `hard_votes`, each leaf counts wholly for its first most probable class.
         """
 
-    def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
+    def sum_out_of_bag(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> OobSums:
         """Walk the out-of-bag pairs. `blocks` bring each row to each tree once, in tree order."""
 
-    def sum_rises(self, trial: Trial) -> np.ndarray:
+    def sum_increases(self, permutation: Permutation) -> np.ndarray:
         """Report the trees' sums, and return the rows': host int64 (n_rows or 0, columns + 1)."""
 
 
@@ -350,9 +350,9 @@ class Backend(Protocol):
         """Measure a table on this device. Infinite values count as ends."""
 
     def sum_columns(self, X: Array, lows: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """Sum each column's known values as levels, `trunc((value - low) / step)` < 2**32.
+        """Sum each column's known values in units, `trunc((value - low) / step)` < 2**32.
 
-        The result is host uint64 (4, n_features): the count, the sum of the levels, and the sums
+        The result is host uint64 (4, n_features): the count, the sum of the units, and the sums
         of the upper and of the lower 32 bits of their squares.
         """
 
@@ -364,10 +364,10 @@ class Backend(Protocol):
         Ties go to the lower row. Without queries, each row asks for the nearest other rows.
         """
 
-    def blend_rows(
+    def interpolate_rows(
         self,
         X: Array,
-        blends: Blends,
+        interpolations: Interpolations,
         out: np.ndarray | None = None,
         is_categorical: np.ndarray | None = None,
         given: GivenCells | None = None,

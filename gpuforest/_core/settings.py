@@ -19,7 +19,7 @@ class GrowthSettings:
 
     criterion: Criterion
     n_classes: int  # 0 for regression
-    n_draws: int  # candidates per node; at most a tree's columns, unless they are oblique
+    n_candidates: int  # candidates per node; at most a tree's columns, unless they are oblique
     max_depth: int  # 2**31 - 1 when unlimited
     min_split_rows: int  # at least 2 * min_leaf_rows, and below 2**31
     min_leaf_rows: int

@@ -178,7 +178,11 @@ class BaseForest(ScoredForest, ABC):
             rows = TrainingRows(backend, model, table, targets, origins, self.n_jobs)
             out_of_bag = self._score_out_of_bag(rows, classes)
 
-        self._origins, self._out_of_bag, self._n_draws = origins, out_of_bag, settings.n_draws
+        self._origins, self._out_of_bag, self._n_candidates = (
+            origins,
+            out_of_bag,
+            settings.n_candidates,
+        )
         self._model, self._schema = model, schema
         self.device_ = backend.name
         self.n_outputs_ = 1

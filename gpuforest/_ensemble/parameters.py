@@ -16,7 +16,7 @@ CLASSIFIER_CRITERIA = {
     "log_loss": Criterion.ENTROPY,
 }
 REGRESSOR_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR}
-MAX_OBLIQUE_DRAWS = 65535  # where they outnumber the columns
+MAX_OBLIQUE_CANDIDATES = 65535  # where they outnumber the columns
 
 _UNLIMITED_DEPTH = 2**31 - 1
 _DRAW_RULES: dict[str, Callable[[int], int]] = {
@@ -117,11 +117,11 @@ def resolve_settings(
     min_split_rows = min(_count_rows(parameters["min_samples_split"], n_rows), MAX_ROWS + 1)
     n_columns = count_tree_columns(parameters, n_features)
     n_terms = min(int(parameters["feature_combinations"]), n_columns)
-    n_draws = _count_columns(parameters["max_features"], n_columns)
-    if n_terms > 1 and n_draws > max(n_columns, MAX_OBLIQUE_DRAWS):
+    n_candidates = _count_columns(parameters["max_features"], n_columns)
+    if n_terms > 1 and n_candidates > max(n_columns, MAX_OBLIQUE_CANDIDATES):
         raise ValueError(
-            f"max_features is {n_draws:,}, and the limit for oblique splits is "
-            f"{MAX_OBLIQUE_DRAWS:,} or the number of columns."
+            f"max_features is {n_candidates:,}, and the limit for oblique splits is "
+            f"{MAX_OBLIQUE_CANDIDATES:,} or the number of columns."
         )
     max_depth = int(parameters["max_depth"] or _UNLIMITED_DEPTH)
     if parameters["max_leaf_nodes"]:  # pruning would remove any deeper split
@@ -129,7 +129,7 @@ def resolve_settings(
     return GrowthSettings(
         criterion=criterion,
         n_classes=n_classes,
-        n_draws=n_draws if n_terms > 1 else min(n_draws, n_columns),
+        n_candidates=n_candidates if n_terms > 1 else min(n_candidates, n_columns),
         max_depth=min(max_depth, _UNLIMITED_DEPTH),
         min_split_rows=max(min_split_rows, 2 * min_leaf_rows),
         min_leaf_rows=min_leaf_rows,

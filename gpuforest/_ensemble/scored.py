@@ -10,7 +10,7 @@ from typing import Any, Self, SupportsIndex
 
 import numpy as np
 
-from gpuforest._backends.protocol import Scoring, Tallies
+from gpuforest._backends.protocol import OobSums, Scoring
 from gpuforest._ensemble.fitted import FittedForest
 from gpuforest._oob.rows import TrainingRows
 from gpuforest._oob.scores import ClassErrors, OutOfBag, describe, make_scoring
@@ -28,7 +28,7 @@ class ScoredForest(FittedForest):
 
     classes_: np.ndarray  # of a classifier
     _out_of_bag: OutOfBag | None
-    _n_draws: int  # the columns tried at a node, in the latest fit
+    _n_candidates: int  # the columns tried at a node, in the latest fit
 
     @property
     def oob_score_(self) -> float:
@@ -48,7 +48,9 @@ class ScoredForest(FittedForest):
     def summary(self) -> Summary:
         """The kind and size of the forest and its out-of-bag errors, as text to print."""
         results = self._results()
-        return summarize(type(self).__name__, self._n_draws, results, vars(self).get("classes_"))
+        return summarize(
+            type(self).__name__, self._n_candidates, results, vars(self).get("classes_")
+        )
 
     def __getitem__(self, index: SupportsIndex | slice) -> Self:
         """One tree, or a slice of the trees, as a fitted forest without out-of-bag results."""
@@ -77,9 +79,9 @@ class ScoredForest(FittedForest):
     def _score_out_of_bag(self, rows: TrainingRows, classes: np.ndarray | None) -> OutOfBag:
         assert rows.targets is not None
         scoring = make_scoring(rows.targets, rows.weights, self._hard_votes())
-        tallies = _tally(rows, scoring)
-        results = describe(tallies, scoring)
-        _warn_of_unscored(tallies.n_unscored, len(scoring.y))
+        oob_sums = _sum_out_of_bag(rows, scoring)
+        results = describe(oob_sums, scoring)
+        _warn_of_unscored(oob_sums.n_unscored, len(scoring.y))
         if callable(self.oob_score):
             score = _call_metric(self.oob_score, results.predictions, scoring, classes)
             results = replace(results, score=score)
@@ -90,9 +92,9 @@ class ScoredForest(FittedForest):
         return results
 
 
-def _tally(rows: TrainingRows, scoring: Scoring) -> Tallies:
+def _sum_out_of_bag(rows: TrainingRows, scoring: Scoring) -> OobSums:
     try:
-        return rows.tally(scoring)
+        return rows.sum_out_of_bag(scoring)
     except MemoryError:
         if rows.backend.name == "cpu":
             raise
@@ -102,7 +104,7 @@ def _tally(rows: TrainingRows, scoring: Scoring) -> Tallies:
         RuntimeWarning,
         stacklevel=_CALLER,
     )
-    return rows.on_cpu().tally(scoring)
+    return rows.on_cpu().sum_out_of_bag(scoring)
 
 
 def _warn_of_unscored(n_unscored: int, n_rows: int) -> None:

@@ -103,12 +103,12 @@ class Resampler:
         self, backend: Backend, table: Array, n_new: np.ndarray
     ) -> tuple[Array, np.ndarray, np.ndarray]:
         """The longer table, and the parents and classes of its new rows."""
-        balance, blends = self._balance, isinstance(self._sampler, SMOTE)
+        balance, interpolations = self._balance, isinstance(self._sampler, SMOTE)
         if not isinstance(table, SparseTable):
             table = move_to(backend, table)
-        elif blends:
+        elif interpolations:
             raise ValueError(
-                f"{type(self._sampler).__name__} cannot blend the rows of a sparse X. "
+                f"{type(self._sampler).__name__} cannot interpolate the rows of a sparse X. "
                 "Pass X.toarray(), or use RandomOverSampler or RandomUnderSampler."
             )
         _check_pool(backend, table, sum(n_new.tolist()))
@@ -118,8 +118,10 @@ class Resampler:
         )
         plan = self._sampler._plan(problem, totals, int(balance.seed))
         pairs = plan.parents(backend)
-        if blends:
-            table = backend.concatenate([table, *(new_rows(problem, b) for b in plan.broods)])
+        if interpolations:
+            table = backend.concatenate(
+                [table, *(new_rows(problem, b) for b in plan.synthetic_rows)]
+            )
         elif isinstance(table, SparseTable):
             table = SparseTable(table.matrix.tocsr()[np.r_[: len(table), pairs.firsts]])
         else:

@@ -20,7 +20,7 @@ from gpuforest._ensemble.fitted import type_name
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.model import Model
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA
-from gpuforest._model.traversal import levels
+from gpuforest._model.traversal import splits_by_depth
 from gpuforest._model.trees import Trees, join_trees, take_trees
 from gpuforest._oob.bags import Origins
 from gpuforest._tables import Schema, remember_columns
@@ -40,7 +40,7 @@ def to_sklearn(forest: BaseForest) -> Any:
     exported = next(theirs for ours, theirs in _KINDS if isinstance(forest, ours))()
     parameters = _shared_parameters(forest, exported) | {"n_estimators": len(trees)}
     if parameters["max_features"] == "log2+1":
-        parameters["max_features"] = forest._n_draws
+        parameters["max_features"] = forest._n_candidates
     if not forest.bootstrap:  # scikit-learn then takes every row
         parameters |= {"max_samples": None, "oob_score": False}
     if not (isinstance(forest.random_state, Integral) and 0 <= int(forest.random_state) < 2**32):
@@ -52,7 +52,7 @@ def to_sklearn(forest: BaseForest) -> Any:
     exported.estimator_ = exported.estimator
     blank = clone(exported.estimator).set_params(**tree_parameters | {"random_state": None})
     blank.n_outputs_ = exported.n_outputs_ = 1
-    blank.n_features_in_, blank.max_features_ = schema.n_features, forest._n_draws
+    blank.n_features_in_, blank.max_features_ = schema.n_features, forest._n_candidates
     if hasattr(exported, "categorical_features"):  # from scikit-learn 1.10 on
         blank.is_categorical_ = exported.is_categorical_ = None
     remember_columns(exported, schema.n_features, copy.copy(schema.names))
@@ -86,7 +86,7 @@ def from_sklearn(forest: Any, device: str) -> BaseForest:
         for number, tree in enumerate(forest.estimators_)
     ]
     imported._origins = Origins.unknown(seeds, n_rows)
-    imported._out_of_bag, imported._n_draws = None, int(forest.estimators_[0].max_features_)
+    imported._out_of_bag, imported._n_candidates = None, int(forest.estimators_[0].max_features_)
     imported._model = Model(trees, None)
     imported._schema = schema = Schema(copy.copy(names), int(forest.n_features_in_))
     imported.device_, imported.n_outputs_ = "cpu", 1
@@ -153,8 +153,8 @@ def _shared_parameters(source: Any, target: Any) -> dict[str, Any]:
 
 def export_tree(tree: Trees, n_features: int, is_entropy: bool, hard_votes: bool) -> Tree:
     """One tree whose splits each compare one plain column."""
-    split_levels = [splits for splits, _ in levels(tree)]
-    of_split, of_child = _number_depth_first(tree, split_levels)
+    by_depth = [splits for splits, _ in splits_by_depth(tree)]
+    of_split, of_child = _number_depth_first(tree, by_depth)
     is_leaf = tree.children < 0
     of_leaf = np.zeros(len(tree.leaf_rows), np.intp)
     of_leaf[~tree.children[is_leaf]] = of_child[is_leaf]
@@ -172,7 +172,7 @@ def export_tree(tree: Trees, n_features: int, is_entropy: bool, hard_votes: bool
 
     rows, weight = nodes["n_node_samples"], nodes["weighted_n_node_samples"]
     rows[of_leaf], weight[of_leaf] = tree.leaf_rows, tree.leaf_weight
-    families = [(of_split[splits], *of_child[splits].T) for splits in reversed(split_levels)]
+    families = [(of_split[splits], *of_child[splits].T) for splits in reversed(by_depth)]
     for parent, left, right in families:
         rows[parent], weight[parent] = rows[left] + rows[right], weight[left] + weight[right]
 
@@ -199,7 +199,7 @@ def export_tree(tree: Trees, n_features: int, is_entropy: bool, hard_votes: bool
     n_categories = [np.full(n_features, _NOT_CATEGORICAL, np.intp)] if _KNOWS_CATEGORIES else []
     exported = Tree(n_features, np.array([values.shape[1]], np.intp), 1, *n_categories)
     state = {"node_count": len(nodes), "nodes": nodes, "values": values.reshape(len(nodes), 1, -1)}
-    exported.__setstate__({"max_depth": len(split_levels), **state})
+    exported.__setstate__({"max_depth": len(by_depth), **state})
     return exported
 
 
@@ -237,13 +237,11 @@ def import_tree(tree: Any, n_classes: int) -> Trees:
     )
 
 
-def _number_depth_first(
-    tree: Trees, split_levels: list[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
+def _number_depth_first(tree: Trees, by_depth: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The number of each split and of its two children, when a node precedes its left subtree."""
     of_split, first_leaf = np.zeros((2, len(tree.feature)), np.intp)
     of_child = np.empty(tree.children.shape, np.intp)
-    for splits in split_levels:
+    for splits in by_depth:
         n_left_nodes = 2 * (splits - first_leaf[splits]) + 1
         numbers = np.stack([of_split[splits] + 1, of_split[splits] + 1 + n_left_nodes], axis=1)
         first_leaves = np.stack([first_leaf[splits], splits + 1], axis=1)
@@ -257,14 +255,14 @@ def _number_left_to_right(
     left: np.ndarray, right: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The nodes that are splits and those that are leaves, in our order, and each node's link."""
-    split_levels, nodes = [], np.zeros(1, np.intp)
+    by_depth, nodes = [], np.zeros(1, np.intp)
     while len(nodes := nodes[left[nodes] != TREE_LEAF]):
-        split_levels.append(nodes)
+        by_depth.append(nodes)
         nodes = np.concatenate([left[nodes], right[nodes]])
     n_leaves, first_leaf = np.ones(len(left), np.int32), np.zeros(len(left), np.int32)
-    for nodes in reversed(split_levels):
+    for nodes in reversed(by_depth):
         n_leaves[nodes] = n_leaves[left[nodes]] + n_leaves[right[nodes]]
-    for nodes in split_levels:
+    for nodes in by_depth:
         first_leaf[left[nodes]] = first_leaf[nodes]
         first_leaf[right[nodes]] = first_leaf[nodes] + n_leaves[left[nodes]]
     is_leaf = left == TREE_LEAF

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuforest._model.traversal import NO_SPLIT, levels, tree_of_splits
+from gpuforest._model.traversal import NO_SPLIT, splits_by_depth, tree_of_splits
 from gpuforest._model.trees import Array, Trees, split_arrays
 
 ALLOWANCE = 2.0**-40  # the share of `min_impurity_decrease` that rounding may cost a split
@@ -27,7 +27,7 @@ def prune(
     if ccp_alpha:
         allowed = _worth_their_cost(trees, allowed, decrease - ccp_alpha)
     kept = np.zeros_like(allowed)
-    for splits, _ in levels(trees, allowed):
+    for splits, _ in splits_by_depth(trees, allowed):
         kept[splits] = True
     return keep_splits(trees, kept)
 
@@ -35,7 +35,7 @@ def prune(
 def _worth_their_cost(trees: Trees, allowed: np.ndarray, profit: np.ndarray) -> np.ndarray:
     """The splits at the top of some subtree whose profits add up to more than zero."""
     best = np.append(profit, 0)
-    for splits, parents in reversed(list(levels(trees, allowed))):
+    for splits, parents in reversed(list(splits_by_depth(trees, allowed))):
         np.add.at(best, parents, np.maximum(best[splits], 0))
     return allowed & (best[:-1] > 0)
 
@@ -49,14 +49,14 @@ def _best_first(trees: Trees, allowed: np.ndarray, n_splits: int) -> np.ndarray:
     walk of who waits for whom, which sums of sizes give without a replay.
     """
     chosen = np.zeros_like(allowed)
-    by_level = list(levels(trees, _contenders(trees, allowed, n_splits)))
-    if not by_level:
+    by_depth = list(splits_by_depth(trees, _contenders(trees, allowed, n_splits)))
+    if not by_depth:
         return chosen
-    # From here on, splits are numbered in level order.
-    splits, parents = map(np.concatenate, zip(*by_level, strict=True))
+    # From here on, splits are numbered breadth first.
+    splits, parents = map(np.concatenate, zip(*by_depth, strict=True))
     number = np.full(len(allowed) + 1, NO_SPLIT)
     number[splits] = np.arange(len(splits))
-    spans = [slice(number[level[0]], number[level[-1]] + 1) for level, _ in by_level]
+    spans = [slice(number[layer[0]], number[layer[-1]] + 1) for layer, _ in by_depth]
     gain, tree = trees.gain[splits], tree_of_splits(trees)[splits]
     awaited = _nearest_lesser(gain, number[parents])
 
@@ -78,7 +78,7 @@ def _best_first(trees: Trees, allowed: np.ndarray, n_splits: int) -> np.ndarray:
 def _contenders(trees: Trees, allowed: np.ndarray, n_splits: int) -> np.ndarray:
     """Rule out most splits without a sort: they come in order of the least gain on their path."""
     least = np.append(np.full(len(allowed), -np.inf), np.inf)
-    for _, (splits, parents) in zip(range(n_splits), levels(trees, allowed), strict=False):
+    for _, (splits, parents) in zip(range(n_splits), splits_by_depth(trees, allowed), strict=False):
         least[splits] = np.minimum(trees.gain[splits], least[parents])
     contenders = least[:-1] > -np.inf
     for start, stop in zip(trees.split_starts[:-1], trees.split_starts[1:], strict=True):

@@ -20,10 +20,10 @@ def tree_of_splits(trees: Trees) -> np.ndarray:
     return np.arange(len(trees)).repeat(np.diff(trees.split_starts))
 
 
-def levels(
+def splits_by_depth(
     trees: Trees, within: np.ndarray | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each level's splits from left to right, and their parents, beginning with the roots.
+    """Each depth's splits from left to right, and their parents, beginning with the roots.
 
     A split outside the mask `within` is left out, with all that lies below it.
     """
@@ -78,27 +78,27 @@ def _follow(trees: Trees, leaves: np.ndarray, dtype: np.dtype) -> tuple[np.ndarr
     firsts, goals = (2 * trees.split_starts).astype(dtype).take(tree), leaves.ravel()
     # A path's state is one row, so that those which go on are copied in one step.
     state = np.column_stack([np.arange(len(goals), dtype=dtype), firsts, goals, tree + 1])
-    links, levels = trees.root.take(tree), []
+    links, steps = trees.root.take(tree), []
     lengths = np.ones(len(goals), np.int64)
     while len(kept := np.flatnonzero(links >= 0)):
         state, links = state.take(kept, axis=0, mode="wrap"), links.take(kept, mode="wrap")
         paths, first, goal, offset = state.T
         paths, lefts = paths.astype(np.intp), first + links + links  # in `children`
-        levels.append((paths, lefts + offset))
-        lengths[paths] = len(levels) + 1
+        steps.append((paths, lefts + offset))
+        lengths[paths] = len(steps) + 1
         links = children.take(lefts + (goal > links), mode="wrap")
 
     ends = lengths.cumsum()
     visited, starts = np.empty(ends[-1], dtype), ends - lengths
     visited[ends - 1] = firsts + tree + 2 * goals
-    for depth, (paths, nodes) in enumerate(levels):
+    for depth, (paths, nodes) in enumerate(steps):
         visited[depth:][starts.take(paths, mode="wrap")] = nodes
     return visited, lengths.reshape(len(leaves), -1).sum(axis=1)
 
 
 def max_depth(trees: Trees) -> int:
     """The number of splits on the longest path from a root to a leaf."""
-    return sum(1 for _ in levels(trees))
+    return sum(1 for _ in splits_by_depth(trees))
 
 
 def impurity_importances(

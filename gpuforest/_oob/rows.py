@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.protocol import Backend, BaggedRows, Predictor, Scoring, Tallies
+from gpuforest._backends.protocol import Backend, BaggedRows, OobSums, Predictor, Scoring
 from gpuforest._ensemble.fitted import FittedForest, type_name
 from gpuforest._ensemble.model import Model
 from gpuforest._fit.bagging import Bagging, Bags
@@ -57,9 +57,9 @@ class TrainingRows:
             start = stop
         return parts[0] if len(parts) == 1 else self.backend.concatenate(parts)
 
-    def tally(self, scoring: Scoring) -> Tallies:
+    def sum_out_of_bag(self, scoring: Scoring) -> OobSums:
         with self.backend.activate():
-            return self.predictor.tally(self._blocks(), scoring)
+            return self.predictor.sum_out_of_bag(self._blocks(), scoring)
 
     def on_cpu(self) -> "TrainingRows":
         table = to_device(self.table, None)

@@ -1,11 +1,11 @@
-"""Out-of-bag statistics, from a back end's integer tallies. See docs/out-of-bag.md."""
+"""Out-of-bag statistics, from a back end's integer sums. See docs/out-of-bag.md."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpuforest._backends.protocol import Scoring, Tallies
+from gpuforest._backends.protocol import OobSums, Scoring
 from gpuforest._core.constants import LOSS_REST_BITS, MIN_EXPONENT
 from gpuforest._fit.weights import fixed_point
 
@@ -43,21 +43,21 @@ def make_scoring(y: np.ndarray, weights: np.ndarray | None, hard_votes: bool) ->
     return Scoring(y, weights, weight_scale, hard_votes, span, error_scale)
 
 
-def describe(tallies: Tallies, scoring: Scoring) -> OutOfBag:
+def describe(oob_sums: OobSums, scoring: Scoring) -> OutOfBag:
     """The statistics of the scored rows, with accuracy or R² for the score."""
-    by_class = tallies.totals[:, :-1].cumsum(axis=0)
-    curve, tree_errors = _mean_loss(by_class.sum(axis=1)), _mean_loss(tallies.totals[:, -1])
-    n_scored = len(scoring.y) - tallies.n_unscored
-    if tallies.confusion is not None:
-        weights, confusion = scoring.weights, tallies.confusion
+    by_class = oob_sums.totals[:, :-1].cumsum(axis=0)
+    curve, tree_errors = _mean_loss(by_class.sum(axis=1)), _mean_loss(oob_sums.totals[:, -1])
+    n_scored = len(scoring.y) - oob_sums.n_unscored
+    if oob_sums.confusion is not None:
+        weights, confusion = scoring.weights, oob_sums.confusion
         if weights is None:
             confusion = confusion // int(scoring.weight_scale)
         else:
             confusion = confusion / (scoring.weight_scale * weights.mean())
         errors = ClassErrors(_mean_loss(by_class), confusion)
-        return OutOfBag(float(1 - curve[-1]), tallies.means, n_scored, curve, tree_errors, errors)
-    predictions = tallies.means[:, 0]
-    scored = ~np.isnan(predictions) if tallies.n_unscored else slice(None)
+        return OutOfBag(float(1 - curve[-1]), oob_sums.means, n_scored, curve, tree_errors, errors)
+    predictions = oob_sums.means[:, 0]
+    scored = ~np.isnan(predictions) if oob_sums.n_unscored else slice(None)
     r2 = _explained(float(curve[-1]), scoring, scored) if n_scored else math.nan
     with np.errstate(under="ignore"):
         scale = scoring.error_scale  # its square may overflow

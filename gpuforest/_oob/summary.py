@@ -16,12 +16,14 @@ class Summary(str):
         return str(self)
 
 
-def summarize(kind: str, n_draws: int, results: OutOfBag, classes: np.ndarray | None) -> Summary:
+def summarize(
+    kind: str, n_candidates: int, results: OutOfBag, classes: np.ndarray | None
+) -> Summary:
     error = results.error_curve[-1]
     facts = {
         "Forest": kind,
         "Trees": f"{len(results.error_curve):,}",
-        "Columns tried per split": f"{n_draws:,}",
+        "Columns tried per split": f"{n_candidates:,}",
         "Rows scored out of bag": f"{results.n_scored:,} of {len(results.predictions):,}",
     }
     if classes is None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._backends.importance import Trial
+from gpuforest._backends.importance import Permutation
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.constants import MIN_EXPONENT
@@ -19,7 +19,7 @@ from gpuforest._tables import dense_chunks
 from gpuforest.inspection._leaves import check_host_room
 from gpuforest.inspection._losses import choose_loss
 from gpuforest.inspection._noise import noise_rows
-from gpuforest.inspection._ranking import Importances, Rises
+from gpuforest.inspection._ranking import Importances, Increases
 from gpuforest.inspection._retraining import retrain
 
 METHODS = ("permute", "uniform", "gaussian", "retrain")
@@ -37,7 +37,7 @@ def oob_importance(
     *,
     scoring: str | None = None,
 ) -> Importances:
-    """How much the out-of-bag loss rises when each column is spoilt.
+    """How much the out-of-bag loss increases when each column is spoilt.
 
     Parameters
     ----------
@@ -84,18 +84,18 @@ def oob_importance(
     targets = targets * unit
 
     if method == "retrain":
-        rises = retrain(forest, rows, table, targets, unit, loss, repeat_keys, local)
+        increases = retrain(forest, rows, table, targets, unit, loss, repeat_keys, local)
     else:
         with rows.backend.activate(), explain_shortage(rows.backend, "measure importance"):
             noise = None
             if method != "permute":
                 table, starts = rows.backend.asarray(table), forest._schema.level_starts
                 noise = noise_rows(rows.backend, table, starts, method == "gaussian")
-            rises = _disturb_trees(rows, table, noise, targets, unit, loss, repeat_keys, local)
+            increases = _disturb_trees(rows, table, noise, targets, unit, loss, repeat_keys, local)
 
     with np.errstate(over="ignore"):
-        means, errors = np.ldexp([rises.means, rises.errors], 2 * exponent)
-        by_row = None if rises.local is None else np.ldexp(rises.local, 2 * exponent)
+        means, errors = np.ldexp([increases.means, increases.errors], 2 * exponent)
+        by_row = None if increases.local is None else np.ldexp(increases.local, 2 * exponent)
     if by_row is not None and rows.keep is not None:
         kept, by_row = by_row, np.full((len(rows.keep), table.shape[1]), np.nan)
         by_row[rows.keep] = kept
@@ -124,26 +124,26 @@ def _disturb_trees(
     loss: str,
     repeat_keys: np.ndarray,
     local: bool,
-) -> Rises:
+) -> Increases:
     keys = mix64(rows.origins.keys[:, None] ^ repeat_keys)
     weights = np.ones(len(targets)) if rows.weights is None else rows.weights
     weights = weights * fixed_point(weights, SUM_BITS - len(repeat_keys).bit_length())
     local_scale = math.ldexp(1, SUM_BITS - keys.size.bit_length()) if local else None
     moments = _Moments()
-    trial = Trial(
+    permutation = Permutation(
         table, noise, targets, unit, weights, local_scale, keys, rows.bags, moments.add,
         hard_votes=loss == "error",
     )  # fmt: skip
-    by_row = rows.predictor.sum_rises(trial)
+    by_row = rows.predictor.sum_increases(permutation)
     check_left_out(moments.has_rows)
     with np.errstate(invalid="ignore"):
         by_row = by_row[:, :-1] / by_row[:, -1:]
     errors = np.sqrt(moments.squares) / moments.n_trees
-    return Rises(np.asarray(moments.means), errors, by_row if local else None)
+    return Increases(np.asarray(moments.means), errors, by_row if local else None)
 
 
 class _Moments:
-    """The trees' mean rises and squared deviations. Going tree by tree makes batches immaterial."""
+    """The trees' mean increases and squared deviations, tree by tree so that batches agree."""
 
     def __init__(self) -> None:
         self.n_trees, self.has_rows = 0, False
@@ -153,8 +153,8 @@ class _Moments:
     def add(self, sums: np.ndarray) -> None:
         self.has_rows |= bool(sums[:, -1].any())
         sums = np.concatenate([sums.sum(axis=2, keepdims=True), sums], axis=2)
-        for rises in sums[:, :-1] / np.maximum(sums[:, -1:], 1):
+        for increases in sums[:, :-1] / np.maximum(sums[:, -1:], 1):
             self.n_trees += 1
-            gaps = rises - self.means
+            gaps = increases - self.means
             self.means = self.means + gaps / self.n_trees
-            self.squares = self.squares + gaps * (rises - self.means)
+            self.squares = self.squares + gaps * (increases - self.means)

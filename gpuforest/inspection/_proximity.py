@@ -15,7 +15,7 @@ from gpuforest.inspection._leaves import Leaves, check_host_room, rows_of_entrie
 
 LARGE_LEAVES = 5  # from this many rows per tree of the forest, pairs of trees are the quicker way
 CROWDED_SHARE = 0.008  # if a leaf holds this share of the rows, comparing all pairs is quicker
-LEVELS = 64  # of the histogram that finds roughly where a row's largest entries begin
+N_BINS = 64  # of the histogram that finds roughly where a row's largest entries begin
 # These turn the median and the mean absolute deviation of normal data into its standard deviation.
 MEDIAN_TO_SIGMA, MEAN_TO_SIGMA = 1.4826, 1.2533
 
@@ -128,10 +128,10 @@ def _sum_squares(leaves: Leaves) -> np.ndarray:
 def _largest_entries(first: int, block: csr_matrix, top_k: int) -> csr_matrix:
     """A histogram rules out most entries of each row, so that only a few are sorted."""
     n_rows, rows = block.shape[0], rows_of_entries(block)
-    levels = ((1 - block.data) * (LEVELS - 1)).astype(np.uint8)  # 0 is nearest
-    counts = np.bincount(rows * LEVELS + levels, minlength=n_rows * LEVELS)
-    last_levels = (counts.reshape(n_rows, LEVELS).cumsum(axis=1) < top_k).sum(axis=1)
-    near = np.flatnonzero(levels <= last_levels.astype(np.uint8).repeat(np.diff(block.indptr)))
+    bins = ((1 - block.data) * (N_BINS - 1)).astype(np.uint8)  # 0 is nearest
+    counts = np.bincount(rows * N_BINS + bins, minlength=n_rows * N_BINS)
+    last_bins = (counts.reshape(n_rows, N_BINS).cumsum(axis=1) < top_k).sum(axis=1)
+    near = np.flatnonzero(bins <= last_bins.astype(np.uint8).repeat(np.diff(block.indptr)))
     rows, columns, values = rows[near], block.indices[near], block.data[near]
 
     order = np.lexsort((np.where(columns == first + rows, -1, columns), -values, rows))

@@ -8,7 +8,7 @@ from gpuforest.inspection._losses import LOSSES
 
 
 @dataclass(frozen=True, eq=False)
-class Rises:
+class Increases:
     """What a method measures, among all rows and then among those of each class."""
 
     means: np.ndarray  # (n_features, 1 + n_classes)

@@ -11,7 +11,7 @@ from gpuforest._model.trees import Array
 from gpuforest._oob.rows import TrainingRows
 from gpuforest._tables import to_host
 from gpuforest.inspection._losses import mean_and_error, row_losses
-from gpuforest.inspection._ranking import Rises
+from gpuforest.inspection._ranking import Increases
 
 
 def retrain(
@@ -23,7 +23,7 @@ def retrain(
     loss: str,
     repeat_keys: np.ndarray,
     local: bool,
-) -> Rises:
+) -> Increases:
     """The rise in the whole forest's loss on each row. All fits draw the same bags."""
     table = np.array(to_host(table))
     classes, rule = getattr(forest, "classes_", None), rows.origins.baggings[-1].rule
@@ -48,7 +48,7 @@ def retrain(
     numbers = range(0 if classes is None else len(classes))
     subsets = [scored, *(scored & (targets == number) for number in numbers)]
     means, errors = np.stack([mean_and_error(rises, rows.weights, s) for s in subsets], axis=2)
-    return Rises(means, errors, rises.T.copy() if local else None)
+    return Increases(means, errors, rises.T.copy() if local else None)
 
 
 def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> BaseForest:

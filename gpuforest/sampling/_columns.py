@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuforest._backends.protocol import Blends
+from gpuforest._backends.protocol import Interpolations
 from gpuforest._tables.columns import TEXTS, TICKS, Column, Kind
 from gpuforest._tables.frames import Frame
 from gpuforest._tables.scales import in_units
@@ -19,7 +19,7 @@ from gpuforest.sampling._input import Input
 from gpuforest.sampling._plan import Plan, nearer_parents
 
 _UNIT_NAMES = {tick: name for name, tick in TICKS.items()}
-_BLENDED_KINDS = "iufmM"  # of NumPy's and pandas' dtypes
+_INTERPOLATED_KINDS = "iufmM"  # of NumPy's and pandas' dtypes
 
 
 class Cells(NamedTuple):
@@ -29,40 +29,40 @@ class Cells(NamedTuple):
     values: np.ndarray  # numbers, NumPy's times in UTC, or text that spells either
 
 
-def blend_array(X: np.ndarray, blender: "Blender") -> np.ndarray:
+def interpolate_array(X: np.ndarray, interpolator: "Interpolator") -> np.ndarray:
     """An array of objects, of times or with fields, followed by its new rows."""
-    out = X[blender.sources]
+    out = X[interpolator.sources]
     for position in range(len(X.dtype.names) if X.dtype.names else X.shape[1]):
         column = out[X.dtype.names[position]] if X.dtype.names else out[:, position]
-        if position in blender.donated:
-            column[:] = column[blender.donated[position]]
-        if cells := blender.blend(position, _kind(column)):
+        if position in interpolator.donated:
+            column[:] = column[interpolator.donated[position]]
+        if cells := interpolator.interpolate(position, _kind(column)):
             column[cells.rows] = cells.values
     return out
 
 
-def blend_frame(frame: Frame, blender: "Blender") -> Any:
+def interpolate_frame(frame: Frame, interpolator: "Interpolator") -> Any:
     """A native frame followed by its new rows."""
     if frame.implementation.is_pandas():
-        return _blend_pandas(frame, blender)
+        return _interpolate_pandas(frame, interpolator)
     columns: list[Any] = []
     for position, series in enumerate(frame.iter_columns()):
         part: Any = series.to_frame()
         dtype = series.dtype
         is_time = dtype in (nw.Datetime, nw.Date, nw.Duration)
         kind = "M" if is_time else "i" if dtype.is_integer() else "f" if dtype.is_float() else ""
-        if cells := blender.blend(position, "T" if dtype == nw.String else kind):
+        if cells := interpolator.interpolate(position, "T" if dtype == nw.String else kind):
             added: Any = nw.from_dict({series.name: cells.values}, backend=frame.implementation)
             if frame.implementation.is_pyarrow():  # Narwhals' types are coarser than Arrow's
                 added = nw.from_native(added.to_native().cast(part.to_native().schema))
             else:
                 added = added.select(added[series.name].cast(dtype))
             part = nw.concat([part, added])
-        columns.append(part[blender.places(position, cells)])
+        columns.append(part[interpolator.places(position, cells)])
     return nw.concat(columns, how="horizontal").to_native()
 
 
-class Blender:
+class Interpolator:
     def __init__(self, given: Input, plan: Plan) -> None:
         parents = plan.parents(given.backend)
         self._given, self._parents, self._n_rows = given, parents, given.source.shape[0]
@@ -70,19 +70,19 @@ class Blender:
         self.sources = np.concatenate([np.arange(self._n_rows), self._nearer])  # if all are copies
         self.donated: dict[int, np.ndarray] = {}  # the sources of the columns that have donors
         start = self._n_rows
-        for brood in plan.broods:
-            for position, donors in brood.donors.items():
+        for synthetic in plan.synthetic_rows:
+            for position, donors in synthetic.donors.items():
                 sources = self.donated.setdefault(position, self.sources.copy())
-                sources[start : start + len(brood)] = donors
-            start += len(brood)
+                sources[start : start + len(synthetic)] = donors
+            start += len(synthetic)
         # Only the rows that are parents go to the device.
         is_parent = np.zeros(self._n_rows, bool)
         is_parent[parents.firsts] = is_parent[parents.seconds] = True
         self._used, places = np.flatnonzero(is_parent), np.cumsum(is_parent) - 1
         parts = (places[parents.firsts], places[parents.seconds], parents.steps)
-        self._blends = Blends(*map(given.backend.asarray, parts))
+        self._blends = Interpolations(*map(given.backend.asarray, parts))
 
-    def blend(self, position: int, kind: str) -> Cells | None:
+    def interpolate(self, position: int, kind: str) -> Cells | None:
         """`kind` is NumPy's letter for the column's dtype, or "" if it can only be copied."""
         given, parents = self._given, self._parents
         is_categorical = given.is_categorical is not None and given.is_categorical[position]
@@ -108,17 +108,17 @@ class Blender:
             is_missing = (column.index < 0) | np.isnan(values)
 
         ends = values[self._used, None].astype(np.float64 if values.itemsize > 8 else values.dtype)
-        blended = np.empty((len(parents.steps), 1), ends.dtype)
-        given.backend.blend_rows(given.backend.asarray(ends), self._blends, blended)
-        if kind in "iu" and blended.dtype.kind == "f":  # integers with gaps are read as floats
-            blended = np.rint(blended)
-        is_new = np.ones(len(blended), bool)
+        interpolated = np.empty((len(parents.steps), 1), ends.dtype)
+        given.backend.interpolate_rows(given.backend.asarray(ends), self._blends, interpolated)
+        if kind in "iu" and interpolated.dtype.kind == "f":  # integers with gaps are read as floats
+            interpolated = np.rint(interpolated)
+        is_new = np.ones(len(interpolated), bool)
         if kind != "f" or values.itemsize > 8:  # else a copy would be no more exact
-            is_new = blended[:, 0] != values[self._nearer]
+            is_new = interpolated[:, 0] != values[self._nearer]
         if is_missing.any():
             is_new &= ~(is_missing[parents.firsts] | is_missing[parents.seconds])
         rows = np.flatnonzero(is_new)
-        found = blended[rows, 0]
+        found = interpolated[rows, 0]
         found = _as_times(found, unit, column) if unit else found
         return Cells(self._n_rows + rows, _as_text(found, unit, column) if is_text else found)
 
@@ -133,15 +133,15 @@ class Blender:
         return places
 
 
-def _blend_pandas(frame: Frame, blender: Blender) -> Any:
+def _interpolate_pandas(frame: Frame, interpolator: Interpolator) -> Any:
     pandas, native, columns = nw.get_native_namespace(frame), frame.to_native(), []
     for position, (_, series) in enumerate(native.items()):
-        if cells := blender.blend(position, _kind(series)):
+        if cells := interpolator.interpolate(position, _kind(series)):
             added = pandas.Series(cells.values)
             if getattr(getattr(series.dtype, "pyarrow_dtype", series.dtype), "tz", None):
                 added = added.dt.tz_localize("UTC")
             series = pandas.concat([series, added.astype(series.dtype)], ignore_index=True)
-        columns.append(series.iloc[blender.places(position, cells)].reset_index(drop=True))
+        columns.append(series.iloc[interpolator.places(position, cells)].reset_index(drop=True))
     return pandas.concat(columns, axis=1).set_axis(native.columns, axis=1)
 
 
@@ -168,4 +168,4 @@ def _kind(column: Any) -> str:
         return "T"
     if column.dtype == np.object_:
         return "" if Decimal in set(map(type, np.asarray(column))) else "O"
-    return str(column.dtype.kind) if column.dtype.kind in _BLENDED_KINDS else ""
+    return str(column.dtype.kind) if column.dtype.kind in _INTERPOLATED_KINDS else ""

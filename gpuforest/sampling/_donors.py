@@ -9,9 +9,9 @@ import numpy as np
 from gpuforest._fit.category_order import THIN_ROWS, TOP_TARGET, is_spread_thin, score_levels
 from gpuforest._model.trees import Array
 from gpuforest.sampling._plan import (
-    Brood,
     Plan,
     Problem,
+    SyntheticRows,
     draw_distinct,
     draws,
     nearer_parents,
@@ -43,14 +43,14 @@ def donated_shares(problem: Problem, members: np.ndarray, rows: Array) -> dict[i
 
 
 def draw_donors(
-    problem: Problem, brood: Brood, shares: dict[int, float], key: np.uint64
+    problem: Problem, synthetic: SyntheticRows, shares: dict[int, float], key: np.uint64
 ) -> dict[int, np.ndarray]:
-    """`Brood.donors`."""
+    """`SyntheticRows.donors`."""
     if not shares:
         return {}
-    parents = nearer_parents(Plan(broods=[brood]).parents(problem.backend))
-    chances = (draws(stream(key, 0), len(brood)) >> 11) / 2.0**53
-    strangers = _take_turns(stream(key, 1), len(problem.codes), len(brood))
+    parents = nearer_parents(Plan(synthetic_rows=[synthetic]).parents(problem.backend))
+    chances = (draws(stream(key, 0), len(synthetic)) >> 11) / 2.0**53
+    strangers = _take_turns(stream(key, 1), len(problem.codes), len(synthetic))
     donors = {}
     for column, share in shares.items():
         donors[column] = rows = np.where(chances < share, strangers, parents)

@@ -33,7 +33,7 @@ def read_for_copies(X: Any) -> Input:
     return Input(X, open_table(X), get_backend("cpu"))
 
 
-def read_for_blends(X: Any, categorical_features: Any, device: str) -> Input:
+def read_for_interpolation(X: Any, categorical_features: Any, device: str) -> Input:
     """A block of numbers is its own table, in which any number can name a level."""
     source = open_table(X)
     refuse_sparse(source)

@@ -13,7 +13,7 @@ from gpuforest._model.trees import Array
 from gpuforest._tables import as_labels, device_of, to_device
 from gpuforest._tables.frames import Frame, as_frame
 from gpuforest.sampling._arrays import check_room, copy_finite_rows
-from gpuforest.sampling._columns import Blender, blend_array, blend_frame
+from gpuforest.sampling._columns import Interpolator, interpolate_array, interpolate_frame
 from gpuforest.sampling._input import Input
 from gpuforest.sampling._plan import Plan, Problem, new_rows
 
@@ -54,16 +54,16 @@ def carry_out(given: Input, problem: Problem, plan: Plan) -> Any:
         native, rows = frame.to_native(), _extend_block(problem, plan)
         return _frame_like(X, type(native)(rows, columns=native.columns, copy=False))
     finite_ranges(get_backend("cpu"), [given.table])
-    blender = Blender(given, plan)
+    interpolator = Interpolator(given, plan)
     if frame is None:
-        return blend_array(_as_array(X), blender)
-    return _frame_like(X, blend_frame(frame, blender))
+        return interpolate_array(_as_array(X), interpolator)
+    return _frame_like(X, interpolate_frame(frame, interpolator))
 
 
 def take_labels(y: Any, plan: Plan, resampled: Any) -> Any:
     """The labels of a plan's rows, in the container of `y`, and with any index of `resampled`."""
-    examples = np.array([brood.members[0] for brood in plan.broods], np.int64)
-    copied = examples.repeat([len(brood) for brood in plan.broods])
+    examples = np.array([synthetic.members[0] for synthetic in plan.synthetic_rows], np.int64)
+    copied = examples.repeat([len(synthetic) for synthetic in plan.synthetic_rows])
     labels = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
     if isinstance(labels, nw.Series | nw.DataFrame):
         kept = np.arange(len(labels)) if plan.kept is None else plan.kept
@@ -88,13 +88,15 @@ def _extend_block(problem: Problem, plan: Plan) -> Array:
     table, backend = problem.table, problem.backend
     if not isinstance(table, np.ndarray):
         finite_ranges(backend, [table])
-        return backend.concatenate([table, *(new_rows(problem, brood) for brood in plan.broods)])
+        return backend.concatenate(
+            [table, *(new_rows(problem, synthetic) for synthetic in plan.synthetic_rows)]
+        )
     start = len(table)
     out = np.empty((start + plan.n_new, table.shape[1]), table.dtype)
     copy_finite_rows(table, out[:start])
-    for brood in plan.broods:
-        new_rows(problem, brood, out[start : start + len(brood)])
-        start += len(brood)
+    for synthetic in plan.synthetic_rows:
+        new_rows(problem, synthetic, out[start : start + len(synthetic)])
+        start += len(synthetic)
     return out
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._backends.protocol import Backend, Blends, GivenCells
+from gpuforest._backends.protocol import Backend, GivenCells, Interpolations
 from gpuforest._core.random import hash64, mix64
 from gpuforest._model.trees import Array
 
@@ -55,18 +55,20 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Brood:
+class SyntheticRows:
     """The new rows of one class."""
 
     number: int  # the class's place in `Problem.labels`
     members: np.ndarray  # host int64: its rows in the table
-    blends: Blends  # on the device; the parents are places in `members`, and equal for a copy
+    interpolations: (
+        Interpolations  # on the device; the parents are places in `members`, and equal for a copy
+    )
     rows: Array | None = None  # `Problem.take(members)`, if planning needed it
     # Host int64: for some categorical columns, the table row whose level each new row takes.
     donors: dict[int, np.ndarray] = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(self.blends.steps)
+        return len(self.interpolations.steps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,46 +76,49 @@ class Plan:
     """The kept rows in their order, and then the new ones class by class."""
 
     kept: np.ndarray | None = None  # host int64, ascending, perhaps with repeats; None for all
-    broods: list[Brood] = field(default_factory=list)
+    synthetic_rows: list[SyntheticRows] = field(default_factory=list)
 
     @property
     def n_new(self) -> int:
-        return sum(map(len, self.broods))
+        return sum(map(len, self.synthetic_rows))
 
     def new_codes(self) -> np.ndarray:
         """Each new row's class number."""
-        numbers = np.array([brood.number for brood in self.broods], np.uint16)
-        return numbers.repeat([len(brood) for brood in self.broods])
+        numbers = np.array([synthetic.number for synthetic in self.synthetic_rows], np.uint16)
+        return numbers.repeat([len(synthetic) for synthetic in self.synthetic_rows])
 
     def sources(self, problem: Problem) -> np.ndarray:
         """The row that each row of the output copies or starts from, on the host."""
         kept = np.arange(len(problem.codes)) if self.kept is None else self.kept
         return np.concatenate([kept, self.parents(problem.backend).firsts])
 
-    def parents(self, backend: Backend) -> Blends:
+    def parents(self, backend: Backend) -> Interpolations:
         """Every new row's parents, as rows of the table, and its step; all on the host."""
         parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.uint32))]
-        for brood in self.broods:
-            blends = brood.blends
+        for synthetic in self.synthetic_rows:
+            interpolations = synthetic.interpolations
             firsts, seconds, steps = map(
-                backend.to_host, (blends.firsts, blends.seconds, blends.steps)
+                backend.to_host,
+                (interpolations.firsts, interpolations.seconds, interpolations.steps),
             )
-            parts.append((brood.members[firsts], brood.members[seconds], steps))
-        return Blends(*map(np.concatenate, zip(*parts, strict=True)))
+            parts.append((synthetic.members[firsts], synthetic.members[seconds], steps))
+        return Interpolations(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def new_rows(problem: Problem, brood: Brood, out: np.ndarray | None = None) -> Array:
-    """A brood's rows in the table's dtype: on the device, or in the C-ordered host array `out`."""
-    rows = problem.take(brood.members) if brood.rows is None else brood.rows
+def new_rows(problem: Problem, synthetic: SyntheticRows, out: np.ndarray | None = None) -> Array:
+    """The rows in the table's dtype: on the device, or in the C-ordered host array `out`."""
+    rows = problem.take(synthetic.members) if synthetic.rows is None else synthetic.rows
     given = None
-    if brood.donors:
-        columns = np.array(list(brood.donors), np.int64)
-        donors = np.column_stack(list(brood.donors.values()))
+    if synthetic.donors:
+        columns = np.array(list(synthetic.donors), np.int64)
+        donors = np.column_stack(list(synthetic.donors.values()))
         given = GivenCells(columns, problem.host_table[donors, columns])
-    return problem.backend.blend_rows(rows, brood.blends, out, problem.is_categorical, given)
+    return problem.backend.interpolate_rows(
+        rows, synthetic.interpolations, out, problem.is_categorical, given
+    )
 
 
-def nearer_parents(parents: Blends) -> np.ndarray:
+def nearer_parents(parents: Interpolations) -> np.ndarray:
     """For parents on the host."""
     return np.asarray(np.where(parents.steps >> 31, parents.seconds, parents.firsts))
 

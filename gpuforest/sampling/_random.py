@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._backends.protocol import Blends
+from gpuforest._backends.protocol import Interpolations
 from gpuforest._core.random import RandomState
 from gpuforest.sampling._base import BaseSampler, check_flag
 from gpuforest.sampling._input import Input, read_for_copies
-from gpuforest.sampling._plan import Brood, Plan, Problem, draw_distinct, draw_from, stream
+from gpuforest.sampling._plan import Plan, Problem, SyntheticRows, draw_distinct, draw_from, stream
 from gpuforest.sampling._strategy import Strategy
 
 
@@ -37,12 +37,14 @@ class RandomOverSampler(RandomSampler):
     """
 
     def _plan(self, problem: Problem, totals: Mapping[Any, int], seed: int) -> Plan:
-        broods = []
+        synthetic_rows = []
         for number, members, n_new in problem.changes(totals):
             places = draw_from(stream(seed, number), np.arange(len(members)), n_new)
             copied, steps = map(problem.backend.asarray, (places, np.zeros(n_new, np.uint32)))
-            broods.append(Brood(number, members, Blends(copied, copied, steps)))
-        return Plan(broods=broods)
+            synthetic_rows.append(
+                SyntheticRows(number, members, Interpolations(copied, copied, steps))
+            )
+        return Plan(synthetic_rows=synthetic_rows)
 
 
 class RandomUnderSampler(RandomSampler):

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._backends.protocol import Blends
+from gpuforest._backends.protocol import Interpolations
 from gpuforest._core.random import RandomState, hash64
 from gpuforest.sampling._base import BaseSampler, check_flag
 from gpuforest.sampling._donors import donated_shares, draw_donors
-from gpuforest.sampling._input import Input, read_for_blends
+from gpuforest.sampling._input import Input, read_for_interpolation
 from gpuforest.sampling._neighbors import check_neighbor_count
-from gpuforest.sampling._plan import Brood, Plan, Problem, stream
+from gpuforest.sampling._plan import Plan, Problem, SyntheticRows, stream
 from gpuforest.sampling._space import Space, make_space
 from gpuforest.sampling._strategy import Strategy
 
@@ -54,7 +54,7 @@ class SMOTE(BaseSampler):
     target_share : float, default=None
         Instead, enlarge the smallest class until it has at least this share of all rows.
     k_neighbors : int, default=5
-        A row is blended with one of this many nearest rows of its class. At most 1,024.
+        A row is interpolated with one of this many nearest rows of its class. At most 1,024.
     categorical_features : "from_dtype", None, or names, positions or a mask, default="from_dtype"
         As in the forests. A new row takes its levels from the nearer of its two parents, or from
         any row of `X` where a column has so many levels that the class holds them by chance.
@@ -63,7 +63,7 @@ class SMOTE(BaseSampler):
     random_state : int, RandomState, Generator or None, default=None
         An integer gives the same rows on every device.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
-        Where neighbours are found and rows are blended.
+        Where neighbours are found and rows are interpolated.
 
     Attributes
     ----------
@@ -99,7 +99,7 @@ class SMOTE(BaseSampler):
         check_flag("scale", self.scale)
 
     def _read(self, X: Any) -> Input:
-        return read_for_blends(X, self.categorical_features, self.device)
+        return read_for_interpolation(X, self.categorical_features, self.device)
 
     def _plan(self, problem: Problem, totals: Mapping[Any, int], seed: int) -> Plan:
         space_of = partial(
@@ -109,7 +109,7 @@ class SMOTE(BaseSampler):
             scale=self.scale or problem.scale,
         )
         table_space = cache(lambda: space_of(problem.table))
-        broods = []
+        synthetic_rows = []
         for number, members, n_new in problem.changes(totals):
             rows = problem.take(members)
             shares = donated_shares(problem, members, rows)
@@ -117,23 +117,25 @@ class SMOTE(BaseSampler):
             demand = Demand(problem, number, members, n_new, space, table_space)
             # Each class has its own stream, so its rows do not depend on what the others get.
             key = stream(seed, number)
-            brood = Brood(number, members, self._pair(demand, key), rows)
-            donors = draw_donors(problem, brood, shares, stream(key, 1))
-            broods.append(replace(brood, donors=donors))
-        only_copies = bool(broods) and not any(brood.donors for brood in broods)
+            synthetic = SyntheticRows(number, members, self._pair(demand, key), rows)
+            donors = draw_donors(problem, synthetic, shares, stream(key, 1))
+            synthetic_rows.append(replace(synthetic, donors=donors))
+        only_copies = bool(synthetic_rows) and not any(
+            synthetic.donors for synthetic in synthetic_rows
+        )
         if only_copies and problem.is_categorical is not None and problem.is_categorical.all():
             warnings.warn(
-                f"Every column is categorical, so {type(self).__name__} has nothing to blend and "
+                f"Every column is categorical, so {type(self).__name__} cannot interpolate and "
                 "its new rows are copies. RandomOverSampler makes copies without a search.",
                 stacklevel=3,
             )
-        return Plan(broods=broods)
+        return Plan(synthetic_rows=synthetic_rows)
 
     def _choose_starts(self, demand: Demand, key: np.uint64) -> np.ndarray | None:
         """Each new row's first parent, as a place among the members; None to draw them evenly."""
         return None
 
-    def _pair(self, demand: Demand, key: np.uint64) -> Blends:
+    def _pair(self, demand: Demand, key: np.uint64) -> Interpolations:
         backend, (points, metric) = demand.problem.backend, demand.space
         k = self._usable_neighbors(demand)
         starts = self._choose_starts(demand, stream(key, 0))
@@ -152,7 +154,7 @@ class SMOTE(BaseSampler):
             found, rows = backend.to_host(found), np.arange(len(pairs))
             has_passed = (found == (pairs // k)[:, None]).cumsum(axis=1)[rows, pairs % k]
             seconds = backend.asarray(found[rows, pairs % k + has_passed])
-        return Blends(firsts, seconds, backend.asarray(steps))
+        return Interpolations(firsts, seconds, backend.asarray(steps))
 
     def _usable_neighbors(self, demand: Demand) -> int:
         n_others = len(demand.members) - 1

@@ -51,7 +51,7 @@ struct Batch {
     const int* run_ends;     // (n_trees, n_runs) positions, see row_lists.cu
     u32* row_indices;        // (2, n_positions), see Rows
     u32* row_loads;
-    u16* staged;             // (n_draws, staged_stride) the candidates' codes, see `span_of`
+    u16* staged;             // (n_candidates, staged_stride) the candidates' codes, see `span_of`
     Split* splits;           // (n_positions,)
     int* links;              // (n_positions, 2) a split's position, or ~(a leaf's start)
     Marks* marks;            // (n_positions / 32,)
@@ -70,9 +70,9 @@ struct Batch {
     int value_kind;
     int value_bits;
 
-    int n_draws;
-    int tile_draws;    // that are staged in one pass over the rows; times N_TERMS, WARP at most
-    int n_candidates;  // of a node, in all its rounds of draws
+    int n_candidates;
+    int tile_candidates;    // that are staged in one pass over the rows; times N_TERMS, WARP at most
+    int n_all_candidates;  // of a node, in all its rounds of candidates
     int max_depth;
     int min_split_rows;
     int min_leaf_rows;

@@ -13,11 +13,11 @@ __device__ inline int tree_column(const Batch& batch, int tree, int column) {
 __device__ inline u32 column_bits(const Batch& batch) { return ~0u >> __clz(batch.n_columns - 1); }
 
 // A 31-bit number that the candidate follows from: its column, or an oblique one's key.
-__device__ inline u32 candidate_name(const Batch& batch, const Node& node, int draw) {
-    draw += node.first_draw;
-    const int column = draw_feature(node.key, OBLIQUE ? (u32)draw % batch.n_columns : draw, batch.n_columns);
+__device__ inline u32 candidate_name(const Batch& batch, const Node& node, int candidate) {
+    candidate += node.first_candidate;
+    const int column = draw_feature(node.key, OBLIQUE ? (u32)candidate % batch.n_columns : candidate, batch.n_columns);
     if (!OBLIQUE) return tree_column(batch, node.tree, column);
-    return (mix32(node.key + (draw + 1) * 0x85EBCA6Bu) >> 1 & ~column_bits(batch)) | column;
+    return (mix32(node.key + (candidate + 1) * 0x85EBCA6Bu) >> 1 & ~column_bits(batch)) | column;
 }
 
 struct alignas(16) Term {
@@ -43,7 +43,7 @@ __device__ inline Term term_of(const Batch& batch, int tree, u32 name, int index
 }
 
 // A warp puts the terms of `count` candidates in shared memory, WARP terms at most. Lane
-// j * N_TERMS returns the name of draw first + j.
+// j * N_TERMS returns the name of candidate first + j.
 __device__ inline u32 draw_candidates(
     const Batch& batch, const Node& node, int first, int count, Term* terms) {
     const int lane = lane_index();
@@ -106,9 +106,9 @@ struct CodeRange {
 };
 
 // Extra-trees: the last code that goes left, for a cut that is uniform in the candidate's own units.
-__device__ inline u32 random_cut(const Batch& batch, const Node& node, int draw, CodeRange range) {
+__device__ inline u32 random_cut(const Batch& batch, const Node& node, int candidate, CodeRange range) {
     const Format format = {batch.value_kind, batch.value_bits};
-    const i64 column = OBLIQUE ? 0 : candidate_name(batch, node, draw);
+    const i64 column = OBLIQUE ? 0 : candidate_name(batch, node, candidate);
     const i64 first = batch.code_starts ? batch.code_starts[column] : column * batch.n_codes;
     const auto value = [&](const u8* values, u32 code) -> double {
         const u64 bits = load_bits<u64>(values, first + code, format);
@@ -116,7 +116,7 @@ __device__ inline u32 random_cut(const Batch& batch, const Node& node, int draw,
         return format.kind == 'u' ? (double)bits : (double)(i64)(key_of(bits, format) - sign_bit<u64>(format));
     };
     u32 low = range.least(), high = range.end() - 1;
-    const double u = mix32(node.key + (node.first_draw + draw + 1) * 0xC2B2AE35u) * 0x1p-32;
+    const double u = mix32(node.key + (node.first_candidate + candidate + 1) * 0xC2B2AE35u) * 0x1p-32;
     const double threshold = value(batch.highs, low) * (1 - u) + value(batch.lows, high) * u;
     while (high - low > 1) {
         const u32 middle = (low + high) / 2;

@@ -18,9 +18,9 @@ __device__ inline Window window_from(u32 first, int shift) { return {first, firs
 __device__ inline bool is_empty(Window window) { return window.first == MISSING_CODE; }
 
 // The window over a candidate's range. A random cut is the cut after its window's first bucket.
-__device__ inline Window first_window(const Batch& batch, const Node& node, int draw, CodeRange range) {
+__device__ inline Window first_window(const Batch& batch, const Node& node, int candidate, CodeRange range) {
     if (range.end() == 0) return window_from(MISSING_CODE, 0);
-    if (RANDOM_CUTS) return window_from(random_cut(batch, node, draw, range), 0);
+    if (RANDOM_CUTS) return window_from(random_cut(batch, node, candidate, range), 0);
     return window_from(range.least(), 32 - __clz((range.end() - 1 - range.least()) / N_BUCKETS));
 }
 
@@ -73,8 +73,8 @@ struct SpanHistogram {
     u32* cells;
     int first_counted = -TILE;
 
-    __device__ SpanHistogram(const Span& span, const Scale& scale, int draw, Window window, bool zoom)
-        : span(span), codes(span.codes(draw)), scale(scale), window(window), has_outside(zoom || RANDOM_CUTS) {
+    __device__ SpanHistogram(const Span& span, const Scale& scale, int candidate, Window window, bool zoom)
+        : span(span), codes(span.codes(candidate)), scale(scale), window(window), has_outside(zoom || RANDOM_CUTS) {
         __shared__ uint4 block_cells[BLOCK_WARPS][SIZE / 4];
         cells = (u32*)block_cells[warp_slot()];
         if (BY_MEANS) count(0);

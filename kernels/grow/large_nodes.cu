@@ -13,15 +13,15 @@ struct Progress {
     int first_chunk;  // the others follow it
 };
 
-// A level's large nodes. The last three arrays start as zeros.
-struct Level {
+// The large nodes that are split together. The last three arrays start as zeros.
+struct Frontier {
     const Node* nodes;
     Chunk* chunks;
     int n_nodes;
     int n_chunks;
     Progress* progress;  // (n_nodes,)
-    u32* ranges;         // (n_nodes, n_draws, 2) the halves of a CodeRange
-    u64* histograms;     // (n_nodes, n_draws + N_ZOOMS) NodeHistograms
+    u32* ranges;         // (n_nodes, n_candidates, 2) the halves of a CodeRange
+    u64* histograms;     // (n_nodes, n_candidates + N_ZOOMS) NodeHistograms
 };
 
 // A node, with the rows of one of its chunks.
@@ -31,35 +31,35 @@ struct Share {
     Span span;
     Progress& progress;
 
-    __device__ Share(const Batch& batch, const Level& level, Chunk chunk)
-        : index(chunk.node), node(level.nodes[index]),
+    __device__ Share(const Batch& batch, const Frontier& frontier, Chunk chunk)
+        : index(chunk.node), node(frontier.nodes[index]),
           span(span_of(batch, node, chunk.offset, min(batch.chunk_rows, node.n_rows - chunk.offset))),
-          progress(level.progress[index]) {}
+          progress(frontier.progress[index]) {}
 
-    __device__ u32* range(const Batch& batch, const Level& level, int draw) const {
-        return level.ranges + 2 * ((i64)index * batch.n_draws + draw);
+    __device__ u32* range(const Batch& batch, const Frontier& frontier, int candidate) const {
+        return frontier.ranges + 2 * ((i64)index * batch.n_candidates + candidate);
     }
 
-    // Zoom 0 has a window and a histogram for each draw; zooms 1 to N_ZOOMS have one each.
-    __device__ Window window(const Batch& batch, const Level& level, const Cut& cut, int draw, int zoom) const {
+    // Zoom 0 has a window and a histogram for each candidate; zooms 1 to N_ZOOMS have one each.
+    __device__ Window window(const Batch& batch, const Frontier& frontier, const Cut& cut, int candidate, int zoom) const {
         if (zoom) return zoomed(cut);
-        const u32* halves = range(batch, level, draw);
-        return first_window(batch, node, draw, {halves[0] | halves[1]});
+        const u32* halves = range(batch, frontier, candidate);
+        return first_window(batch, node, candidate, {halves[0] | halves[1]});
     }
 
-    __device__ NodeHistogram histogram(const Batch& batch, const Level& level, int draw, int zoom) const {
-        const int place = zoom ? batch.n_draws + zoom - 1 : draw;
-        return NodeHistogram(batch, level.histograms, (i64)index * (batch.n_draws + N_ZOOMS) + place);
+    __device__ NodeHistogram histogram(const Batch& batch, const Frontier& frontier, int candidate, int zoom) const {
+        const int place = zoom ? batch.n_candidates + zoom - 1 : candidate;
+        return NodeHistogram(batch, frontier.histograms, (i64)index * (batch.n_candidates + N_ZOOMS) + place);
     }
 };
 
 // Threads  Grid (chunks, slices). A node's rows are in table order, and slice s takes the s-th share of
 //          them, divided among the node's chunks. Blocks start in order, so at any time the nodes of all
 //          trees gather from about the same part of the table, and that part stays in the L2 cache.
-extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) stage_chunks(Batch batch, Level level) {
-    if (warp_in_grid() >= level.n_chunks) return;
-    const Chunk chunk = level.chunks[warp_in_grid()];
-    const Share share(batch, level, chunk);
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) stage_chunks(Batch batch, Frontier frontier) {
+    if (warp_in_grid() >= frontier.n_chunks) return;
+    const Chunk chunk = frontier.chunks[warp_in_grid()];
+    const Share share(batch, frontier, chunk);
     if (blockIdx.y == 0) {
         const Extremes extremes = measure_span(batch, share.span);
         if (lane_index() == 0) widen_atomically(share.progress.extremes, extremes);
@@ -71,11 +71,11 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) stage_chunks(Ba
     const u32 start = start_of(part), end = min(start_of(part + 1), n_rows);
     if (start >= end) return;
     const Span span = span_of(batch, share.node, start, end - start);
-    const int n_draws = draws_of(batch, share.node);
-    for (int first = 0; first < n_draws; first += batch.tile_draws) {
+    const int n_candidates = count_candidates(batch, share.node);
+    for (int first = 0; first < n_candidates; first += batch.tile_candidates) {
         const CodeRange range = stage_codes(batch, share.node, span, first);
         if (range.end()) {
-            u32* halves = share.range(batch, level, first + lane_index());
+            u32* halves = share.range(batch, frontier, first + lane_index());
             atomicMax(halves, range.halves - range.end());
             atomicMax(halves + 1, range.end());
         }
@@ -83,27 +83,27 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) stage_chunks(Ba
 }
 
 // Only regression needs this step.
-extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) rescale_chunks(Batch batch, Level level) {
-    if (warp_in_grid() >= level.n_chunks) return;
-    const Share share(batch, level, level.chunks[warp_in_grid()]);
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) rescale_chunks(Batch batch, Frontier frontier) {
+    if (warp_in_grid() >= frontier.n_chunks) return;
+    const Share share(batch, frontier, frontier.chunks[warp_in_grid()]);
     rescale_targets(batch, share.span, Scale(share.node, share.progress.extremes));
 }
 
-// Threads  At zoom 0, a warp per chunk and draw; neighbours share a chunk, whose rows stay cached.
+// Threads  At zoom 0, a warp per chunk and candidate; neighbours share a chunk, whose rows stay cached.
 extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) count_chunks(
-    Batch batch, Level level, const Chunk* chunks, int n_chunks, int zoom) {
-    const int n_draws = zoom ? 1 : batch.n_draws;
-    if (warp_in_grid() / n_draws >= n_chunks) return;
-    const Share share(batch, level, chunks[warp_in_grid() / n_draws]);
+    Batch batch, Frontier frontier, const Chunk* chunks, int n_chunks, int zoom) {
+    const int n_candidates = zoom ? 1 : batch.n_candidates;
+    if (warp_in_grid() / n_candidates >= n_chunks) return;
+    const Share share(batch, frontier, chunks[warp_in_grid() / n_candidates]);
     const Scale scale(share.node, share.progress.extremes);
     const Cut& cut = share.progress.cut;
     if (is_pure(scale.extremes) || (zoom && cut.shift == 0)) return;
-    const int draw = zoom ? cut.draw : warp_in_grid() % n_draws;
-    const Window window = share.window(batch, level, cut, draw, zoom);
+    const int candidate = zoom ? cut.candidate : warp_in_grid() % n_candidates;
+    const Window window = share.window(batch, frontier, cut, candidate, zoom);
     if (is_empty(window)) return;
 
-    SpanHistogram part(share.span, scale, draw, window, zoom);
-    NodeHistogram whole = share.histogram(batch, level, draw, zoom);
+    SpanHistogram part(share.span, scale, candidate, window, zoom);
+    NodeHistogram whole = share.histogram(batch, frontier, candidate, zoom);
     const PlaneRange planes = planes_of(scale, part.PAIRED);
     for (int index = planes.first; index <= planes.last; ++index) {
         const Plane<Sum> plane = part.plane(index);
@@ -114,48 +114,48 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) count_chunks(
     if (COUNTS_ROWS) whole.add(whole.row_plane, part.row_counts());
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP, 1) choose_cuts(Batch batch, Level level, int zoom) {
-    if (warp_in_grid() >= level.n_nodes) return;
-    const Share share(batch, level, {warp_in_grid(), 0});
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP, 1) choose_cuts(Batch batch, Frontier frontier, int zoom) {
+    if (warp_in_grid() >= frontier.n_nodes) return;
+    const Share share(batch, frontier, {warp_in_grid(), 0});
     const Scale scale(share.node, share.progress.extremes);
     Cut cut = zoom ? share.progress.cut : no_cut();
-    const int n_steps = is_pure(scale.extremes) ? 0 : zoom ? cut.shift > 0 : batch.n_draws;
+    const int n_steps = is_pure(scale.extremes) ? 0 : zoom ? cut.shift > 0 : batch.n_candidates;
     for (int step = 0; step < n_steps; ++step) {
-        const int draw = zoom ? cut.draw : step;
-        const Window window = share.window(batch, level, cut, draw, zoom);
+        const int candidate = zoom ? cut.candidate : step;
+        const Window window = share.window(batch, frontier, cut, candidate, zoom);
         if (is_empty(window)) continue;
-        NodeHistogram histogram = share.histogram(batch, level, draw, zoom);
-        search_histogram(batch, share.node, scale, histogram, window, draw, zoom, cut);
+        NodeHistogram histogram = share.histogram(batch, frontier, candidate, zoom);
+        search_histogram(batch, share.node, scale, histogram, window, candidate, zoom, cut);
     }
     __syncwarp();  // every lane has read the old cut
     if (lane_index() == 0) share.progress.cut = cut;
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) measure_cuts(Batch batch, Level level) {
-    if (warp_in_grid() >= level.n_chunks) return;
-    const Chunk chunk = level.chunks[warp_in_grid()];
-    const Share share(batch, level, chunk);
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) measure_cuts(Batch batch, Frontier frontier) {
+    if (warp_in_grid() >= frontier.n_chunks) return;
+    const Chunk chunk = frontier.chunks[warp_in_grid()];
+    const Share share(batch, frontier, chunk);
     Progress& progress = share.progress;
     const Cut cut = progress.cut;
     if (!is_valid(cut)) return;
     const Parts parts = measure_cut(share.span, cut);
     __syncwarp();  // every lane has read the chunk
     if (lane_index() != 0) return;
-    level.chunks[warp_in_grid()].n_left = parts.n_left;
+    frontier.chunks[warp_in_grid()].n_left = parts.n_left;
     atomicMax(&progress.parts.left_code, parts.left_code);
     atomicMax(&progress.parts.inverted_right, parts.inverted_right);
     if (chunk.offset == 0) progress.first_chunk = warp_in_grid();
 }
 
 // Record each node's split and queue its children, whose rows `partition_chunks` has yet to move.
-extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) finish_large_nodes(Batch batch, Level level, Queues next) {
-    if (warp_in_grid() >= level.n_nodes) return;
-    const Node node = level.nodes[warp_in_grid()];
-    Progress progress = level.progress[warp_in_grid()];
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) finish_large_nodes(Batch batch, Frontier frontier, Queues next) {
+    if (warp_in_grid() >= frontier.n_nodes) return;
+    const Node node = frontier.nodes[warp_in_grid()];
+    Progress progress = frontier.progress[warp_in_grid()];
     if (is_pure(progress.extremes)) return make_leaf(batch, node);
     if (!is_valid(progress.cut)) return enqueue(batch, next, redrawn(batch, node));
 
-    Chunk* chunks = level.chunks + progress.first_chunk;
+    Chunk* chunks = frontier.chunks + progress.first_chunk;
     const int n_chunks = count_chunks_of(batch, node);
     int n_left = 0;
     for (int first = 0; first < n_chunks; first += WARP) {
@@ -165,16 +165,16 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) finish_large_no
     }
     progress.parts.n_left = n_left;
     __syncwarp();  // every lane has read the progress
-    if (lane_index() == 0) level.progress[warp_in_grid()].parts.n_left = n_left;
+    if (lane_index() == 0) frontier.progress[warp_in_grid()].parts.n_left = n_left;
     record_split(batch, node, Scale(node, progress.extremes), progress.cut, progress.parts);
 #pragma unroll 1
     for (int side = 0; side < 2; ++side) enqueue(batch, next, child_of(node, side, n_left, 1 - node.buffer));
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) partition_chunks(Batch batch, Level level) {
-    if (warp_in_grid() >= level.n_chunks) return;
-    const Chunk chunk = level.chunks[warp_in_grid()];
-    const Share share(batch, level, chunk);
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) partition_chunks(Batch batch, Frontier frontier) {
+    if (warp_in_grid() >= frontier.n_chunks) return;
+    const Chunk chunk = frontier.chunks[warp_in_grid()];
+    const Share share(batch, frontier, chunk);
     const Cut cut = share.progress.cut;
     if (!is_valid(cut)) return;
     const int right_offset = share.progress.parts.n_left + chunk.offset - chunk.n_left;

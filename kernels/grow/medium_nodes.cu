@@ -7,18 +7,18 @@
 constexpr int BLOCK_WARPS = 1;
 #include "grow/partition.cuh"
 
-// The best cut among the node's current draws.
-__device__ inline Cut search_draws(const Batch& batch, const Node& node, const Span& span, const Scale& scale) {
-    const int n_draws = draws_of(batch, node);
+// The best cut among the node's current candidates.
+__device__ inline Cut search_candidates(const Batch& batch, const Node& node, const Span& span, const Scale& scale) {
+    const int n_candidates = count_candidates(batch, node);
     Cut cut = no_cut();
-    Window firsts = {};  // lane j has the first window of a tile's draw j
-    int lane = batch.tile_draws;
-    // Each step searches a draw, and the steps past the last draw zoom in on the winner.
-    for (int step = 0; step < n_draws || cut.shift > 0; ++step, ++lane) {
-        const bool zoom = step >= n_draws;
+    Window firsts = {};  // lane j has the first window of a tile's candidate j
+    int lane = batch.tile_candidates;
+    // Each step searches a candidate, and the steps past the last candidate zoom in on the winner.
+    for (int step = 0; step < n_candidates || cut.shift > 0; ++step, ++lane) {
+        const bool zoom = step >= n_candidates;
         Window window = zoomed(cut);
         if (!zoom) {
-            if (lane == batch.tile_draws) {
+            if (lane == batch.tile_candidates) {
                 firsts = first_window(batch, node, step + lane_index(), stage_codes(batch, node, span, step));
                 lane = 0;
             }
@@ -26,9 +26,9 @@ __device__ inline Cut search_draws(const Batch& batch, const Node& node, const S
             window = window_from(window.first, __shfl_sync(ALL_LANES, firsts.shift, lane));
             if (is_empty(window)) continue;
         }
-        const int draw = zoom ? cut.draw : step;
-        SpanHistogram histogram(span, scale, draw, window, zoom);  // its barriers follow the staging
-        search_histogram(batch, node, scale, histogram, window, draw, zoom, cut);
+        const int candidate = zoom ? cut.candidate : step;
+        SpanHistogram histogram(span, scale, candidate, window, zoom);  // its barriers follow the staging
+        search_histogram(batch, node, scale, histogram, window, candidate, zoom, cut);
     }
     return cut;
 }
@@ -39,12 +39,12 @@ constexpr int IS_PURE = -1, HAS_NO_CUT = 0;
 __device__ inline int split_node(const Batch& batch, const Node& node) {
     __shared__ uint4 chip_codes[MEDIUM_CODES / GROUP];
     Span span = span_of(batch, node, 0, node.n_rows);
-    if (const i64 stride = (node.n_rows + GROUP - 1) & -GROUP; stride * batch.n_draws <= MEDIUM_CODES)
+    if (const i64 stride = (node.n_rows + GROUP - 1) & -GROUP; stride * batch.n_candidates <= MEDIUM_CODES)
         span.staged = (u16*)chip_codes, span.stride = stride;
     const Scale scale(node, measure_span(batch, span));
     if (is_pure(scale.extremes)) return IS_PURE;
     rescale_targets(batch, span, scale);
-    const Cut cut = search_draws(batch, node, span, scale);
+    const Cut cut = search_candidates(batch, node, span, scale);
     if (!is_valid(cut)) return HAS_NO_CUT;
     const Parts parts = measure_cut(span, cut);
     record_split(batch, node, scale, cut, parts);

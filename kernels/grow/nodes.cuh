@@ -1,4 +1,4 @@
-// A growing node, and what becomes of it: a leaf, a split, or work for the next level.
+// A growing node, and what becomes of it: a leaf, a split, or work for a later launch.
 #include "grow/batch.cuh"
 #include "random.cuh"
 
@@ -10,12 +10,12 @@ struct alignas(16) Node {
     int depth;
     u32 key;
     u32 link;        // the entry of Batch::links that will point to this node
-    int first_draw;  // above 0 if earlier draws yielded no cut
+    int first_candidate;  // above 0 if earlier candidates yielded no cut
 };
 
 // A warp's share of a large node.
 struct Chunk {
-    int node;    // among the level's large nodes
+    int node;    // among the frontier's nodes
     int offset;  // from the node's start
     int n_left;  // once the node has a cut: in this chunk, and later in the node's earlier ones
 };
@@ -33,10 +33,10 @@ struct Queues {
 struct Span {
     int n_rows;
     Rows rows;
-    u16* staged;  // the first draw's codes
-    i64 stride;   // from one draw's codes to the next one's
+    u16* staged;  // the first candidate's codes
+    i64 stride;   // from one candidate's codes to the next one's
 
-    __device__ u16* codes(int draw) const { return staged + draw * stride; }
+    __device__ u16* codes(int candidate) const { return staged + candidate * stride; }
 };
 
 // Codes are staged in aligned groups of this many, so a node's last group may reach past its rows.
@@ -49,23 +49,23 @@ __device__ inline Span span_of(const Batch& batch, const Node& node, int offset,
     return {n_rows, rows_at(batch, node.buffer, start + offset), batch.staged + first_code, batch.staged_stride};
 }
 
-// How many candidates the node has now. Its last round of draws may be short.
-__device__ inline int draws_of(const Batch& batch, const Node& node) {
-    return min(batch.n_draws, batch.n_candidates - node.first_draw);
+// How many candidates the node has now. Its last round of candidates may be short.
+__device__ inline int count_candidates(const Batch& batch, const Node& node) {
+    return min(batch.n_candidates, batch.n_all_candidates - node.first_candidate);
 }
 
 __device__ inline bool may_split(const Batch& batch, const Node& node) {
     return node.depth < batch.max_depth && node.n_rows >= batch.min_split_rows &&
-           node.first_draw < batch.n_candidates;
+           node.first_candidate < batch.n_all_candidates;
 }
 
 __device__ inline int count_chunks_of(const Batch& batch, const Node& node) {
     return (u32)(node.n_rows - 1) / batch.chunk_rows + 1;
 }
 
-// The node again, with its next round of draws.
+// The node again, with its next round of candidates.
 __device__ inline Node redrawn(const Batch& batch, Node node) {
-    node.first_draw += draws_of(batch, node);
+    node.first_candidate += count_candidates(batch, node);
     return node;
 }
 

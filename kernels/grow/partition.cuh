@@ -14,7 +14,7 @@ __device__ inline bool goes_left(const Cut& cut, u32 code) {
 
 // The span starts with a GROUP of codes.
 __device__ inline Parts measure_cut(const Span& span, const Cut& cut) {
-    const uint4* groups = (const uint4*)span.codes(cut.draw);
+    const uint4* groups = (const uint4*)span.codes(cut.candidate);
     Parts parts = {};
 #pragma unroll 2
     for (int i = lane_index(); i * GROUP < span.n_rows; i += WARP) {
@@ -35,7 +35,7 @@ __device__ inline Parts measure_cut(const Span& span, const Cut& cut) {
 __device__ inline void partition_rows(
     const Batch& batch, const Node& node, const Span& span, const Cut& cut, int left_offset,
     int right_offset) {
-    const u16* codes = span.codes(cut.draw);
+    const u16* codes = span.codes(cut.candidate);
     const Rows moved = rows_at(batch, 1 - node.buffer, node.start);
     int n_left = 0;
     for (int first = 0; first < span.n_rows; first += PARTITION_STEPS * WARP) {
@@ -58,7 +58,7 @@ __device__ inline void partition_rows(
 }
 
 __device__ inline void record_split(const Batch& batch, const Node& node, const Scale& scale, const Cut& cut, Parts parts) {
-    const u32 name = candidate_name(batch, node, cut.draw);
+    const u32 name = candidate_name(batch, node, cut.candidate);
     make_split(batch, node, parts.n_left,
                {2 * name + cut.missing_left, (u16)parts.left_code,
                 (u16)(MISSING_CODE - parts.inverted_right), gain_of(batch, cut.score, cut.whole, scale)});

@@ -4,7 +4,7 @@
 struct Cut {
     double score;
     Side whole;  // the node, for the gain
-    int draw;
+    int candidate;
     u32 start;         // of the bucket before the cut; at shift 0, the last code that goes left
     u32 next_start;    // of the next bucket that holds a row
     int shift;         // of those buckets
@@ -35,7 +35,7 @@ struct Running {
 template <class Histogram>
 __device__ inline bool search_side(
     const Batch& batch, const Node& node, const Scale& scale, Histogram& histogram, Window window,
-    int draw, bool missing_left, Cut& best) {
+    int candidate, bool missing_left, Cut& best) {
     constexpr bool PAIRED = Histogram::PAIRED;
     Side left[2] = {}, right[2] = {}, whole = {};
     bool filled[2] = {false, false}, has_missing = false;
@@ -91,7 +91,7 @@ __device__ inline bool search_side(
     const bool left_heavier = odd ? left[1].weight > right[1].weight : left[0].weight > right[0].weight;
     const bool wins_heavier = __any_sync(ALL_LANES, mine == bucket && left_heavier);
     best.whole = whole;
-    best.draw = draw;
+    best.candidate = candidate;
     best.start = bucket_start(window, bucket);
     best.next_start = next < N_BUCKETS ? bucket_start(window, next) : best.start + (1 << window.shift);
     best.shift = window.shift;
@@ -104,9 +104,9 @@ __device__ inline bool search_side(
 template <class Histogram>
 __device__ inline void search_histogram(
     const Batch& batch, const Node& node, const Scale& scale, Histogram& histogram, Window window,
-    int draw, bool zoom, Cut& best) {
+    int candidate, bool zoom, Cut& best) {
     bool missing_left = zoom && best.has_missing && best.missing_left;
     if (zoom) best.score = NO_SCORE;
-    while (search_side(batch, node, scale, histogram, window, draw, missing_left, best) && !zoom && !missing_left)
+    while (search_side(batch, node, scale, histogram, window, candidate, missing_left, best) && !zoom && !missing_left)
         missing_left = true;
 }

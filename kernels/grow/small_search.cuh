@@ -1,6 +1,6 @@
 // The exact search of a small node, by one warp.
 //
-// Every pair of a draw and a row is a cut: "after this row's code". A lane scores one such pair at
+// Every pair of a candidate and a row is a cut: "after this row's code". A lane scores one such pair at
 // a time by adding up the rows on its left, so nothing is sorted and no lane waits for another.
 #include "grow/candidates.cuh"
 #include "grow/criteria.cuh"
@@ -25,17 +25,17 @@ __device__ inline int padded(int n_rows) { return (n_rows + 3) & ~3; }
 // The node that is being searched.
 struct SmallNode {
     alignas(16) Addend addends[SMALL_NODE];
-    Term terms[WARP];                   // of a tile of draws
-    alignas(8) u16 codes[SMALL_CODES];  // (draws of the tile, padded rows)
+    Term terms[WARP];                   // of a tile of candidates
+    alignas(8) u16 codes[SMALL_CODES];  // (candidates of the tile, padded rows)
 };
 
 struct SmallCut {
     double score;
-    u64 order;                 // draw, code and flags: the lowest wins a tie
+    u64 order;                 // candidate, code and flags: the lowest wins a tie
     u32 name;                  // of the candidate
     u32 codes[ROWS_PER_LANE];  // the candidate's, in this lane's rows
 
-    __device__ int draw() const { return order >> 18; }
+    __device__ int candidate() const { return order >> 18; }
     __device__ bool missing_left() const { return order >> 17 & 1; }
     __device__ u32 last_code() const { return order >> 1 & MISSING_CODE; }
     __device__ bool left_heavier() const { return order & 1; }
@@ -103,32 +103,32 @@ __device__ inline int add_sides(
     return rows_and_weight >> ROW_SHIFT;
 }
 
-// The best cut among the node's current draws, in every lane.
-__device__ inline SmallCut search_draws(
+// The best cut among the node's current candidates, in every lane.
+__device__ inline SmallCut search_candidates(
     const Batch& batch, const Node& node, const Row* rows, SmallNode& chip, Side whole, double least_weight) {
-    const int lane = lane_index(), n_rows = node.n_rows, stride = padded(n_rows), n_draws = draws_of(batch, node);
+    const int lane = lane_index(), n_rows = node.n_rows, stride = padded(n_rows), n_candidates = count_candidates(batch, node);
     const u32 inverse = 65536u / n_rows + 1;  // pair * inverse >> 16 is pair / n_rows
     static_assert(SMALL_CODES * SMALL_NODE < 65536, "the inverse is exact");
     const int tile = min(WARP / N_TERMS, SMALL_CODES >> (32 - __clz(stride - 1)));
     const auto code_of = [&](int pair) -> u16& { return chip.codes[pair + (pair * inverse >> 16) * (stride - n_rows)]; };
     SmallCut best = {NO_SCORE};
-    for (int first = 0; first < n_draws; first += tile) {
-        const int tile_draws = min(tile, n_draws - first), n_pairs = tile_draws * n_rows;
-        const u32 names = draw_candidates(batch, node, first, tile_draws, chip.terms);
+    for (int first = 0; first < n_candidates; first += tile) {
+        const int tile_candidates = min(tile, n_candidates - first), n_pairs = tile_candidates * n_rows;
+        const u32 names = draw_candidates(batch, node, first, tile_candidates, chip.terms);
         bool has_missing = false;
 #pragma unroll 2
         for (int pair = lane; pair < n_pairs; pair += WARP) {
-            const int draw = pair * inverse >> 16;
+            const int candidate = pair * inverse >> 16;
             Cells cells;
-            cells.load(batch, chip.terms + draw * N_TERMS, rows[pair - draw * n_rows].index);
-            const u32 code = cells.code(batch, node.tree, chip.terms + draw * N_TERMS);
+            cells.load(batch, chip.terms + candidate * N_TERMS, rows[pair - candidate * n_rows].index);
+            const u32 code = cells.code(batch, node.tree, chip.terms + candidate * N_TERMS);
             code_of(pair) = code, has_missing |= code == MISSING_CODE;
         }
         has_missing = __any_sync(ALL_LANES, has_missing);
         __syncwarp();
 
         u32 drawn_cut = MISSING_CODE;
-        if (RANDOM_CUTS && lane < tile_draws) {
+        if (RANDOM_CUTS && lane < tile_candidates) {
             CodeRange range = {};
             for (int i = 0; i < n_rows; ++i) range.add(chip.codes[lane * stride + i]);
             if (range.end()) drawn_cut = random_cut(batch, node, first + lane, range);
@@ -144,16 +144,16 @@ __device__ inline SmallCut search_draws(
                 __syncwarp();
             }
 #pragma unroll 1
-            for (int pair = lane; pair < (RANDOM_CUTS ? tile_draws : n_pairs); pair += WARP) {
-                const int draw = RANDOM_CUTS ? pair : pair * inverse >> 16;
+            for (int pair = lane; pair < (RANDOM_CUTS ? tile_candidates : n_pairs); pair += WARP) {
+                const int candidate = RANDOM_CUTS ? pair : pair * inverse >> 16;
                 const u32 code = RANDOM_CUTS ? drawn_cut : (code_of(pair) - missing_left) & MISSING_CODE;
                 Side left = {}, right = {};
                 const int n_left = add_sides(
-                    batch, chip.codes + draw * stride, chip.addends, n_rows, code + missing_left, whole, left, right);
+                    batch, chip.codes + candidate * stride, chip.addends, n_rows, code + missing_left, whole, left, right);
                 if (code == MISSING_CODE || min(n_left, n_rows - n_left) < batch.min_leaf_rows) continue;
                 if (batch.min_leaf_weights && min(left.weight, right.weight) < least_weight) continue;
                 const double score = score_cut(batch, left, right, whole);
-                const u64 order = (u64)(first + draw) << 18 | missing_left << 17 | code << 1 | (left.weight > right.weight);
+                const u64 order = (u64)(first + candidate) << 18 | missing_left << 17 | code << 1 | (left.weight > right.weight);
                 if (score > mine.score || (score == mine.score && order < mine.order)) mine = {score, order};
             }
         }
@@ -161,11 +161,11 @@ __device__ inline SmallCut search_draws(
         const double score = warp_best(mine.score);
         if (score <= best.score) continue;
         best = {score, warp_min(mine.score == score ? mine.order : ~0ull)};
-        best.name = __shfl_sync(ALL_LANES, names, (best.draw() - first) * N_TERMS);
+        best.name = __shfl_sync(ALL_LANES, names, (best.candidate() - first) * N_TERMS);
 #pragma unroll
         for (int k = 0; k < ROWS_PER_LANE; ++k)
             if (const int i = k * WARP + lane; i < n_rows)
-                best.codes[k] = (chip.codes[(best.draw() - first) * stride + i] - has_missing) & MISSING_CODE;
+                best.codes[k] = (chip.codes[(best.candidate() - first) * stride + i] - has_missing) & MISSING_CODE;
     }
     return best;
 }

@@ -1,4 +1,4 @@
-// The one random gather of a level: copy candidates' codes to where later steps can stream them.
+// The one random gather of a split: copy candidates' codes to where later steps can stream them.
 #include "grow/candidates.cuh"
 
 // Which of a block's BLOCK_WARPS copies of a shared array is this warp's.
@@ -29,28 +29,28 @@ __device__ inline void stage_group(
     *(uint4*)staged = make_uint4(pair(0), pair(2), pair(4), pair(6));
 }
 
-// Stage the draws from `first` on, batch.tile_draws at most, of a span that starts with a GROUP.
-// Lane j returns the range of draw first + j, and lanes past the last draw an empty one.
+// Stage the candidates from `first` on, batch.tile_candidates at most, of a span that starts with a GROUP.
+// Lane j returns the range of candidate first + j, and lanes past the last candidate an empty one.
 //
-// The warp forms teams with a lane for each draw, and a team takes a GROUP of rows at a time. So one
+// The warp forms teams with a lane for each candidate, and a team takes a GROUP of rows at a time. So one
 // load touches the cache lines of a few rows, where a row for each lane would touch those of 32.
 __device__ inline CodeRange stage_codes(const Batch& batch, const Node& node, const Span& span, int first) {
     __shared__ Term block_terms[BLOCK_WARPS][WARP];
-    const int n_draws = min(batch.tile_draws, draws_of(batch, node) - first);
-    draw_candidates(batch, node, first, n_draws, block_terms[warp_slot()]);
-    const u32 inverse = 1024u / n_draws + 1;  // lane * inverse >> 10 is lane / n_draws
+    const int n_candidates = min(batch.tile_candidates, count_candidates(batch, node) - first);
+    draw_candidates(batch, node, first, n_candidates, block_terms[warp_slot()]);
+    const u32 inverse = 1024u / n_candidates + 1;  // lane * inverse >> 10 is lane / n_candidates
     const int n_teams = WARP * inverse >> 10, team = lane_index() * inverse >> 10;
-    const int draw = lane_index() - team * n_draws, tree = node.tree;
-    const Term* terms = block_terms[warp_slot()] + draw * N_TERMS;
+    const int candidate = lane_index() - team * n_candidates, tree = node.tree;
+    const Term* terms = block_terms[warp_slot()] + candidate * N_TERMS;
     const Term only = *terms;  // a plain candidate stays in registers
 
     CodeRange range = {};
-    u16* staged = span.codes(first + draw);
+    u16* staged = span.codes(first + candidate);
     if (team < n_teams)
 #pragma unroll 1
         for (int i = team * GROUP; i < span.n_rows; i += n_teams * GROUP)
             stage_group(batch, tree, OBLIQUE ? terms : &only, span.rows.indices + i, span.n_rows - i, staged + i, range);
-    for (int step = n_draws; step < WARP; step *= 2)
+    for (int step = n_candidates; step < WARP; step *= 2)
         range.halves = __vmaxu2(range.halves, __shfl_down_sync(ALL_LANES, range.halves, step));
     return team ? CodeRange{} : range;
 }

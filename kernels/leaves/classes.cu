@@ -10,7 +10,7 @@ extern "C" __global__ void find_mixed_leaves(Leaves leaves, int* is_mixed) {
 
 // Reads    mixed  (n_leaves + 1,) the running total of `is_mixed`: the mixed leaves before each
 // Writes   leaves.weights, and sums (n_mixed, n_classes), which start as zeros
-extern "C" __global__ void sum_classes(Batch batch, Leaves leaves, const int* mixed, u64* sums) {
+extern "C" __global__ void sum_leaf_classes(Batch batch, Leaves leaves, const int* mixed, u64* sums) {
     if (!warp_has_rows(batch)) return;
     const Member member(batch, leaves);
     const u64 weight = member.add_weight(batch, leaves);

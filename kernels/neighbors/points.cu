@@ -51,11 +51,11 @@ extern "C" __global__ void sum_columns(
     for (i64 row = strip; row < n_rows; row += n_strips) {
         const double value = widen(X[row * n_features + column]);
         if (value != value) continue;
-        const u64 level = (u64)((value - low) / step);
+        const u64 units = (u64)((value - low) / step);
         totals[0] += 1;
-        totals[1] += level;
-        totals[2] += level * level >> 32;
-        totals[3] += (u32)(level * level);
+        totals[1] += units;
+        totals[2] += units * units >> 32;
+        totals[3] += (u32)(units * units);
     }
     for (int i = 0; i < 4; ++i) atomicAdd(sums + i * n_features + column, totals[i]);
 }

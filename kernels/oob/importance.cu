@@ -1,4 +1,4 @@
-// Out-of-bag importance: how a tree's loss rises when a row takes one column from a donor row.
+// Out-of-bag importance: how a tree's loss increases when a row takes one column from another row.
 //
 // Macros   SPLITS, Value, Word  as in walk.cuh
 
@@ -6,10 +6,10 @@
 #include "random.cuh"
 #include "predict/walk.cuh"
 
-// The arrays and numbers of `Trial`, with both tables as the walk reads them.
-struct Trial {
+// The arrays and numbers of `Permutation`, with both tables as the walk reads them.
+struct Permutation {
     const Value* table;  // (n_rows, n_features)
-    const Value* donor_table;  // the same, or the noise
+    const Value* permuted_table;  // the same, or the noise
     const double* targets;
     const double* weights;
     double unit;
@@ -35,7 +35,7 @@ __device__ inline double class_loss(const LeafValues& leaves, int tree, int vote
     return (1 + squares) / 2 - shares[label];
 }
 
-// A row in one tree, with `column` taken from its donor; -1 changes nothing.
+// A row in one tree, with `column` taken from its permuted row; -1 changes nothing.
 struct ChangedRow {
     const PackedTrees& trees;
     int tree;
@@ -77,23 +77,23 @@ struct ChangedRow {
     }
 };
 
-// Add up the rises of each tree's out-of-bag rows. A row takes a *detour* at the first split on
-// its path that a donor's value turns the other way, and only detours are walked.
+// Add up the increases of each tree's out-of-bag rows. A row takes a *detour* at the first split on
+// its path that a permuted value turns the other way, and only detours are walked.
 //
 // Threads  Grid (any, trees of the batch). A tree's threads stride over its rows.
 // Reads    trees   with or without hard votes; the batch begins at `first_tree`
-//          starts  (n_trees + 1,) where each tree's part of `rows` and of `donors` begins
+//          starts  (n_trees + 1,) where each tree's part of `rows` and of `permuted_rows` begins
 //          keys    (n_trees,)
 // Updates  sums    (n_trees, n_features + 1, width)
 //          local   (n_rows, n_features + 1), or null
 // Shared   One tree's sums, if `on_chip`.
 // Holds    The sums are integers, so the order of the atomics cannot change them.
 extern "C" __global__ void __launch_bounds__(256, 3)
-sum_rises(Trial trial, PackedTrees trees, LeafValues leaves, int first_tree,
+sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int first_tree,
           const int* __restrict__ starts, const int* __restrict__ rows,
-          const int* __restrict__ donors, const u64* __restrict__ keys, u64* sums, u64* local,
+          const int* __restrict__ permuted_rows, const u64* __restrict__ keys, u64* sums, u64* local,
           int on_chip) {
-    const int tree = first_tree + blockIdx.y, n_features = trial.n_features;
+    const int tree = first_tree + blockIdx.y, n_features = permutation.n_features;
     const u32 start = starts[blockIdx.y], n_listed = starts[blockIdx.y + 1] - start;
     const i64 n_sums = (i64)(n_features + 1) * leaves.width;
     const u64 shift_key = ~keys[blockIdx.y];
@@ -104,23 +104,23 @@ sum_rises(Trial trial, PackedTrees trees, LeafValues leaves, int first_tree,
 
     for (u32 place = thread_in_grid(); place < n_listed; place += gridDim.x * blockDim.x) {
         const i64 row = rows[start + place];
-        const double target = trial.targets[row], weight = trial.weights[row];
+        const double target = permutation.targets[row], weight = permutation.weights[row];
         auto loss_at = [&](PackedNode leaf) {
-            if (trial.n_classes) return class_loss(leaves, tree, leaf.vote(), (int)target);
-            const double error = *values_of(leaves, tree, leaf.vote()) * trial.unit - target;
+            if (permutation.n_classes) return class_loss(leaves, tree, leaf.vote(), (int)target);
+            const double error = *values_of(leaves, tree, leaf.vote()) * permutation.unit - target;
             return error * error;
         };
-        auto add_rise = [&](int column, double rise) {
-            const i64 cell = (i64)column * leaves.width + (trial.n_classes ? (int)target : 0);
-            const u64 amount = (i64)rint(rise * weight);
+        auto add_rise = [&](int column, double increase) {
+            const i64 cell = (i64)column * leaves.width + (permutation.n_classes ? (int)target : 0);
+            const u64 amount = (i64)rint(increase * weight);
             if (on_chip) add_by_halves(block_sums + cell, amount);
             else atomicAdd(tree_sums + cell, amount);
             if (local)
                 atomicAdd(local + row * (n_features + 1) + column,
-                          (u64)(i64)rint(rise * trial.local_scale));
+                          (u64)(i64)rint(increase * permutation.local_scale));
         };
         const ChangedRow plain = {
-            trees, tree, slots_of(trees, tree), trial.table + row * n_features, -1, 0};
+            trees, tree, slots_of(trees, tree), permutation.table + row * n_features, -1, 0};
         const double loss = loss_at(plain.leaf_below(1));
         add_rise(n_features, 1);
 
@@ -139,8 +139,8 @@ sum_rises(Trial trial, PackedTrees trees, LeafValues leaves, int first_tree,
                 if (!may_be_done || n_features > 64) {
                     u32 shifted = place + below(hash64(shift_key, column), n_listed);
                     if (shifted >= n_listed) shifted -= n_listed;
-                    const i64 donor = donors[start + shifted];
-                    changed.donated = trial.donor_table[donor * n_features + column];
+                    const i64 permuted_row = permuted_rows[start + shifted];
+                    changed.donated = permutation.permuted_table[permuted_row * n_features + column];
                     if (changed.step(node) != next && (!may_be_done || changed.reaches(slot)))
                         detour = next ^ 1;
                 }
@@ -148,8 +148,8 @@ sum_rises(Trial trial, PackedTrees trees, LeafValues leaves, int first_tree,
             }
             if (!detour) break;
             detoured |= 1ull << changed.column % 64;
-            const double rise = loss_at(changed.leaf_below(detour)) - loss;
-            if (rise != 0) add_rise(changed.column, rise);
+            const double increase = loss_at(changed.leaf_below(detour)) - loss;
+            if (increase != 0) add_rise(changed.column, increase);
         }
     }
 

@@ -1,4 +1,4 @@
-// List each tree's out-of-bag rows, and draw the donors whose values they are given.
+// List each tree's out-of-bag rows, and draw the rows whose values they are given.
 #include "random.cuh"
 
 // Threads  A warp per run of `run_rows` rows in one tree, which has `n_runs` of them.
@@ -29,13 +29,13 @@ extern "C" __global__ void list_out_of_bag(
 // Threads  Grid (any, n_trees). A tree's threads stride over its rows.
 // Reads    starts, rows  as above
 //          keys          (n_trees,)
-// Writes   donors        each tree's rows in a random order, or as many draws below `n_noise_rows`
-extern "C" __global__ void draw_donors(
+// Writes   permuted_rows  each tree's rows in a random order, or as many draws below `n_noise_rows`
+extern "C" __global__ void permute_rows(
     const int* __restrict__ starts, const int* __restrict__ rows, const u64* __restrict__ keys,
-    int* __restrict__ donors, int n_noise_rows) {
+    int* __restrict__ permuted_rows, int n_noise_rows) {
     const u32 start = starts[blockIdx.y], n_listed = starts[blockIdx.y + 1] - start;
     const u64 key = keys[blockIdx.y];
     for (u32 place = thread_in_grid(); place < n_listed; place += gridDim.x * blockDim.x)
-        donors[start + place] = n_noise_rows ? below(hash64(key, place), n_noise_rows)
+        permuted_rows[start + place] = n_noise_rows ? below(hash64(key, place), n_noise_rows)
                                              : rows[start + draw_feature(key, place, n_listed)];
 }

@@ -1,9 +1,9 @@
-// Add up each row's out-of-bag votes, and the losses on the way. `Tallies` in protocol.py defines
+// Add up each row's out-of-bag votes, and the losses on the way. `OobSums` in protocol.py defines
 // the sums. They are integers, so the order of the rows does not matter.
 
 #include "predict/leaf_values.cuh"
 
-struct Tally {
+struct RunningSums {
     const u16* classes;  // (n_rows,), or null for regression
     const double* targets;  // (n_rows,), or null for classification
     const double* weights;  // (n_rows,), or null if each is 1
@@ -35,37 +35,37 @@ struct Amounts {
     u64 rest;
 };
 
-__device__ inline double weight_of(const Tally& tally, i64 row) {
-    return ceil((tally.weights ? tally.weights[row] : 1.0) * tally.weight_scale);
+__device__ inline double weight_of(const RunningSums& running, i64 row) {
+    return ceil((running.weights ? running.weights[row] : 1.0) * running.weight_scale);
 }
 
-__device__ inline Amounts squared_loss(const Tally& tally, double weight, double difference) {
-    const double error = fmin(fabs(difference), tally.span) * tally.error_scale;
+__device__ inline Amounts squared_loss(const RunningSums& running, double weight, double difference) {
+    const double error = fmin(fabs(difference), running.span) * running.error_scale;
     const double loss = error * error * weight, whole = floor(loss);
     return {(u64)weight, (u64)whole, (u64)((loss - whole) * (double)(1ull << LOSS_REST_BITS))};
 }
 
-__device__ inline void add_amounts(const Tally& tally, int tree, int group, Amounts amounts) {
-    const i64 copy = blockIdx.x % tally.n_copies;
-    u64* cells = tally.totals + ((copy * tally.n_trees + tree) * (tally.width + 1) + group) * 3;
+__device__ inline void add_amounts(const RunningSums& running, int tree, int group, Amounts amounts) {
+    const i64 copy = blockIdx.x % running.n_copies;
+    u64* cells = running.totals + ((copy * running.n_trees + tree) * (running.width + 1) + group) * 3;
     if (amounts.weight) atomicAdd(cells, amounts.weight);
     if (amounts.whole) atomicAdd(cells + 1, amounts.whole);
     if (amounts.rest) atomicAdd(cells + 2, amounts.rest);
 }
 
 // For a group that the whole warp shares.
-__device__ inline void warp_add_amounts(const Tally& tally, int tree, int group, Amounts mine) {
-    const u64 rest = tally.targets ? warp_sum(mine.rest) : 0;
+__device__ inline void warp_add_amounts(const RunningSums& running, int tree, int group, Amounts mine) {
+    const u64 rest = running.targets ? warp_sum(mine.rest) : 0;
     const Amounts all = {warp_sum(mine.weight), warp_sum(mine.whole), rest};
-    if (lane_index() == 0) add_amounts(tally, tree, group, all);
+    if (lane_index() == 0) add_amounts(running, tree, group, all);
 }
 
 // The first maximum of a row's means. Sums that differ may have equal means.
-__device__ inline int leading_class(const Tally& tally, i64 row, int count) {
+__device__ inline int leading_class(const RunningSums& running, i64 row, int count) {
     int best = 0;
-    double most = tally.sums[row];
-    for (int column = 1; column < tally.width; column++) {
-        const double sum = tally.sums[column * tally.n_rows + row];
+    double most = running.sums[row];
+    for (int column = 1; column < running.width; column++) {
+        const double sum = running.sums[column * running.n_rows + row];
         if (sum > most && sum / count > most / count) best = column, most = sum;
     }
     return best;
@@ -74,15 +74,15 @@ __device__ inline int leading_class(const Tally& tally, i64 row, int count) {
 // Both kernels below:
 //
 // Threads  A thread per row of `given`, in whole warps. It takes the trees in order.
-// Updates  tally.sums, tally.counts and tally.totals
+// Updates  running.sums, running.counts and running.totals
 
-extern "C" __global__ void tally_classes(Votes given, LeafValues leaves, Tally tally) {
+extern "C" __global__ void add_class_votes(Votes given, LeafValues leaves, RunningSums running) {
     const bool is_spare = thread_in_grid() >= given.n_rows;  // it stays for the warp's sums
     const i64 place = min(thread_in_grid(), given.n_rows - 1), row = given.first_row + place;
-    const int truth = tally.classes[row];
-    const u64 weight = weight_of(tally, row);
-    int count = is_spare ? 0 : tally.counts[row];
-    int leader = count ? leading_class(tally, row, count) : NO_VOTE;
+    const int truth = running.classes[row];
+    const u64 weight = weight_of(running, row);
+    int count = is_spare ? 0 : running.counts[row];
+    int leader = count ? leading_class(running, row, count) : NO_VOTE;
 
     for (int i = 0; i < given.n_trees; i++) {
         const int tree = given.first_tree + i;
@@ -91,33 +91,33 @@ extern "C" __global__ void tally_classes(Votes given, LeafValues leaves, Tally t
         if (vote != NO_VOTE) {
             int choice = vote;
             if (vote >= 0) {
-                tally.sums[vote * tally.n_rows + row] += 1.0;
+                running.sums[vote * running.n_rows + row] += 1.0;
             } else {
                 const double* shares = values_of(leaves, tree, vote);
-                for (int column = 0; column < tally.width; column++)
-                    tally.sums[column * tally.n_rows + row] += shares[column];
-                choice = first_maximum(shares, tally.width);
+                for (int column = 0; column < running.width; column++)
+                    running.sums[column * running.n_rows + row] += shares[column];
+                choice = first_maximum(shares, running.width);
             }
             own = {weight, choice != truth ? weight : 0, 0};
             const u64 before = count && leader != truth ? weight : 0;
             count++;
-            if (vote != leader) leader = leading_class(tally, row, count);
+            if (vote != leader) leader = leading_class(running, row, count);
             const u64 after = leader != truth ? weight : 0;
             // Few votes change anything, so these atomics are rare.
-            add_amounts(tally, tree, truth, {count == 1 ? weight : 0, after - before, 0});
+            add_amounts(running, tree, truth, {count == 1 ? weight : 0, after - before, 0});
         }
-        warp_add_amounts(tally, tree, tally.width, own);
+        warp_add_amounts(running, tree, running.width, own);
     }
-    if (!is_spare) tally.counts[row] = count;
+    if (!is_spare) running.counts[row] = count;
 }
 
-extern "C" __global__ void tally_means(Votes given, LeafValues leaves, Tally tally) {
+extern "C" __global__ void add_mean_votes(Votes given, LeafValues leaves, RunningSums running) {
     const bool is_spare = thread_in_grid() >= given.n_rows;
     const i64 place = min(thread_in_grid(), given.n_rows - 1), row = given.first_row + place;
-    const double truth = tally.targets[row], weight = weight_of(tally, row);
-    int count = is_spare ? 0 : tally.counts[row];
-    double sum = is_spare ? 0 : tally.sums[row];
-    Amounts before = count ? squared_loss(tally, weight, sum / count - truth) : Amounts{0, 0, 0};
+    const double truth = running.targets[row], weight = weight_of(running, row);
+    int count = is_spare ? 0 : running.counts[row];
+    double sum = is_spare ? 0 : running.sums[row];
+    Amounts before = count ? squared_loss(running, weight, sum / count - truth) : Amounts{0, 0, 0};
 
     for (int i = 0; i < given.n_trees; i++) {
         const int tree = given.first_tree + i;
@@ -125,38 +125,38 @@ extern "C" __global__ void tally_means(Votes given, LeafValues leaves, Tally tal
         Amounts own = {0, 0, 0}, after = before;
         if (vote != NO_VOTE) {
             const double value = *values_of(leaves, tree, vote);
-            own = squared_loss(tally, weight, value - truth);
+            own = squared_loss(running, weight, value - truth);
             sum += value;
             count++;
-            after = squared_loss(tally, weight, sum / count - truth);
+            after = squared_loss(running, weight, sum / count - truth);
         }
         const Amounts change = {after.weight - before.weight, after.whole - before.whole,
                                 after.rest - before.rest};
-        warp_add_amounts(tally, tree, 0, change);
-        warp_add_amounts(tally, tree, 1, own);
+        warp_add_amounts(running, tree, 0, change);
+        warp_add_amounts(running, tree, 1, own);
         before = after;
     }
-    if (!is_spare) tally.counts[row] = count, tally.sums[row] = sum;
+    if (!is_spare) running.counts[row] = count, running.sums[row] = sum;
 }
 
 // Threads  A thread per row.
 // Writes   means       (n_rows, width), NaN for a row without votes
 // Updates  confusion   (width, width) weights by truth and prediction; null for regression
 //          n_unscored  the rows without votes
-extern "C" __global__ void finish_tally(Tally tally, double* __restrict__ means, u64* confusion,
+extern "C" __global__ void finish_oob_sums(RunningSums running, double* __restrict__ means, u64* confusion,
                                         int* n_unscored) {
     const i64 row = thread_in_grid();
-    if (row >= tally.n_rows) return;
-    const int count = tally.counts[row];
+    if (row >= running.n_rows) return;
+    const int count = running.counts[row];
     const double nan = __longlong_as_double(0x7ff8000000000000);
-    for (int column = 0; column < tally.width; column++) {
-        const double sum = tally.sums[column * tally.n_rows + row];
-        means[row * tally.width + column] = count ? sum / count : nan;
+    for (int column = 0; column < running.width; column++) {
+        const double sum = running.sums[column * running.n_rows + row];
+        means[row * running.width + column] = count ? sum / count : nan;
     }
     if (!count) {
         atomicAdd(n_unscored, 1);
     } else if (confusion) {
-        const i64 cell = (i64)tally.classes[row] * tally.width + leading_class(tally, row, count);
-        atomicAdd(confusion + cell, (u64)weight_of(tally, row));
+        const i64 cell = (i64)running.classes[row] * running.width + leading_class(running, row, count);
+        atomicAdd(confusion + cell, (u64)weight_of(running, row));
     }
 }

@@ -50,13 +50,13 @@ __device__ inline Limit round_down(ExactThreshold threshold, Integer) {
     return {key_of((Integer)whole) + (Word)beyond, false};
 }
 
-// Lay out each tree level by level, so that the nodes which most rows visit share cache lines.
+// Lay out each tree breadth first, so that the nodes which most rows visit share cache lines.
 //
-// Threads  A block per tree. Its threads stride over the slots of one level at a time.
+// Threads  A block per tree. Its threads stride over the slots of one depth at a time.
 // Reads    the arrays of `Trees`; leaf_class is null for regression, where leaf j votes ~j
 // Writes   trees.nodes, all but each tree's slot 0; with `hard_votes`, every leaf votes for a class
 //          trees.terms
-// Holds    The order within a level depends on the atomics, but no walk's result does.
+// Holds    The order within a depth depends on the atomics, but no walk's result does.
 extern "C" __global__ void __launch_bounds__(512)
 pack_nodes(const int* root, const int* feature, const double* threshold,
            const float* threshold_rest, const u8* missing_left, const int* children,
@@ -66,9 +66,9 @@ pack_nodes(const int* root, const int* feature, const double* threshold,
     __shared__ u32 n_pairs;
     const int tree = blockIdx.x;
     const i64 first_split = trees.split_starts[tree];
-    // Until its level's turn, a slot's route holds the node's link.
+    // Until its depth's turn, a slot's route holds the node's link.
     PackedNode* slots = slots_of(trees, tree);
-    if (threadIdx.x == 0) {  // the first level is this thread's alone, so it needs no barrier
+    if (threadIdx.x == 0) {  // the first depth is this thread's alone, so it needs no barrier
         slots[1].route = (Word)root[tree];
         n_pairs = 1;
     }
@@ -98,7 +98,7 @@ pack_nodes(const int* root, const int* feature, const double* threshold,
             slots[2 * pair].route = (Word)children[2 * split + limit.all_right];
             slots[2 * pair + 1].route = (Word)children[2 * split + !limit.all_right];
         }
-        __syncthreads();  // the next level is complete
+        __syncthreads();  // the next depth is complete
         begin = end;
         end = 2 * n_pairs;
         __syncthreads();  // every thread has read its size

@@ -35,7 +35,7 @@ def make_settings(X, y, criterion, **options):
     """Unless changed: all columns and no limits."""
     defaults = {
         "n_classes": 0 if criterion == Criterion.SQUARED_ERROR else int(max(y)) + 1,
-        "n_draws": np.shape(options.get("subspaces", X))[1],
+        "n_candidates": np.shape(options.get("subspaces", X))[1],
         "max_depth": 2**31 - 1,
         "min_split_rows": 2 * options.get("min_leaf_rows", 1),
         "min_leaf_rows": 1,

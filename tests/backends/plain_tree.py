@@ -91,9 +91,9 @@ class PlainTree:
         may_split = depth < settings.max_depth and len(rows) >= settings.min_split_rows
         if may_split and len({self.y[row] for row in rows}) > 1:
             node = Node(self, rows)
-            draws = range(max(len(self.columns), settings.n_draws))
-            for first in draws[:: settings.n_draws]:
-                group = draws[first : first + settings.n_draws]
+            draws = range(max(len(self.columns), settings.n_candidates))
+            for first in draws[:: settings.n_candidates]:
+                group = draws[first : first + settings.n_candidates]
                 if cut := node.search({d: self.candidate(rows, key, d) for d in group}, key):
                     break
         if not cut:

@@ -121,15 +121,15 @@ def test_ties_go_to_the_earlier_draw_and_then_the_lower_code(backend, criterion,
 
 
 @small_and_large
-@pytest.mark.parametrize("n_draws", [1, 7])
-def test_a_node_draws_until_a_column_can_split_it(backend, n_draws, copies):
+@pytest.mark.parametrize("n_candidates", [1, 7])
+def test_a_node_draws_until_a_column_can_split_it(backend, n_candidates, copies):
     X, y, keys = np.zeros((4 * copies, 30)), np.repeat([0, 0, 1, 1], copies), tree_keys(24)
     X[:, 1], X[:, 11], X[:, 22] = NAN, np.repeat([0, 1, 1, 1], copies), y
 
-    trees = grow(backend, X, y, TWO_CLASS_GINI, keys, n_draws=n_draws, max_depth=1)
+    trees = grow(backend, X, y, TWO_CLASS_GINI, keys, n_candidates=n_candidates, max_depth=1)
 
     order = draw_features(root_keys(keys), np.arange(30, dtype=np.uint32)[:, None], 30)
-    weak_turn, strong_turn = ((order == c).argmax(axis=0) // n_draws for c in (11, 22))
+    weak_turn, strong_turn = ((order == c).argmax(axis=0) // n_candidates for c in (11, 22))
     assert trees.feature.tolist() == np.where(weak_turn < strong_turn, 11, 22).tolist()
 
 
@@ -138,7 +138,7 @@ def test_a_node_draws_until_a_column_can_split_it(backend, n_draws, copies):
 def test_a_node_is_a_leaf_when_it_is_pure_or_the_columns_run_out(backend, criterion, copies):
     pure = grow(backend, column([0, 1, 2], copies), np.zeros(3 * copies), criterion)
     X = np.tile([5, NAN, 0], (2 * copies, 1))
-    stuck = grow(backend, X, np.repeat([0, 1], copies), criterion, n_draws=2)
+    stuck = grow(backend, X, np.repeat([0, 1], copies), criterion, n_candidates=2)
 
     for trees in (pure, stuck):
         assert (trees.root.tolist(), trees.children.shape) == ([~0], (0, 2))
@@ -202,7 +202,9 @@ def test_min_leaf_rows_is_met_exactly_in_a_large_node(backend, criterion, n_rows
 def test_a_large_node_without_a_valid_cut_draws_again(backend):
     X = np.stack([np.minimum(np.arange(200), 9), np.arange(200) % 2], axis=1)
 
-    trees = grow(backend, X, X[:, 0] < 9, TWO_CLASS_GINI, tree_keys(6), n_draws=1, min_leaf_rows=10)
+    trees = grow(
+        backend, X, X[:, 0] < 9, TWO_CLASS_GINI, tree_keys(6), n_candidates=1, min_leaf_rows=10
+    )
 
     assert trees.feature.tolist() == [1] * 6
 
@@ -219,7 +221,7 @@ def test_a_tree_does_not_depend_on_its_batch(backend, criterion):
     (X, y), keys, counts = noisy_table(criterion, 300), tree_keys(4), bags(4, 300)
 
     together, first, others = (
-        grow(backend, X, y, criterion, keys[some], n_draws=2, counts=counts[some])
+        grow(backend, X, y, criterion, keys[some], n_candidates=2, counts=counts[some])
         for some in (slice(4), slice(1), slice(1, 4))
     )
 
@@ -230,10 +232,10 @@ def test_a_tree_does_not_depend_on_its_batch(backend, criterion):
 @pytest.mark.parametrize("min_leaf_rows", [1, 4])
 def test_cpu_trees_do_not_depend_on_blocks_tiles_or_packing(criterion, min_leaf_rows, monkeypatch):
     arguments = get_backend("cpu"), *noisy_table(criterion, 2500), criterion, tree_keys(12)
-    changes = {"n_draws": 3, "counts": bags(12, 2500), "min_leaf_rows": min_leaf_rows}
+    changes = {"n_candidates": 3, "counts": bags(12, 2500), "min_leaf_rows": min_leaf_rows}
     expected = grow(*arguments, **changes)
     monkeypatch.setattr(block, "MAX_BLOCK_ROWS", 3000)
-    monkeypatch.setattr(block, "TILE_DRAWS", 0)
+    monkeypatch.setattr(block, "TILE_CANDIDATES", 0)
     monkeypatch.setattr(criteria, "WORD_BITS", 0)
     monkeypatch.setattr(row_lists, "SHORT_ROWS", 0)
 

@@ -35,7 +35,7 @@ KINDS = {
     "subspaces": ({"bags", "subspaces"}, {}),
     "categories": ({"bags", "categories"}, {}),
     "extra": ({"categories"}, {"random_cuts": True}),
-    "oblique": ({"bags"}, {"n_terms": 3, "n_draws": 7}),
+    "oblique": ({"bags"}, {"n_terms": 3, "n_candidates": 7}),
     "all": (
         {"bags", "weights", "heavy leaves", "subspaces", "categories"},
         {"n_terms": 2, "random_cuts": True, "min_leaf": 2},
@@ -43,8 +43,10 @@ KINDS = {
 }
 
 
-def settings_for(task, n_draws=2, max_depth=2**31 - 1, min_leaf=1, min_split=2, **kind):
-    return GrowthSettings(*task, n_draws, max_depth, max(min_split, 2 * min_leaf), min_leaf, **kind)
+def settings_for(task, n_candidates=2, max_depth=2**31 - 1, min_leaf=1, min_split=2, **kind):
+    return GrowthSettings(
+        *task, n_candidates, max_depth, max(min_split, 2 * min_leaf), min_leaf, **kind
+    )
 
 
 def problem(n_rows, n_features, n_classes, seed=0, missing=0.0):
@@ -144,7 +146,7 @@ def test_the_longest_combination_equals_the_twin(cuda_backend):
 
 def test_weighted_regression_with_fewer_bits_equals_the_twin(cuda_backend):
     X, y = problem(2**17 + 5, 1, 0)
-    settings = settings_for(TASKS["squared error"], n_draws=1, max_depth=2)
+    settings = settings_for(TASKS["squared error"], n_candidates=1, max_depth=2)
     assert_twins_agree(cuda_backend, X, y, settings, n_trees=1, options={"weights"})
 
 
@@ -186,12 +188,12 @@ def test_a_large_node_of_300_classes_equals_the_twin(cuda_backend, monkeypatch):
 
 @pytest.mark.parametrize("task", [TASKS["squared error"], TASKS["gini"]], ids=["mean", "gini"])
 @pytest.mark.parametrize(
-    ("n_features", "n_draws", "n_rows"),
+    ("n_features", "n_candidates", "n_rows"),
     [(1, 1, 500), (9, 8, 500), (9, 9, 500), (70, 33, 100), (2000, 44, 450), (2000, 2000, 20)],
 )
-def test_any_width_equals_the_twin(cuda_backend, task, n_features, n_draws, n_rows):
+def test_any_width_equals_the_twin(cuda_backend, task, n_features, n_candidates, n_rows):
     X, y = problem(n_rows, n_features, task[1])
-    settings = settings_for(task, n_draws=n_draws, max_depth=4)
+    settings = settings_for(task, n_candidates=n_candidates, max_depth=4)
     assert_twins_agree(cuda_backend, X, y, settings, n_trees=1)
 
 
@@ -201,13 +203,13 @@ def test_nodes_that_draw_again_equal_the_twins(cuda_backend, task):
     X, y = problem(900, 11, task[1])
     X[:, 1:4], X[:, 4:6], X[:, 7:] = 1, np.nan, 0
     X[:, 0], X[::2, 6] = np.round(X[:, 0]), np.nan
-    assert_twins_agree(cuda_backend, X, y, settings_for(task, n_draws=3))
+    assert_twins_agree(cuda_backend, X, y, settings_for(task, n_candidates=3))
 
 
 @every_task
 def test_ties_between_copies_of_a_column_equal_the_twins(cuda_backend, task):
     X, y = problem(700, 1, task[1])
-    settings = settings_for(task, n_draws=3, max_depth=6)
+    settings = settings_for(task, n_candidates=3, max_depth=6)
     trees = assert_twins_agree(cuda_backend, np.tile(X, 4), y, settings)
     assert len(set(trees.feature)) == 4
 
@@ -219,7 +221,7 @@ def test_a_side_of_exactly_the_least_weight_is_valid(backend, n_rows, side):
     y = backend.asarray((x < 3).astype(np.uint16))
     data = TrainingSet(backend.code_table(side * x[:, None]), y)
     plans = TreePlans(np.uint64([1]), min_leaf_weights=np.array([9.0]))
-    settings = settings_for(TASKS["two-class gini"], n_draws=1)
+    settings = settings_for(TASKS["two-class gini"], n_candidates=1)
     trees = backend.grow_trees(data, settings, plans).moved(backend.to_host)
     assert trees.leaf_weight.tolist() == [9, n_rows - 9][::side]
 
@@ -243,7 +245,7 @@ def test_extreme_targets_equal_the_twins(cuda_backend, offset, scale):
 )
 def test_real_rows_equal_the_twins(cuda_backend, load, task):
     X, y = load(return_X_y=True)
-    assert_twins_agree(cuda_backend, X[:700], y[:700], settings_for(task, n_draws=5))
+    assert_twins_agree(cuda_backend, X[:700], y[:700], settings_for(task, n_candidates=5))
 
 
 @given(
@@ -251,7 +253,7 @@ def test_real_rows_equal_the_twins(cuda_backend, load, task):
     n_rows=st.integers(1, 600),
     n_levels=st.sampled_from([2, 10, 1000]),
     missing=st.sampled_from([0, 0.1, 0.9]),
-    n_draws=st.integers(1, 3),
+    n_candidates=st.integers(1, 3),
     max_depth=st.integers(1, 8),
     min_leaf=st.sampled_from([1, 1, 3, 40]),
     options=st.sets(st.sampled_from(["bags", "wild weights", "heavy leaves", "subspaces"])),
@@ -287,7 +289,7 @@ def test_a_gather_in_slices_equals_the_twin(cuda_backend, monkeypatch, slice_cod
     monkeypatch.setattr(splitter, "SLICE_BYTES", 300)
     monkeypatch.setattr(splitter, "SLICE_CODES", slice_codes)
     X, y = problem(1500, 7, 2, missing=0.05)
-    settings = settings_for(TASKS["two-class gini"], n_draws=3, max_depth=4)
+    settings = settings_for(TASKS["two-class gini"], n_candidates=3, max_depth=4)
     assert_twins_agree(cuda_backend, X, y, settings)
 
 
@@ -304,7 +306,7 @@ def test_rows_that_are_drawn_255_times_overflow_no_sum(cuda_backend, monkeypatch
 
 def test_a_warp_hands_on_a_long_chain_of_splits(emulator, monkeypatch):
     X = np.arange(250.0)[:, None]  # each split peels off one row
-    settings = settings_for(TASKS["two-class gini"], n_draws=1)
+    settings = settings_for(TASKS["two-class gini"], n_candidates=1)
     monkeypatch.setattr(splitter, "ZEROED_QUEUES", 2)
     assert_twins_agree(get_backend("cuda"), X, X[:, 0] % 2, settings, 1, options=())
     assert 1 < emulator.launches["split_medium_nodes"] < 8
@@ -326,7 +328,7 @@ def test_long_work_is_divided_among_launches(emulator, monkeypatch):
 @pytest.mark.parametrize(("n_codes", "n_zooms"), [(2048, 1), (2049, 2)])
 def test_zooms_are_as_few_as_single_codes_need(emulator, n_codes, n_zooms):
     X = np.arange(n_codes, dtype=float)[:, None]
-    settings = settings_for(TASKS["two-class gini"], n_draws=1, max_depth=1)
+    settings = settings_for(TASKS["two-class gini"], n_candidates=1, max_depth=1)
     trees = assert_twins_agree(get_backend("cuda"), X, X[:, 0] > 1000, settings, options=())
     assert np.float32(trees.threshold).tolist() == [1000.5] * 2
     assert emulator.launches["count_chunks"] == 1 + n_zooms
@@ -337,7 +339,7 @@ def test_zooms_reach_single_ranks_of_more_levels_than_rows(cuda_backend):
     ranks[0, :400] = np.append(np.arange(399), 4999)
     y = cuda_backend.asarray((X[:, 0] > 200).astype(np.uint16))
     data = TrainingSet(cuda_backend.code_table(X), y, None, np.int32([0, 5000]))
-    settings = settings_for(TASKS["two-class gini"], n_draws=1, max_depth=1)
+    settings = settings_for(TASKS["two-class gini"], n_candidates=1, max_depth=1)
     trees = cuda_backend.grow_trees(data, settings, TreePlans(np.uint64([1]), level_ranks=ranks))
     assert cuda_backend.to_host(trees.leaf_rows).tolist() == [201, 199]
 
@@ -351,7 +353,7 @@ def test_zooms_reach_single_ranks_of_more_levels_than_rows(cuda_backend):
 )
 def test_large_forests_equal_the_twins(gpu, task, options, kind):
     X, y = problem(150_000, 12, task[1], missing=0.02)
-    settings = settings_for(task, n_draws=3, **kind)
+    settings = settings_for(task, n_candidates=3, **kind)
     backend = get_backend(gpu.name)
     expected = assert_twins_agree(backend, X, y, settings, options=options)
     many = grow(backend, X, y, settings, range(200), options)  # with the longest chunks

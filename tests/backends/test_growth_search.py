@@ -30,7 +30,7 @@ def valid_cuts(X, key, limits):
     columns = draw_features(key, np.arange(X.shape[1], dtype=np.uint32), X.shape[1])
     cuts = []
     for place, column in enumerate(columns):
-        if cuts and place % limits.n_draws == 0:
+        if cuts and place % limits.n_candidates == 0:
             break
         values = X[:, column]
         missing = np.isnan(values)
@@ -101,7 +101,7 @@ def test_small_nodes_split_as_a_brute_force_search_does(backend, criterion, seed
     )
     min_leaf_rows = int(rng.choice([1, 1, 2, 5]))
     changes = {
-        "n_draws": int(rng.integers(n_features)) + 1,
+        "n_candidates": int(rng.integers(n_features)) + 1,
         "max_depth": int(rng.choice([3, 99, 99])),
         "min_leaf_rows": min_leaf_rows,
         "min_split_rows": 2 * min_leaf_rows + int(rng.choice([0, 0, 3])),

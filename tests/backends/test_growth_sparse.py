@@ -45,7 +45,7 @@ def test_entries_give_the_trees_of_the_dense_table(monkeypatch, criterion, rando
     if criterion != Criterion.SQUARED_ERROR:
         n_classes = 2 if criterion == Criterion.TWO_CLASS_GINI else 5
         y = (y.argsort().argsort() * n_classes // N_ROWS).astype(np.uint16)
-    options = {"n_draws": int(rng.integers(1, 20)), "min_leaf_rows": int(rng.choice([1, 7]))}
+    options = {"n_candidates": int(rng.integers(1, 20)), "min_leaf_rows": int(rng.choice([1, 7]))}
     growth = make_settings(matrix, y, criterion, random_cuts=random_cuts, max_depth=9, **options)
     weights = rng.lognormal(8, 2, N_ROWS) if rng.random() < 0.5 else None
     plans = TreePlans(tree_keys(N_TREES, seed), bags(N_TREES, N_ROWS, seed).astype(np.uint8))

@@ -21,7 +21,7 @@ NAN = np.nan
 each_kind = pytest.mark.parametrize(
     "kind",
     [{}, {"n_terms": 3}, {"random_cuts": True}, {"n_terms": 2, "random_cuts": True}],
-    ids=["upright", "oblique", "extra", "oblique extra"],
+    ids=["axis-aligned", "oblique", "extra", "oblique extra"],
 )
 
 
@@ -51,7 +51,11 @@ def random_problem(seed, criterion, kind, n_rows, n_trees):
     if rng.random() < 0.4:
         total = options.get("weights", np.ones(n_rows)).sum()
         options["min_leaf_weights"] = total * rng.choice([0, 0.02, 0.1, 0.45], n_trees)
-    return X, y, options | kind | {"n_draws": int(rng.integers(1, 7 if "n_terms" in kind else 5))}
+    return (
+        X,
+        y,
+        options | kind | {"n_candidates": int(rng.integers(1, 7 if "n_terms" in kind else 5))},
+    )
 
 
 @each_criterion
@@ -79,7 +83,7 @@ def test_cpu_variants_do_not_depend_on_blocks_tiles_or_packing(criterion, kind, 
     arguments = get_backend("cpu"), X, y, criterion, tree_keys(4)
     expected = grow(*arguments, **options)
     monkeypatch.setattr(block, "MAX_BLOCK_ROWS", 1000)
-    monkeypatch.setattr(block, "TILE_DRAWS", 0)
+    monkeypatch.setattr(block, "TILE_CANDIDATES", 0)
     monkeypatch.setattr(criteria, "WORD_BITS", 0)
     monkeypatch.setattr(row_lists, "SHORT_ROWS", 0)
 
@@ -163,7 +167,7 @@ def test_a_tree_uses_only_its_subspace(backend, kind):
     subspaces = [[8, 1, 4], [0, 4, 7]]
 
     trees = grow(
-        backend, X, y, TWO_CLASS_GINI, tree_keys(2), subspaces=subspaces, n_draws=1, **kind
+        backend, X, y, TWO_CLASS_GINI, tree_keys(2), subspaces=subspaces, n_candidates=1, **kind
     )
 
     used = np.split(np.column_stack([trees.feature, trees.term_features]), trees.split_starts[1:2])
@@ -195,7 +199,7 @@ def test_extra_trees_cut_uniformly_in_the_columns_own_units(backend, n_rows):
 def test_extra_trees_divide_a_single_value_from_nan(backend, copies):
     X = np.repeat([[NAN, 5, 1], [NAN, NAN, 1]], copies, axis=0)
 
-    trees = grow(backend, X, np.repeat([0, 1], copies), GINI, random_cuts=True, n_draws=1)
+    trees = grow(backend, X, np.repeat([0, 1], copies), GINI, random_cuts=True, n_candidates=1)
 
     assert (trees.feature.tolist(), trees.threshold.tolist()) == ([1], [np.inf])
 
@@ -205,7 +209,7 @@ def test_oblique_splits_reproduce_the_training_partition(backend, random_cuts):
     X, y = noisy_table(SQUARED_ERROR, 400)
     X = np.delete(X, 5, axis=1).astype(np.float32)
 
-    trees = grow(backend, X, y, SQUARED_ERROR, n_terms=3, n_draws=2, random_cuts=random_cuts)
+    trees = grow(backend, X, y, SQUARED_ERROR, n_terms=3, n_candidates=2, random_cuts=random_cuts)
 
     links = np.full(len(X), trees.root[0])
     while len(rows := np.flatnonzero(links >= 0)):

@@ -176,7 +176,7 @@ def test_one_predictor_serves_every_dtype(backend):
             assert_same_bits(predictor.predict(X.astype(dtype), "values"), expected)
 
 
-def test_a_tree_may_be_thousands_of_levels_deep(backend):
+def test_a_tree_may_be_thousands_of_splits_deep(backend):
     chain = 2000.0
     for level in reversed(range(2000)):
         chain = Split(0, level + 0.5, float(level), chain)

@@ -86,11 +86,11 @@ def test_a_tree_keeps_to_its_subspace():
 def test_oblique_splits_halve_the_error_on_a_diagonal_whatever_the_units(units):
     rows = np.random.default_rng(0).normal(size=(10_400, 2))
     X, y = (rows + np.array([1000, -5])) * units, rows.sum(axis=1) > 0
-    upright, oblique = (
+    axis_aligned, oblique = (
         1 - classifier("cpu", 50, **options).fit(X[:400], y[:400]).score(X[400:], y[400:])
         for options in ({}, {"feature_combinations": 2, "max_features": 8})
     )
-    assert oblique < upright / 2
+    assert oblique < axis_aligned / 2
 
 
 def oblique_score(X, y):

@@ -35,7 +35,7 @@ def test_the_votes_of_a_forest_from_r_give_its_statistics(backend):
     scoring = make_scoring(LABELS, None, hard_votes=True)
     with backend.activate():
         block = BaggedRows(np.arange(20.0)[:, None], 0, backend.asarray(np.uint8(DRAWS)), 0)
-        results = describe(backend.predictor(trees).tally([block], scoring), scoring)
+        results = describe(backend.predictor(trees).sum_out_of_bag([block], scoring), scoring)
 
     shares = [[0.8, 0, 0.2], [0, 0.25, 0.75], [np.nan] * 3, [0, 2 / 3, 1 / 3]]
     assert_allclose(results.predictions[[2, 8, 9, 13]], shares)

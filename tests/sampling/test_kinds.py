@@ -101,9 +101,9 @@ def test_a_plan_for_a_forest_is_standardised_and_names_the_parents_of_its_rows(b
 
     plan = SMOTE()._plan(problem, {"b": 400}, seed=0)
 
-    rows, parents = backend.to_host(new_rows(problem, *plan.broods)), plan.parents(backend)
+    rows, parents = backend.to_host(new_rows(problem, *plan.synthetic_rows)), plan.parents(backend)
     assert plan.new_codes().tolist() == [1] * 300
-    assert_array_equal(rows, CPU.blend_rows(X, parents, None, is_categorical))
+    assert_array_equal(rows, CPU.interpolate_rows(X, parents, None, is_categorical))
     assert (rows[:, [0, 2]] % 1 == 0).all()
 
 

@@ -36,7 +36,7 @@ class CpuBackend:
     column_ranges = staticmethod(points.column_ranges)
     sum_columns = staticmethod(points.sum_columns)
     find_neighbors = staticmethod(neighbors.find_neighbors)
-    blend_rows = staticmethod(smote.blend_rows)
+    interpolate_rows = staticmethod(smote.interpolate_rows)
 
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads

@@ -11,10 +11,10 @@ from gpuforest._backends.cuda.predict import groups
 from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._backends.protocol import (
     BagRule,
-    Blends,
     CodedTable,
     ColumnRanges,
     GivenCells,
+    Interpolations,
     LevelTargets,
     Metric,
     Predictor,
@@ -144,12 +144,12 @@ class CudaBackend:
     ) -> tuple[Array, Array]:
         return neighbors.find_neighbors(self.runtime, X, queries, k, metric)
 
-    def blend_rows(
+    def interpolate_rows(
         self,
         X: Array,
-        blends: Blends,
+        interpolations: Interpolations,
         out: np.ndarray | None = None,
         is_categorical: np.ndarray | None = None,
         given: GivenCells | None = None,
     ) -> Array:
-        return smote.blend_rows(self.runtime, X, blends, out, is_categorical, given)
+        return smote.interpolate_rows(self.runtime, X, interpolations, out, is_categorical, given)

@@ -105,7 +105,7 @@ def _classes(runtime: Runtime, module: Module, batch: Struct, leaves: Struct) ->
     share_starts = runtime.download(runtime.take(mixed, leaves["first_leaves"]))
     sums = runtime.zeros((int(share_starts[-1]), batch["n_classes"]), np.uint64)
     classes = runtime.empty(n_leaves, np.int32)
-    module.launch_threads("sum_classes", batch["n_positions"], batch, leaves, mixed, sums)
+    module.launch_threads("sum_leaf_classes", batch["n_positions"], batch, leaves, mixed, sums)
     module.launch_threads("classify_leaves", n_leaves, batch, leaves, mixed, classes, sums)
     return {
         "leaf_mean": runtime.empty(0, np.float64),

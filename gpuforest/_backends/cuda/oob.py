@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuforest._backends.cuda.runtime import Module, Runtime, Struct, ceil_div
-from gpuforest._backends.importance import Trial, cast_noise
-from gpuforest._backends.protocol import Scoring, Tallies
+from gpuforest._backends.importance import Permutation, cast_noise
+from gpuforest._backends.protocol import OobSums, Scoring
 from gpuforest._model.trees import Array
 
 MAX_COPIES = 32  # of the totals, so that few atomics meet at one address
@@ -20,10 +20,10 @@ MAX_TREES = 2**16 - 1  # the height of a grid
 MAX_SHARED_BYTES = 2**14  # more would crowd out the cache of rows and nodes
 BATCH_MEMORY_SHARE = 0.5  # of the free memory
 DRAW_STEPS = 512  # for a row and a tree, in the steps of `Runtime.most_per_launch`
-BYTES_PER_DRAW = 9  # a bag, a listed row and a donor
+BYTES_PER_DRAW = 9  # a bag, a listed row and a permuted one
 
 
-class Tally:
+class RunningSums:
     def __init__(self, runtime: Runtime, scoring: Scoring, n_trees: int, n_classes: int) -> None:
         self._runtime, self._module = runtime, runtime.module("oob/sums")
         self._n_classes = n_classes
@@ -31,8 +31,8 @@ class Tally:
         shape = (n_trees, width + 1, 3)
         n_copies = min(max(COPIED_CELLS // math.prod(shape), 1), MAX_COPIES)
         y = runtime.upload(scoring.y)
-        self._tally = self._module.struct(
-            "Tally",
+        self._running = self._module.struct(
+            "RunningSums",
             classes=y if n_classes else None,
             targets=None if n_classes else y,
             weights=None if scoring.weights is None else runtime.upload(scoring.weights),
@@ -55,76 +55,80 @@ class Tally:
             "Votes", votes=votes, first_row=first_row, n_rows=n_rows, first_tree=first_tree,
             n_trees=n_trees,
         )  # fmt: skip
-        kernel = "tally_classes" if self._n_classes else "tally_means"
-        self._module.launch_threads(kernel, n_rows, given, leaves, self._tally)
+        kernel = "add_class_votes" if self._n_classes else "add_mean_votes"
+        self._module.launch_threads(kernel, n_rows, given, leaves, self._running)
 
-    def finish(self) -> Tallies:
-        runtime, tally, n_classes = self._runtime, self._tally, self._n_classes
-        means = runtime.empty((tally["n_rows"], tally["width"]), np.float64)
+    def finish(self) -> OobSums:
+        runtime, running, n_classes = self._runtime, self._running, self._n_classes
+        means = runtime.empty((running["n_rows"], running["width"]), np.float64)
         confusion = runtime.zeros((n_classes, n_classes), np.uint64) if n_classes else None
         n_unscored = runtime.zeros(1, np.int32)
-        self._module.launch_threads("finish_tally", len(means), tally, means, confusion, n_unscored)
-        return Tallies(
+        self._module.launch_threads(
+            "finish_oob_sums", len(means), running, means, confusion, n_unscored
+        )
+        return OobSums(
             runtime.download(means),
             int(runtime.download(n_unscored)[0]),
-            runtime.download(tally["totals"]).sum(axis=0).view(np.int64),
+            runtime.download(running["totals"]).sum(axis=0).view(np.int64),
             runtime.download(confusion).view(np.int64) if n_classes else None,
         )
 
 
-def sum_rises(
+def sum_increases(
     runtime: Runtime,
     module: Module,
     trees: Struct,
     leaves: Struct,
     n_classes: int,
-    trial: Trial,
+    permutation: Permutation,
     convert: Callable[[Array], Array],
     noise_dtype: np.dtype,
 ) -> np.ndarray:
     """Report the trees' sums, and return the rows'. `convert` readies device rows for the walk."""
-    (n_rows, n_features), width = trial.table.shape, leaves["width"]
-    on_host = isinstance(trial.table, np.ndarray)
-    table = donor_table = convert(runtime.upload(trial.table) if on_host else trial.table)
-    if trial.noise is not None:
-        donor_table = convert(runtime.upload(cast_noise(trial.noise, noise_dtype)))
+    (n_rows, n_features), width = permutation.table.shape, leaves["width"]
+    on_host = isinstance(permutation.table, np.ndarray)
+    table = permuted_table = convert(
+        runtime.upload(permutation.table) if on_host else permutation.table
+    )
+    if permutation.noise is not None:
+        permuted_table = convert(runtime.upload(cast_noise(permutation.noise, noise_dtype)))
     local = None
-    if trial.local_scale is not None:
+    if permutation.local_scale is not None:
         local = runtime.zeros((n_rows, n_features + 1), np.uint64)
     given = module.struct(
-        "Trial",
+        "Permutation",
         table=table,
-        donor_table=donor_table,
-        targets=runtime.upload(trial.targets),
-        weights=runtime.upload(trial.weights),
-        unit=trial.unit,
-        local_scale=trial.local_scale or 0.0,
+        permuted_table=permuted_table,
+        targets=runtime.upload(permutation.targets),
+        weights=runtime.upload(permutation.weights),
+        unit=permutation.unit,
+        local_scale=permutation.local_scale or 0.0,
         n_features=n_features,
         n_classes=n_classes,
     )
-    n_noise_rows = 0 if trial.noise is None else len(trial.noise)
+    n_noise_rows = 0 if permutation.noise is None else len(permutation.noise)
     sum_bytes = 8 * (n_features + 1) * width
     shared_bytes = sum_bytes if sum_bytes <= MAX_SHARED_BYTES else 0
     most_draws = int(BATCH_MEMORY_SHARE * runtime.free_bytes()) // BYTES_PER_DRAW
     most_draws = min(most_draws, runtime.most_per_launch(DRAW_STEPS))
 
-    for batch in trial.batches(width, min(most_draws, MAX_TREES * n_rows)):
-        starts, rows = list_out_of_bag(runtime, trial.bags(batch.start, len(batch)))
-        donors = runtime.empty(len(rows), np.int32)
-        keys = runtime.upload(trial.keys[batch].T)
+    for batch in permutation.batches(width, min(most_draws, MAX_TREES * n_rows)):
+        starts, rows = list_out_of_bag(runtime, permutation.bags(batch.start, len(batch)))
+        permuted_rows = runtime.empty(len(rows), np.int32)
+        keys = runtime.upload(permutation.keys[batch].T)
         sums = runtime.zeros((len(batch), n_features + 1, width), np.uint64)
         grid = ceil_div(n_rows, THREADS * ROWS_PER_THREAD), len(batch)
         for repeat in range(len(keys)):
             own_keys = keys[repeat : repeat + 1]
             runtime.module("oob/permutations").launch(
-                "draw_donors", grid, THREADS, starts, rows, own_keys, donors, n_noise_rows
+                "permute_rows", grid, THREADS, starts, rows, own_keys, permuted_rows, n_noise_rows
             )
             module.launch(
-                "sum_rises", grid, THREADS, given, trees, leaves, batch.start, starts, rows, donors,
-                own_keys, sums, local, shared_bytes > 0, shared_bytes=shared_bytes,
+                "sum_increases", grid, THREADS, given, trees, leaves, batch.start, starts, rows,
+                permuted_rows, own_keys, sums, local, shared_bytes > 0, shared_bytes=shared_bytes,
             )  # fmt: skip
-        del rows, donors  # before the next batch's
-        trial.on_batch(runtime.download(sums).view(np.int64))
+        del rows, permuted_rows  # before the next batch's
+        permutation.on_batch(runtime.download(sums).view(np.int64))
     if local is None:
         return np.zeros((0, n_features + 1), np.int64)
     return runtime.download(local).view(np.int64)

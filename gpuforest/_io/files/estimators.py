@@ -159,7 +159,7 @@ def _require_known(what: str, name: str, known: Mapping[str, Any]) -> None:
 def _write_forest(estimator: BaseForest) -> dict[str, Any]:
     results = estimator._out_of_bag
     return {
-        "n_candidates": estimator._n_draws,
+        "n_candidates": estimator._n_candidates,
         "bags": bags.write_origins(estimator._origins),
         "out_of_bag": results and bags.write_results(results),
     }
@@ -167,7 +167,7 @@ def _write_forest(estimator: BaseForest) -> dict[str, Any]:
 
 def _read_forest(header: Fields, estimator: BaseForest, n_classes: int) -> None:
     estimator.n_outputs_ = 1
-    estimator._n_draws = header.integer("n_candidates", 1, 2**31)
+    estimator._n_candidates = header.integer("n_candidates", 1, 2**31)
     estimator._origins = origins = bags.read_origins(header.part("bags"), len(estimator), n_classes)
     estimator._out_of_bag = None
     if header.has("out_of_bag"):

@@ -12,7 +12,7 @@ from gpuforest._core.threads import stop_if_abandoned
 
 # A block costs about a millisecond in Python calls, and up to 50 bytes for each code of a tile.
 MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 2**14, 2**17  # unless one node has more
-TILE_DRAWS = 6  # a full block searches this many candidates at once
+TILE_CANDIDATES = 6  # a full block searches this many candidates at once
 _SUMS_PER_ROW = 16  # this many class weights take about the memory of one row
 
 
@@ -25,7 +25,7 @@ class Nodes(NamedTuple):
     key: np.ndarray
     depth: np.ndarray
     parent: np.ndarray  # the position of the parent's split
-    first_draw: np.ndarray  # the draws before it yield no cut
+    first_candidate: np.ndarray  # those before it yield no cut
 
 
 class Block:
@@ -38,13 +38,18 @@ class Block:
         self.entries = entries.take(self.nodes.count_from(nodes.start))
         self.rows = rows_of(self.entries)
 
-    def tiles(self, n_draws: int, n_classes: int, entry_cost: int | None = None) -> list[slice]:
+    def tiles(
+        self, n_candidates: int, n_classes: int, entry_cost: int | None = None
+    ) -> list[slice]:
         """Divide the draws evenly into as few tiles as will fit. Sparse ones have an entry cost."""
         sizes = self.nodes.sizes if entry_cost is None else np.minimum(self.nodes.sizes, N_BUCKETS)
         load = int(_loads(sizes, n_classes).sum()) + (entry_cost or 0)
-        most = max(TILE_DRAWS * self._most_rows // load, 1)
-        width = -(-n_draws // -(-n_draws // most))
-        return [slice(first, min(first + width, n_draws)) for first in range(0, n_draws, width)]
+        most = max(TILE_CANDIDATES * self._most_rows // load, 1)
+        width = -(-n_candidates // -(-n_candidates // most))
+        return [
+            slice(first, min(first + width, n_candidates))
+            for first in range(0, n_candidates, width)
+        ]
 
 
 def rows_per_block(n_positions: int, n_classes: int) -> int:

@@ -30,7 +30,7 @@ class ColumnSource:
     def __init__(self, data: TrainingSet, settings: GrowthSettings, plans: TreePlans) -> None:
         self.table, self.n_terms, self.subspaces = data.table, settings.n_terms, plans.subspaces
         self.n_columns = (data.table.codes if self.subspaces is None else self.subspaces).shape[1]
-        self.n_candidates = max(self.n_columns, settings.n_draws)
+        self.n_all_candidates = max(self.n_columns, settings.n_candidates)
         self._index_type = np.int32 if data.table.codes.size < 2**31 else np.int64
         self.levels = self.entries = None
         if data.level_starts is not None and plans.level_ranks is not None:
@@ -38,10 +38,10 @@ class ColumnSource:
         elif data.table.steps is not None:
             self.entries = EntrySource(data.table, len(plans.keys))
 
-    def places(self, first_draws: np.ndarray, n_draws: int) -> np.ndarray:
-        """The numbers (n_draws, n_nodes) of the next draws. Past the end, the last one repeats."""
-        draws = first_draws + np.arange(n_draws)[:, None]
-        return np.minimum(draws, self.n_candidates - 1).astype(np.uint32)
+    def places(self, first_candidates: np.ndarray, n_candidates: int) -> np.ndarray:
+        """The numbers (n_candidates, n_nodes) of the next candidates. The last one repeats."""
+        draws = first_candidates + np.arange(n_candidates)[:, None]
+        return np.minimum(draws, self.n_all_candidates - 1).astype(np.uint32)
 
     def draw(self, block: Block, places: np.ndarray) -> Candidates:
         columns = draw_features(block.keys, places, self.n_columns)[None]

@@ -40,11 +40,11 @@ class Scorer(ABC):
 
     @abstractmethod
     def histogram(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
-        """The sums (n_sums, n_draws, n_nodes, n_slots), from the slots (n_draws, n_rows)."""
+        """The sums (n_sums, n_candidates, n_nodes, n_slots), from each row's slots."""
 
     @abstractmethod
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
-        """The sums (n_sums, n_draws, n_nodes) of the rows that are chosen (n_draws, n_rows)."""
+        """The sums (n_sums, n_candidates, n_nodes) of the rows that a mask chooses."""
 
     @abstractmethod
     def sums_of(self, rows: np.ndarray) -> np.ndarray:
@@ -61,11 +61,11 @@ class Scorer(ABC):
 
     @abstractmethod
     def score(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
-        """Scores, from the sums (n_sums, n_draws, ...) and the weights of the left sides."""
+        """Scores, from the sums (n_sums, n_candidates, ...) and the weights of the left sides."""
 
     @abstractmethod
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
-        """The score of a cut after each row, for orders (n_draws, n_rows) within the nodes."""
+        """The score of a cut after each row, for orders (n_candidates, n_rows) within the nodes."""
 
     @abstractmethod
     def gain(self, score: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ class EntrySource:
         self._places = np.zeros(n_trees * self._n_rows, np.int32)  # in a tree's row's latest block
 
     def open(self, block: Block, features: np.ndarray, n_sums: int) -> int | None:
-        """Prepare to read these columns (n_draws, n_nodes), if that pays. Gives a draw's cost."""
+        """Prepare to read these columns (candidates, nodes) if that pays. Gives one's cost."""
         n_entries = int(self._lengths.take(features).sum()) // len(features)
         cost = (CELLS_PER_ENTRY + n_sums // _SUMS_PER_CELL) * n_entries
         if cost >= block.nodes.length:

@@ -16,7 +16,7 @@ from gpuforest._backends.cpu.grow.class_criteria import Entropy, Gini
 from gpuforest._backends.cpu.grow.criteria import Scorer, SquaredError, TwoClassGini
 from gpuforest._backends.cpu.grow.partition import partition
 from gpuforest._backends.cpu.grow.row_lists import draws_of, is_weighted, list_rows, rows_of
-from gpuforest._backends.cpu.grow.search import count_constant_draws, find_cuts
+from gpuforest._backends.cpu.grow.search import count_constant_candidates, find_cuts
 from gpuforest._backends.cpu.grow.segments import Segments
 from gpuforest._backends.cpu.grow.weights import Limits, least_weights, scale_weights
 from gpuforest._backends.cpu.leaves.numbering import NO_PARENT, Splits, number_nodes
@@ -114,10 +114,10 @@ class _Grower:
         queues.add(roots, self._is_open(roots))
         while (nodes := queues.pop()) is not None:
             # Two rows divide in only one way, so the first draw that divides them wins.
-            n_draws = 1 if nodes.size[0] == 2 else self.settings.n_draws
+            n_candidates = 1 if nodes.size[0] == 2 else self.settings.n_candidates
             for members in form_blocks(nodes.size, self.settings.n_classes, self.block_rows):
                 some = Nodes(*(field[members] for field in nodes))
-                splits, following = self._split_block(some, n_draws)
+                splits, following = self._split_block(some, n_candidates)
                 found.append(splits)
                 queues.add(following, self._is_open(following))
         return _join(found)
@@ -127,9 +127,9 @@ class _Grower:
         least, greatest = self.y.take(rows_of(ends))
         is_open = (least != greatest) & (nodes.size >= self.settings.min_split_rows)
         is_open &= nodes.depth < self.settings.max_depth
-        return is_open & (nodes.first_draw < self.source.n_candidates)
+        return is_open & (nodes.first_candidate < self.source.n_all_candidates)
 
-    def _split_block(self, nodes: Nodes, n_draws: int) -> tuple[Splits, Nodes]:
+    def _split_block(self, nodes: Nodes, n_candidates: int) -> tuple[Splits, Nodes]:
         """Search and partition. Returns the splits, and their children with the nodes to retry."""
         settings, block = self.settings, Block(self.entries, nodes, self.block_rows)
         weights, unit = self._weigh(block)
@@ -138,7 +138,7 @@ class _Grower:
         if self.min_leaf_weights is not None:
             limits = limits._replace(weight=least_weights(self.min_leaf_weights[nodes.tree], unit))
         cuts, winners, codes = find_cuts(
-            self.source, block, scorer, limits, nodes.first_draw, n_draws, settings
+            self.source, block, scorer, limits, nodes.first_candidate, n_candidates, settings
         )
         n_left, *sides = partition(self.entries, block, scorer, codes, cuts)
 
@@ -151,7 +151,7 @@ class _Grower:
         may_have_cut, cut = ~has_cut, has_cut.nonzero()[0]
         if limits.weight is not None:
             may_have_cut &= scorer.weight >= 2 * limits.weight
-        uncut = self._draw_again(_take(nodes, may_have_cut.nonzero()[0]), n_draws)
+        uncut = self._draw_again(_take(nodes, may_have_cut.nonzero()[0]), n_candidates)
         return _take(splits, cut), _join([*_children(_take(nodes, cut), n_left[cut]), uncut])
 
     def _weigh(self, block: Block) -> tuple[np.ndarray, np.ndarray | float]:
@@ -160,17 +160,17 @@ class _Grower:
             return scale_weights(block.entries, block.nodes, not self.settings.n_classes)
         return draws_of(block.entries), 1.0
 
-    def _draw_again(self, nodes: Nodes, n_draws: int) -> Nodes:
-        """Move nodes on to their next `n_draws` draws that are not all constant, or to the end."""
-        end = self.source.n_candidates
-        draw = nodes.first_draw + n_draws
+    def _draw_again(self, nodes: Nodes, n_candidates: int) -> Nodes:
+        """Move nodes on to their next candidates that are not all constant, or to the end."""
+        end = self.source.n_all_candidates
+        draw = nodes.first_candidate + n_candidates
         pending = np.arange(len(draw))
         while len(pending := pending[draw[pending] < end]):
             block = Block(self.entries, _take(nodes, pending), self.block_rows)
-            count, all_constant = count_constant_draws(self.source, block, draw[pending])
+            count, all_constant = count_constant_candidates(self.source, block, draw[pending])
             draw[pending] += count
             pending = pending[all_constant]
-        return nodes._replace(first_draw=np.where(draw < end, draw - draw % n_draws, end))
+        return nodes._replace(first_candidate=np.where(draw < end, draw - draw % n_candidates, end))
 
 
 def _children(nodes: Nodes, n_left: np.ndarray) -> list[Nodes]:

@@ -20,7 +20,7 @@ def search_random_cuts(
 ) -> Cuts:
     """Each node's best cut among a tile's candidates.
 
-    `features` (n_draws, n_nodes) are the rows of the table's `lows` and `highs` to read, and
+    `features` (n_candidates, n_nodes) are the rows of the table's `lows` and `highs` to read, and
     `fractions` say how far across each candidate's range its cut lies.
     """
     codes, nodes = tile.codes, tile.scorer.nodes
@@ -65,7 +65,7 @@ def _place_cuts(
 
 
 def _score(goes_left: np.ndarray, tile: Tile, limits: Limits) -> np.ndarray:
-    """Scores (n_draws, n_nodes), which are -inf where a cut is not valid."""
+    """Scores (n_candidates, n_nodes), which are -inf where a cut is not valid."""
     scorer, left = tile.scorer, tile.sum_where(goes_left)
     weight = scorer.weight_of(left)
     least = 1 if limits.weight is None else np.maximum(limits.weight, 1)

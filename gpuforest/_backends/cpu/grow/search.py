@@ -24,14 +24,14 @@ def find_cuts(
     block: Block,
     scorer: Scorer,
     limits: Limits,
-    first_draws: np.ndarray,
-    n_draws: int,
+    first_candidates: np.ndarray,
+    n_candidates: int,
     settings: GrowthSettings,
 ) -> tuple[Cuts, Candidates, np.ndarray]:
-    """Search `n_draws` candidates for each node. Returns the cuts, the winners and their codes."""
+    """Search `n_candidates` for each node. Returns the cuts, the winners and their codes."""
     nodes, node = block.nodes, np.arange(len(block.nodes))
     is_small, entries = nodes.sizes[0] <= SMALL_NODE, source.entries
-    places = source.places(first_draws, n_draws)
+    places = source.places(first_candidates, n_candidates)
     candidates, entry_cost = source.draw(block, places), None
     if entries is not None and (settings.random_cuts or not is_small):
         entry_cost = entries.open(block, candidates.features[0], len(scorer.totals))
@@ -77,14 +77,14 @@ def _varies(source: ColumnSource, block: Block, candidates: Candidates) -> np.nd
     return nodes.reduce(np.logical_or, codes != nodes.spread(codes.take(nodes.firsts, axis=1)))
 
 
-def count_constant_draws(
-    source: ColumnSource, block: Block, first_draws: np.ndarray
+def count_constant_candidates(
+    source: ColumnSource, block: Block, first_candidates: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Look one tile ahead: how many draws in a row are constant in each node, and whether all are.
 
     A constant candidate has no cut, and finding that out this way costs far less than a search.
     """
-    n_ahead = block.tiles(source.n_candidates - int(first_draws.min()), 0)[0].stop
-    varies = _varies(source, block, source.draw(block, source.places(first_draws, n_ahead)))
+    n_ahead = block.tiles(source.n_all_candidates - int(first_candidates.min()), 0)[0].stop
+    varies = _varies(source, block, source.draw(block, source.places(first_candidates, n_ahead)))
     all_constant = ~np.logical_or.reduce(varies)
     return np.where(all_constant, n_ahead, varies.argmax(axis=0)), all_constant

@@ -1,4 +1,4 @@
-"""A tile: the codes of some candidates (n_draws, n_nodes) of a block, and sums over their rows.
+"""A tile: the codes of some candidates (n_candidates, n_nodes) of a block, and their sums.
 
 A search treats `codes` item by item, and leaves to the tile which item belongs to which candidate.
 """
@@ -11,7 +11,7 @@ from gpuforest._core.constants import MISSING_CODE
 
 
 class Tile:
-    """The items are (n_draws, n_rows): every row's code in every candidate of its node."""
+    """The items are (n_candidates, n_rows): every row's code in every candidate of its node."""
 
     def __init__(self, codes: np.ndarray, scorer: Scorer) -> None:
         self.codes, self.scorer = codes, scorer
@@ -33,7 +33,7 @@ class Tile:
         return np.minimum(least, greatest), greatest, True
 
     def sum_slots(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
-        """The sums (n_sums, n_draws, n_nodes, n_slots) of the rows in each slot."""
+        """The sums (n_sums, n_candidates, n_nodes, n_slots) of the rows in each slot."""
         return self.scorer.histogram(slots, n_slots)
 
     def count_slots(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
@@ -41,7 +41,7 @@ class Tile:
         return self.scorer.nodes.histogram(slots, n_slots, np.ones(1, np.int32))
 
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
-        """The sums (n_sums, n_draws, n_nodes) of the rows that are chosen."""
+        """The sums (n_sums, n_candidates, n_nodes) of the rows that are chosen."""
         return self.scorer.sum_where(chosen)
 
     def count_where(self, chosen: np.ndarray) -> np.ndarray:

@@ -28,9 +28,9 @@ def sum_columns(X: np.ndarray, lows: np.ndarray, steps: np.ndarray) -> np.ndarra
     for first in range(0, len(X), step):
         block = X[first : first + step]
         is_known = ~np.isnan(block)
-        levels = np.where(is_known, (block - lows) / steps, 0).astype(np.uint64)
-        squares = levels * levels
-        terms = (is_known, levels, squares >> 32, squares & 0xFFFFFFFF)
+        units = np.where(is_known, (block - lows) / steps, 0).astype(np.uint64)
+        squares = units * units
+        terms = (is_known, units, squares >> 32, squares & 0xFFFFFFFF)
         sums += [term.sum(axis=0, dtype=np.uint64) for term in terms]
     return sums
 

@@ -1,6 +1,6 @@
 """Out-of-bag importance in NumPy. The twin of `kernels/oob/importance.cu`.
 
-A row takes a *detour* at the first split on its path that a donor's value turns the other way.
+A row takes a *detour* at the first split on its path that a permuted value turns the other way.
 Only detours are walked, and only from that split on.
 """
 
@@ -13,7 +13,7 @@ from gpuforest._backends.cpu.coding import standardize
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
 from gpuforest._backends.cpu.predict.rows import Read, Translator, make_reader
 from gpuforest._backends.cpu.predict.walk import walk
-from gpuforest._backends.importance import Trial, cast_noise
+from gpuforest._backends.importance import Permutation, cast_noise
 from gpuforest._backends.prediction import Splits
 from gpuforest._core.random import below, draw_features, hash64
 from gpuforest._core.threads import map_threads
@@ -22,66 +22,68 @@ BATCH_DRAWS = 2**22  # trees times rows
 WALKERS = 2**16  # in a block; their detours are a few times as many
 DETOURS = 2**17  # are walked at once
 
-# A row with one column replaced: where it and its donor start. Padded to a size that copies fast.
-CHANGED_ROW = np.dtype([("own", "i8"), ("donor", "i8"), ("column", "i8"), ("unused", "i8")])
+# A row with one column replaced: where it and its permuted row start. Padded, to copy fast.
+CHANGED_ROW = np.dtype([("own", "i8"), ("permuted_row", "i8"), ("column", "i8"), ("unused", "i8")])
 
 
 @dataclass(frozen=True, eq=False)
 class Donors:
     """One repeat's draws, for a batch of trees."""
 
-    rows: np.ndarray  # each tree's donors, twice in a row so that a shift needs no remainder
+    rows: np.ndarray  # each tree's permuted rows, twice in a row so that a shift needs no remainder
     shifts: np.ndarray  # (n_trees * n_features,)
 
 
-def draw_donors(rows: list[np.ndarray], keys: np.ndarray, trial: Trial) -> Donors:
+def permute_rows(rows: list[np.ndarray], keys: np.ndarray, permutation: Permutation) -> Donors:
     """`rows` lists each tree's out-of-bag rows. Noise rows are numbered after the table's."""
-    n_rows, n_features = trial.table.shape
-    donors = []
+    n_rows, n_features = permutation.table.shape
+    permuted_rows = []
     for own, key in zip(rows, keys[:, None], strict=True):
-        if trial.noise is not None:
+        if permutation.noise is not None:
             draws = hash64(key, np.arange(len(own), dtype=np.uint64))
-            donors += 2 * [n_rows + below(draws, len(trial.noise)).astype(np.intp)]
+            permuted_rows += 2 * [n_rows + below(draws, len(permutation.noise)).astype(np.intp)]
         elif len(own):
             places = np.arange(len(own), dtype=np.uint32)
-            donors += 2 * [own.take(draw_features(key.astype(np.uint32), places, len(own)))]
+            permuted_rows += 2 * [own.take(draw_features(key.astype(np.uint32), places, len(own)))]
     sizes = np.array([len(own) for own in rows], np.uint64)[:, None]
     shifts = below(hash64(~keys[:, None], np.arange(n_features, dtype=np.uint64)), sizes)
-    return Donors(np.concatenate(donors), shifts.astype(np.intp).ravel())
+    return Donors(np.concatenate(permuted_rows), shifts.astype(np.intp).ravel())
 
 
-def sum_rises(packed: PackedTrees, n_classes: int, trial: Trial, n_threads: int) -> np.ndarray:
+def sum_increases(
+    packed: PackedTrees, n_classes: int, permutation: Permutation, n_threads: int
+) -> np.ndarray:
     """Report the trees' sums, and return the rows'."""
-    n_rows, n_features = trial.table.shape
-    walker, width = _Walker(packed, n_classes, trial), max(n_classes, 1)
-    local = np.zeros((0 if trial.local_scale is None else n_rows, n_features + 1), np.int64)
+    n_rows, n_features = permutation.table.shape
+    walker, width = _Walker(packed, n_classes, permutation), max(n_classes, 1)
+    local = np.zeros((0 if permutation.local_scale is None else n_rows, n_features + 1), np.int64)
 
     def blocks(batch: range) -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray, Donors]]:
-        rows = [np.flatnonzero(bag == 0) for bag in trial.bags(batch.start, len(batch))]
+        rows = [np.flatnonzero(bag == 0) for bag in permutation.bags(batch.start, len(batch))]
         all_rows, sizes = np.concatenate(rows), np.array([len(own) for own in rows])
         if len(all_rows) == 0:
             return
         trees = np.arange(len(batch)).repeat(sizes)
         places = np.arange(len(trees)) + (sizes.cumsum() - sizes).take(trees)
-        for keys in trial.keys[batch].T:
-            donors = draw_donors(rows, keys, trial)
+        for keys in permutation.keys[batch].T:
+            permuted_rows = permute_rows(rows, keys, permutation)
             for start in range(0, len(trees), WALKERS):
                 block = slice(start, start + WALKERS)
-                yield batch, trees[block], all_rows[block], places[block], donors
+                yield batch, trees[block], all_rows[block], places[block], permuted_rows
 
-    for batch in trial.batches(width, BATCH_DRAWS):
+    for batch in permutation.batches(width, BATCH_DRAWS):
         sums = np.zeros((len(batch), n_features + 1, width), np.int64)
-        for trees, rows, columns, rises in map_threads(
-            lambda block: walker.find_rises(*block), blocks(batch), n_threads
+        for trees, rows, columns, increases in map_threads(
+            lambda block: walker.find_increases(*block), blocks(batch), n_threads
         ):
             cells = (trees * (n_features + 1) + columns) * width
             if n_classes:
-                cells += trial.targets.take(rows).astype(np.intp)
-            np.add.at(sums.ravel(), cells, _rounded(rises * trial.weights.take(rows)))
-            if trial.local_scale is not None:
+                cells += permutation.targets.take(rows).astype(np.intp)
+            np.add.at(sums.ravel(), cells, _rounded(increases * permutation.weights.take(rows)))
+            if permutation.local_scale is not None:
                 cells = rows * (n_features + 1) + columns
-                np.add.at(local.ravel(), cells, _rounded(rises * trial.local_scale))
-        trial.on_batch(sums)
+                np.add.at(local.ravel(), cells, _rounded(increases * permutation.local_scale))
+        permutation.on_batch(sums)
     return local
 
 
@@ -92,15 +94,19 @@ def _rounded(values: np.ndarray) -> np.ndarray:
 class _Walker:
     """Walks the table's rows, and those rows with one column replaced. Threads may share it."""
 
-    def __init__(self, packed: PackedTrees, n_classes: int, trial: Trial) -> None:
-        self._packed, self._trial = packed, trial
+    def __init__(self, packed: PackedTrees, n_classes: int, permutation: Permutation) -> None:
+        self._packed, self._trial = packed, permutation
         self._class_losses = _class_losses(packed, n_classes) if n_classes else None
-        tables = [trial.table] if trial.noise is None else [trial.table, trial.noise]
+        tables = (
+            [permutation.table]
+            if permutation.noise is None
+            else [permutation.table, permutation.noise]
+        )
         centres, factors = packed.columns.centres, packed.columns.factors
         if centres is not None and factors is not None:
             tables = [standardize(table, centres, factors) for table in tables]
-        elif trial.noise is not None:
-            tables[1] = cast_noise(trial.noise, packed.limit.dtype)
+        elif permutation.noise is not None:
+            tables[1] = cast_noise(permutation.noise, packed.limit.dtype)
         X = tables[0] if len(tables) == 1 else np.concatenate(tables, dtype=packed.limit.dtype)
         X = np.require(X, packed.limit.dtype, ["C_CONTIGUOUS", "ALIGNED"])
         has_nan = bool(np.isnan(X.min()))
@@ -110,25 +116,32 @@ class _Walker:
         if packed.splits == Splits.OBLIQUE:
             self._read_oblique = _ChangingTranslator(packed, X, has_nan).read
 
-    def find_rises(
-        self, batch: range, trees: np.ndarray, rows: np.ndarray, places: np.ndarray, donors: Donors
+    def find_increases(
+        self,
+        batch: range,
+        trees: np.ndarray,
+        rows: np.ndarray,
+        places: np.ndarray,
+        permuted_rows: Donors,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The tree, row, column and size of every rise that is not zero."""
+        """The tree, row, column and size of every increase that is not zero."""
         n_features = self._trial.table.shape[1]
         roots = self._packed.roots.take(batch.start + trees)
         ends, walkers, slots, changed = self._find_detours(
-            roots, rows * self._row_size, trees * n_features, places, donors
+            roots, rows * self._row_size, trees * n_features, places, permuted_rows
         )
         for start in range(0, len(slots), DETOURS):
             part = slice(start, start + DETOURS)
             slots[part] = walk(self._packed, self._read_changed, slots[part], changed[part])
         targets = self._trial.targets.take(rows)
-        rises = self._loss(slots, targets.take(walkers)) - self._loss(ends, targets).take(walkers)
-        (kept,) = rises.nonzero()
+        increases = self._loss(slots, targets.take(walkers)) - self._loss(ends, targets).take(
+            walkers
+        )
+        (kept,) = increases.nonzero()
         walkers = np.concatenate([walkers.take(kept), np.arange(len(rows))])
         columns = np.concatenate([changed["column"][kept], np.full(len(rows), n_features)])
-        rises = np.concatenate([rises.take(kept), np.ones(len(rows))])
-        return trees.take(walkers), rows.take(walkers), columns, rises
+        increases = np.concatenate([increases.take(kept), np.ones(len(rows))])
+        return trees.take(walkers), rows.take(walkers), columns, increases
 
     def _find_detours(
         self,
@@ -136,7 +149,7 @@ class _Walker:
         own: np.ndarray,
         first_shifts: np.ndarray,
         places: np.ndarray,
-        donors: Donors,
+        permuted_rows: Donors,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Where the walkers end; then each detour's walker, first slot and changed row."""
         packed, all_own = self._packed, own
@@ -157,23 +170,27 @@ class _Walker:
             right = self._read(slots, own) > limits
             for feature in packed.term_features if self._read_oblique else [packed.feature]:
                 columns = feature.take(slots, mode="wrap")
-                shifts = donors.shifts.take(first_shifts + columns, mode="wrap")
-                donor = donors.rows.take(places + shifts, mode="wrap") * self._row_size
+                shifts = permuted_rows.shifts.take(first_shifts + columns, mode="wrap")
+                permuted_row = (
+                    permuted_rows.rows.take(places + shifts, mode="wrap") * self._row_size
+                )
                 if self._read_oblique:
-                    values = self._read_oblique(slots, _changed_rows(own, donor, columns))
+                    values = self._read_oblique(slots, _changed_rows(own, permuted_row, columns))
                 else:
-                    values = self._read(slots, donor)
+                    values = self._read(slots, permuted_row)
                 (turned,) = ((values > limits) != right).nonzero()
                 others = children.take(turned) + ~right.take(turned)
                 found.append(
-                    (walkers.take(turned), columns.take(turned), donor.take(turned), others)
+                    (walkers.take(turned), columns.take(turned), permuted_row.take(turned), others)
                 )
             slots = children + right
 
-        walkers, columns, donor, others = map(np.concatenate, zip(*found, strict=True))
+        walkers, columns, permuted_row, others = map(np.concatenate, zip(*found, strict=True))
         first = _first_of_each(walkers * self._trial.table.shape[1] + columns)
         walkers = walkers.take(first)
-        changed = _changed_rows(all_own.take(walkers), donor.take(first), columns.take(first))
+        changed = _changed_rows(
+            all_own.take(walkers), permuted_row.take(first), columns.take(first)
+        )
         return ends, walkers, others.take(first), changed
 
     def _read_changed(self, slots: np.ndarray, changed: np.ndarray) -> np.ndarray:
@@ -207,15 +224,15 @@ def _class_losses(packed: PackedTrees, n_classes: int) -> np.ndarray:
     return np.concatenate([misses, shares.ravel()])
 
 
-def _changed_rows(own: np.ndarray, donor: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _changed_rows(own: np.ndarray, permuted_row: np.ndarray, columns: np.ndarray) -> np.ndarray:
     changed = np.empty(len(own), CHANGED_ROW)
-    changed["own"], changed["donor"], changed["column"] = own, donor, columns
+    changed["own"], changed["permuted_row"], changed["column"] = own, permuted_row, columns
     return changed
 
 
 def _row_starts(feature: np.ndarray, slots: np.ndarray, changed: np.ndarray) -> np.ndarray:
     is_replaced = feature.take(slots, mode="wrap") == changed["column"]
-    return np.where(is_replaced, changed["donor"], changed["own"])
+    return np.where(is_replaced, changed["permuted_row"], changed["own"])
 
 
 def _first_of_each(names: np.ndarray) -> np.ndarray:

@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpuforest._backends.protocol import Scoring, Tallies
+from gpuforest._backends.protocol import OobSums, Scoring
 from gpuforest._core.constants import LOSS_REST_BITS
 
 Amounts = tuple[np.ndarray, ...]  # a weight and the parts of a loss; a class has no rest
 
 
-class Tally:
+class RunningSums:
     """Threads may add the votes of different rows at once."""
 
     def __init__(self, scoring: Scoring, n_trees: int, n_classes: int) -> None:
@@ -57,7 +57,7 @@ class Tally:
                 np.add.at(self._totals[part], class_cells, changes)
                 self._totals[part, own_cells] += np.add.reduceat(own[part], starts)
 
-    def finish(self) -> Tallies:
+    def finish(self) -> OobSums:
         is_scored, means, confusion = self._counts > 0, self._sums, None
         means[~is_scored] = np.nan
         means /= np.maximum(self._counts, 1)[:, None]
@@ -65,7 +65,7 @@ class Tally:
             confusion = np.zeros((self._width, self._width), np.int64)
             np.add.at(confusion, (self._scoring.y, means.argmax(axis=1)), self._weights * is_scored)
         totals = self._totals.T.reshape(-1, self._width + 1, 3)
-        return Tallies(means, len(means) - int(is_scored.sum()), totals, confusion)
+        return OobSums(means, len(means) - int(is_scored.sum()), totals, confusion)
 
     def _amounts(self, means: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Amounts:
         if self._n_classes:

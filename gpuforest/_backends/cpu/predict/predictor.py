@@ -8,13 +8,13 @@ from itertools import pairwise
 import numpy as np
 
 from gpuforest._backends.cpu.coding import standardize
-from gpuforest._backends.cpu.oob.importance import sum_rises
-from gpuforest._backends.cpu.oob.sums import Tally
+from gpuforest._backends.cpu.oob.importance import sum_increases
+from gpuforest._backends.cpu.oob.sums import RunningSums
 from gpuforest._backends.cpu.predict.crowns import Crowns
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
 from gpuforest._backends.cpu.predict.rows import Reader, make_reader
 from gpuforest._backends.cpu.predict.walk import walk
-from gpuforest._backends.importance import Trial
+from gpuforest._backends.importance import Permutation
 from gpuforest._backends.prediction import (
     Splits,
     check_voting,
@@ -22,7 +22,7 @@ from gpuforest._backends.prediction import (
     kind_of_splits,
     result_layout,
 )
-from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, Output, Scoring, Tallies
+from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, OobSums, Output, Scoring
 from gpuforest._core.threads import map_threads
 from gpuforest._model.leaves import with_hard_votes
 from gpuforest._model.trees import Trees
@@ -57,17 +57,17 @@ class Predictor:
         self._map_blocks(packed, X, predict_block)
         return result
 
-    def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
-        tally = Tally(scoring, len(self._trees), self._trees.n_classes)
+    def sum_out_of_bag(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> OobSums:
+        running = RunningSums(scoring, len(self._trees), self._trees.n_classes)
         for given in blocks:
             packed = self._packed_for(given.X, scoring.hard_votes)
-            self._map_blocks(packed, given.X, partial(_tally_block, tally, packed, given))
-        return tally.finish()
+            self._map_blocks(packed, given.X, partial(_add_block, running, packed, given))
+        return running.finish()
 
-    def sum_rises(self, trial: Trial) -> np.ndarray:
+    def sum_increases(self, permutation: Permutation) -> np.ndarray:
         n_classes = self._trees.n_classes
-        packed = self._packed_for(trial.table, trial.hard_votes)
-        return sum_rises(packed, n_classes, trial, self._n_threads)
+        packed = self._packed_for(permutation.table, permutation.hard_votes)
+        return sum_increases(packed, n_classes, permutation, self._n_threads)
 
     def _packed_for(self, X: np.ndarray, hard_votes: bool) -> PackedTrees:
         check_voting(self._trees, hard_votes)
@@ -162,8 +162,13 @@ class Predictor:
                 yield crowns.run, packed.roots[crowns.run], None
 
 
-def _tally_block(
-    tally: Tally, packed: PackedTrees, given: BaggedRows, block: slice, X: np.ndarray, has_nan: bool
+def _add_block(
+    running: RunningSums,
+    packed: PackedTrees,
+    given: BaggedRows,
+    block: slice,
+    X: np.ndarray,
+    has_nan: bool,
 ) -> None:
     """Walk only the pairs that are out of bag, a group of trees at a time."""
     reader = make_reader(packed, X, has_nan)
@@ -175,7 +180,7 @@ def _tally_block(
         trees, rows = np.divmod(np.flatnonzero(is_out[start : start + size]), len(X))
         trees += given.first_tree + start
         ends = walk(packed, reader.read, packed.roots.take(trees), rows * reader.row_size)
-        tally.add(trees, first_row + rows, packed.values[packed.vote.take(ends)])
+        running.add(trees, first_row + rows, packed.values[packed.vote.take(ends)])
 
 
 def _first_infinite_column(X: np.ndarray) -> int:

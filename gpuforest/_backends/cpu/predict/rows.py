@@ -1,4 +1,4 @@
-"""What splits compare with their limits. The twin of `cell_of` and `key_at` in `kernels/predict/walk.cuh`.
+"""What splits compare with their limits. The twin of `cell_of` and `key_at` in `walk.cuh`.
 
 NaN exceeds no limit, so it goes left. Splits that send it right read +inf in its place.
 """

@@ -1,4 +1,4 @@
-"""Many walkers, each a row in a tree, take every step together. The twin of `kernels/predict/walk.cuh`."""
+"""Many walkers, each a row in a tree, take every step together. The twin of `walk.cuh`."""
 
 import numpy as np
 

@@ -14,7 +14,7 @@ BATCH_ROWS = 2**27  # trees times rows; a batch of this size already fills any G
 BATCH_TREES = 2**15  # within the limit on a grid's second axis
 MEMORY_SHARE = 0.8  # of the free memory, which is an upper bound
 RUN_ROWS = 1024  # table rows that one warp lists
-DRAW_TILE = 16  # candidates gathered in one pass over the rows
+CANDIDATE_TILE = 16  # candidates gathered in one pass over the rows
 GROUP = 8  # as in kernels/grow/nodes.cuh
 
 # A warp's share of a large node. It shrinks for small batches, to keep every multiprocessor busy.
@@ -22,8 +22,8 @@ MIN_CHUNK_ROWS = 256
 MAX_CHUNK_ROWS = 2048
 CHUNKS_PER_MULTIPROCESSOR = 64
 
-# One warp splits a node alone while that is quicker than the launches of a level of large nodes.
-MEDIUM_CELLS = 5 * 8192  # rows times draws
+# One warp splits a node alone while that is quicker than the launches for a depth of large nodes.
+MEDIUM_CELLS = 5 * 8192  # rows times candidates
 MEDIUM_ROWS_PER_CLASS = 32  # so that large nodes' histograms stay small beside their rows
 MAX_MEDIUM_ROWS = 8192  # kernels/grow/histogram.cuh bounds this
 
@@ -35,7 +35,9 @@ def trees_per_batch(runtime: Runtime, data: TrainingSet, settings: GrowthSetting
     is_limited = n_leaves < n_rows or settings.min_split_rows > 2
     n_large = min(n_rows // _medium_rows(settings, MIN_CHUNK_ROWS), n_leaves)
     tree_bytes = (
-        n_rows * (92 + 5 * settings.n_draws) // 2  # the bag, rows, slots, queues and staged codes
+        n_rows
+        * (92 + 5 * settings.n_candidates)
+        // 2  # the bag, rows, slots, queues and staged codes
         + 32 * most_small_nodes(settings, 1, n_rows)
         + n_large * histogram_bytes(settings)
         + n_leaves * (112 + 8 * settings.n_terms + is_limited * 8 * settings.n_classes)  # the tree
@@ -73,7 +75,7 @@ def _new_batch(
     plans: TreePlans,
     run_ends: Array,
 ) -> Struct:
-    """The `Batch` of kernels/grow/batch.cuh. `run_ends` are the running totals from `measure_runs`."""
+    """The `Batch` of kernels/grow/batch.cuh. `run_ends` add up the sizes from `measure_runs`."""
 
     def upload(array: np.ndarray | None) -> Array:
         return None if array is None else runtime.upload(array)
@@ -85,7 +87,7 @@ def _new_batch(
     chunk_rows = n_positions // (CHUNKS_PER_MULTIPROCESSOR * runtime.n_multiprocessors)
     chunk_rows = min(max(chunk_rows // 128 * 128, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS, warp_rows)
     chunk_rows -= chunk_rows % GROUP
-    n_tiles = ceil_div(settings.n_draws, min(DRAW_TILE, WARP // settings.n_terms))
+    n_tiles = ceil_div(settings.n_candidates, min(CANDIDATE_TILE, WARP // settings.n_terms))
     staged_stride = GROUP * ceil_div(5 * n_positions, 4 * GROUP)
     is_entropy = settings.criterion == Criterion.ENTROPY
     return module.struct(
@@ -108,7 +110,7 @@ def _new_batch(
         run_ends=run_ends,
         row_indices=runtime.empty((2, n_positions), np.uint32),
         row_loads=runtime.empty((2, n_positions), np.uint32),
-        staged=runtime.empty((settings.n_draws, staged_stride), np.uint16),
+        staged=runtime.empty((settings.n_candidates, staged_stride), np.uint16),
         splits=module.empty("Split", n_positions),
         links=runtime.empty((n_positions, 2), np.int32),
         marks=module.zeros("Marks", ceil_div(n_positions, 32)),
@@ -125,9 +127,9 @@ def _new_batch(
         n_classes=settings.n_classes,
         value_kind=ord(table.lows.dtype.kind),
         value_bits=8 * table.lows.dtype.itemsize,
-        n_draws=settings.n_draws,
-        tile_draws=ceil_div(settings.n_draws, n_tiles),
-        n_candidates=max(n_columns, settings.n_draws),
+        n_candidates=settings.n_candidates,
+        tile_candidates=ceil_div(settings.n_candidates, n_tiles),
+        n_all_candidates=max(n_columns, settings.n_candidates),
         max_depth=settings.max_depth,
         min_split_rows=settings.min_split_rows,
         min_leaf_rows=settings.min_leaf_rows,
@@ -143,5 +145,5 @@ def _count_codes(data: TrainingSet) -> int:
 
 
 def _medium_rows(settings: GrowthSettings, chunk_rows: int) -> int:
-    wanted = max(MEDIUM_CELLS // settings.n_draws, MEDIUM_ROWS_PER_CLASS * settings.n_classes)
+    wanted = max(MEDIUM_CELLS // settings.n_candidates, MEDIUM_ROWS_PER_CLASS * settings.n_classes)
     return max(chunk_rows, min(wanted, MAX_MEDIUM_ROWS), SMALL_NODE)

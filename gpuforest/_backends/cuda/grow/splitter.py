@@ -27,7 +27,7 @@ ZEROED_QUEUES = 64  # whose lengths are cleared at once
 MEDIUM_BLOCKS = 16
 SMALL_BLOCKS = 16
 
-# The work of a row, a draw and two classes, in the steps of `Runtime.most_per_launch`.
+# The work of a row, a candidate and two classes, in the steps of `Runtime.most_per_launch`.
 MEDIUM_STEPS, SMALL_STEPS = 64, 512
 FULL_WARPS = 32  # fill a multiprocessor, so a launch of fewer would end no sooner
 
@@ -57,7 +57,7 @@ N_ZOOMS = count_zooms(MISSING_CODE)
 def histogram_bytes(settings: GrowthSettings) -> int:
     """Global memory for the histograms of one large node."""
     n_planes = max(settings.n_classes, 2) + (settings.min_leaf_rows > 1)
-    return (settings.n_draws + N_ZOOMS) * n_planes * GLOBAL_CELLS * 8
+    return (settings.n_candidates + N_ZOOMS) * n_planes * GLOBAL_CELLS * 8
 
 
 def most_small_nodes(settings: GrowthSettings, n_trees: int, n_positions: int) -> int:
@@ -125,12 +125,14 @@ class Splitter:
         """Work through `queues`, and all that follows from them."""
         n_large, n_chunks = self._read_lengths()
         while n_large:
-            level = self._new_level(n_large, n_chunks)
+            frontier = self._new_frontier(n_large, n_chunks)
             self._renew_queues()
-            self._search_large(level)
+            self._search_large(frontier)
             n_large, n_chunks = self._read_lengths()
-            # After the wait, so that the GPU has work while the host prepares the next level.
-            self._large.launch_warps("partition_chunks", level["n_chunks"], self._batch, level)
+            # After the wait, so that the GPU has work while the host prepares the next frontier.
+            self._large.launch_warps(
+                "partition_chunks", frontier["n_chunks"], self._batch, frontier
+            )
         while self._n_medium:
             self._split_medium()
             self._read_lengths()
@@ -139,7 +141,7 @@ class Splitter:
             self._small.launch("grow_small_subtrees", len(nodes), WARP, self._batch, nodes)
 
     def _new_lists(self) -> dict[str, Array]:
-        """Room for any level's large nodes."""
+        """Room for any frontier's large nodes."""
         batch, n_positions = self._batch, self._batch["n_positions"]
         n_large = n_positions // batch["medium_rows"]
         return {
@@ -166,13 +168,13 @@ class Splitter:
         return n_large, n_chunks
 
     def _parts(self, n_items: int, most_rows: int, steps: int) -> list[slice]:
-        """Launches for these nodes or chunks. The draws of a row take `steps` for two classes."""
+        """Launches for these nodes or chunks. A row's candidate takes `steps` for two classes."""
         if not n_items:
             return []
         n_rows = min(n_items * most_rows, self._batch["n_positions"])
         n_pairs = ceil_div(min(self._settings.n_classes, most_rows), 2) or 1
         most = self._runtime.most_per_launch(
-            n_rows // n_items * self._settings.n_draws * n_pairs * steps
+            n_rows // n_items * self._settings.n_candidates * n_pairs * steps
         )
         most = max(most, FULL_WARPS * self._runtime.n_multiprocessors)
         size = ceil_div(n_items, ceil_div(n_items, most))
@@ -189,14 +191,14 @@ class Splitter:
                 self._batch, nodes, self.queues, KEPT_ROWS, MAX_PASSES,
             )  # fmt: skip
 
-    def _new_level(self, n_nodes: int, n_chunks: int) -> Struct:
+    def _new_frontier(self, n_nodes: int, n_chunks: int) -> Struct:
         """Its three arrays of zeros share a buffer. Each takes a multiple of 8 bytes."""
         first_range = n_nodes * histogram_bytes(self._settings)
-        first_progress = first_range + n_nodes * 8 * self._settings.n_draws
+        first_progress = first_range + n_nodes * 8 * self._settings.n_candidates
         n_bytes = first_progress + n_nodes * self._large.dtype("Progress").itemsize
         zeros = self._runtime.zeros(n_bytes, np.uint8)
         return self._large.struct(
-            "Level",
+            "Frontier",
             nodes=self.queues["large"],
             chunks=self.queues["chunks"],
             n_nodes=n_nodes,
@@ -206,23 +208,23 @@ class Splitter:
             progress=zeros[first_progress:].reshape(n_nodes, -1),
         )
 
-    def _search_large(self, level: Struct) -> None:
+    def _search_large(self, frontier: Struct) -> None:
         launch, batch = self._large.launch_warps, self._batch
-        n_nodes, n_chunks = level["n_nodes"], level["n_chunks"]
+        n_nodes, n_chunks = frontier["n_nodes"], frontier["n_chunks"]
         table = batch["values"] if batch["codes"] is None else batch["codes"]
-        most_slices = ceil_div(batch["chunk_rows"] * batch["tile_draws"], SLICE_CODES)
+        most_slices = ceil_div(batch["chunk_rows"] * batch["tile_candidates"], SLICE_CODES)
         n_slices = min(ceil_div(table.nbytes, SLICE_BYTES), most_slices)
-        launch("stage_chunks", (n_chunks, n_slices), batch, level)
+        launch("stage_chunks", (n_chunks, n_slices), batch, frontier)
         if not self._settings.n_classes:
-            launch("rescale_chunks", n_chunks, batch, level)
+            launch("rescale_chunks", n_chunks, batch, frontier)
         for zoom in range(1 + self._n_zooms):
             for part in self._parts(n_chunks, batch["chunk_rows"], 1):
-                chunks = level["chunks"][part]
-                n_warps = len(chunks) * (1 if zoom else batch["n_draws"])
-                launch("count_chunks", n_warps, batch, level, chunks, len(chunks), zoom)
-            launch("choose_cuts", n_nodes, batch, level, zoom)
-        launch("measure_cuts", n_chunks, batch, level)
-        launch("finish_large_nodes", n_nodes, batch, level, self.queues)
+                chunks = frontier["chunks"][part]
+                n_warps = len(chunks) * (1 if zoom else batch["n_candidates"])
+                launch("count_chunks", n_warps, batch, frontier, chunks, len(chunks), zoom)
+            launch("choose_cuts", n_nodes, batch, frontier, zoom)
+        launch("measure_cuts", n_chunks, batch, frontier)
+        launch("finish_large_nodes", n_nodes, batch, frontier, self.queues)
 
 
 def _zeroed_lengths(runtime: Runtime) -> Iterator[Array]:

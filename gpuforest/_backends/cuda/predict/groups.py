@@ -7,10 +7,10 @@ import numpy as np
 
 from gpuforest._backends.cuda.predict.predictor import Predictor
 from gpuforest._backends.cuda.runtime import Runtime
-from gpuforest._backends.importance import Trial
+from gpuforest._backends.importance import Permutation
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.prediction import check_voting, result_layout
-from gpuforest._backends.protocol import BaggedRows, Output, Scoring, Tallies
+from gpuforest._backends.protocol import BaggedRows, OobSums, Output, Scoring
 from gpuforest._core.by_column import HostTable
 from gpuforest._model.leaves import add_leaves
 from gpuforest._model.trees import Array, Trees, take_trees
@@ -38,11 +38,11 @@ class GroupingPredictor:
             result = self._predict_in_groups(X, output, hard_votes)
             return result if isinstance(X, HostTable) else self._runtime.upload(result)
 
-    def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
-        return self._all_trees().tally(blocks, scoring)
+    def sum_out_of_bag(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> OobSums:
+        return self._all_trees().sum_out_of_bag(blocks, scoring)
 
-    def sum_rises(self, trial: Trial) -> np.ndarray:
-        return self._all_trees().sum_rises(trial)
+    def sum_increases(self, permutation: Permutation) -> np.ndarray:
+        return self._all_trees().sum_increases(permutation)
 
     def _all_trees(self) -> Predictor:
         """MemoryError unless the GPU has room for them."""

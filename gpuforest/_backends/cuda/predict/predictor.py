@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuforest._backends.cuda.oob import Tally, sum_rises
+from gpuforest._backends.cuda.oob import RunningSums, sum_increases
 from gpuforest._backends.cuda.runtime import (
     WARP,
     Module,
@@ -19,7 +19,7 @@ from gpuforest._backends.cuda.runtime import (
     format_of,
 )
 from gpuforest._backends.cuda.source import C_TYPES
-from gpuforest._backends.importance import Trial
+from gpuforest._backends.importance import Permutation
 from gpuforest._backends.prediction import (
     Splits,
     check_voting,
@@ -27,7 +27,7 @@ from gpuforest._backends.prediction import (
     kind_of_splits,
     result_layout,
 )
-from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, Output, Scoring, Tallies
+from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, OobSums, Output, Scoring
 from gpuforest._core.by_column import HostTable
 from gpuforest._model.trees import Array, Trees
 
@@ -88,9 +88,9 @@ class Predictor:
             raise InfiniteValueError(column)
         return result
 
-    def tally(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> Tallies:
+    def sum_out_of_bag(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> OobSums:
         runtime = self._runtime
-        tally = Tally(runtime, scoring, len(self._trees), self._trees.n_classes)
+        running = RunningSums(runtime, scoring, len(self._trees), self._trees.n_classes)
         infinite = runtime.zeros(1, np.int32)  # unread, since a fit has refused such values
         for block in blocks:
             packed, first_row = self._packed_for(block.X, scoring.hard_votes), block.first_row
@@ -102,19 +102,26 @@ class Predictor:
                     "find_votes", votes.size, rows, packed.trees, block.bags, votes, first_row,
                     len(rows), n_table_rows, rows.shape[1], block.first_tree, n_trees,
                 )  # fmt: skip
-                tally.add(votes, packed.leaves, first_row, block.first_tree)
+                running.add(votes, packed.leaves, first_row, block.first_tree)
                 first_row += len(rows)
-        return tally.finish()
+        return running.finish()
 
-    def sum_rises(self, trial: Trial) -> np.ndarray:
+    def sum_increases(self, permutation: Permutation) -> np.ndarray:
         runtime, n_classes = self._runtime, self._trees.n_classes
-        packed = self._packed_for(trial.table, trial.hard_votes)
+        packed = self._packed_for(permutation.table, permutation.hard_votes)
         types = {"Value": C_TYPES[packed.dtype], "Word": f"u{8 * packed.key_bytes}"}
         module = runtime.module("oob/importance", SPLITS=int(self._splits), **types)
         convert = partial(self._convert, dtype=packed.dtype, infinite=runtime.zeros(1, np.int32))
         noise_dtype = np.dtype(np.float64) if self._splits == Splits.OBLIQUE else packed.dtype
-        return sum_rises(
-            runtime, module, packed.trees, packed.leaves, n_classes, trial, convert, noise_dtype
+        return sum_increases(
+            runtime,
+            module,
+            packed.trees,
+            packed.leaves,
+            n_classes,
+            permutation,
+            convert,
+            noise_dtype,
         )
 
     def _packed_for(self, X: Array, hard_votes: bool) -> _Packed:

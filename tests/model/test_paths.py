@@ -6,7 +6,7 @@ from scipy.sparse import csr_matrix
 from gpuforest._model.traversal import decision_paths, staged_values
 from gpuforest._model.trees import take_trees
 from tests.backends.hand_trees import Split, build, random_rows, random_trees, slow_predict
-from tests.trees.reference import convert, fit_reference, left_to_right
+from tests.model.reference import convert, fit_reference, left_to_right
 
 
 def test_paths_of_a_hand_counted_forest_run_from_root_to_leaf():

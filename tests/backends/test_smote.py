@@ -5,20 +5,22 @@ from numpy.testing import assert_array_equal
 from gpuforest._backends import get_backend
 from gpuforest._backends.cpu import smote as cpu_blending
 from gpuforest._backends.cuda import smote as cuda_blending
-from gpuforest._backends.protocol import Blends
+from gpuforest._backends.protocol import Interpolations
 
 QUARTERS = np.uint32([0, 2**30, 2**31, 3 * 2**30, 2**32 - 1])
 
 
-def blend(backend, X, firsts, seconds, steps, out=None):
-    blends = Blends(*map(backend.asarray, (np.int64(firsts), np.int64(seconds), steps)))
-    return backend.to_host(backend.blend_rows(backend.asarray(X), blends, out))
+def interpolate(backend, X, firsts, seconds, steps, out=None):
+    interpolations = Interpolations(
+        *map(backend.asarray, (np.int64(firsts), np.int64(seconds), steps))
+    )
+    return backend.to_host(backend.interpolate_rows(backend.asarray(X), interpolations, out))
 
 
 def test_floats_move_in_proportion_and_nan_copies_the_nearer_end(backend):
     X = np.float32([[0, 7, np.nan, 1], [8, 7, 2, np.nan]])
 
-    rows = blend(backend, X, [0] * 5, [1] * 5, QUARTERS)
+    rows = interpolate(backend, X, [0] * 5, [1] * 5, QUARTERS)
 
     nan = np.nan
     expected = [[0, 2, 4, 6, 8], [7] * 5, [nan, nan, 2, 2, 2], [1, 1, nan, nan, nan]]
@@ -28,7 +30,7 @@ def test_floats_move_in_proportion_and_nan_copies_the_nearer_end(backend):
 def test_integers_go_to_the_nearest_even_beyond_float64(backend):
     X = np.int64([[0, 3, 2**62 + 1, -(2**63)], [3, 0, 2**62 + 5, 2**63 - 1]])
 
-    rows = blend(backend, X, [0] * 4, [1] * 4, QUARTERS[:4])
+    rows = interpolate(backend, X, [0] * 4, [1] * 4, QUARTERS[:4])
 
     assert rows.T.tolist() == [
         [0, 1, 2, 2],
@@ -53,12 +55,13 @@ def test_any_bits_blend_between_their_ends_and_as_on_the_cpu(backend, monkeypatc
     firsts, seconds = rng.integers(40, size=(2, 333))
     steps = np.concatenate([QUARTERS, rng.integers(2**32, size=328, dtype=np.uint32)])
 
-    rows = blend(backend, X, firsts, seconds, steps)
+    rows = interpolate(backend, X, firsts, seconds, steps)
 
     assert rows.dtype == X.dtype
     assert (np.minimum(X[firsts], X[seconds]) <= rows).all()
     assert (rows <= np.maximum(X[firsts], X[seconds])).all()
-    assert rows.tobytes() == blend(get_backend("cpu"), X, firsts, seconds, steps).tobytes()
+    assert rows.tobytes() == interpolate(get_backend("cpu"), X, firsts, seconds, steps).tobytes()
     assert (
-        rows.tobytes() == blend(backend, X, firsts, seconds, steps, np.empty_like(rows)).tobytes()
+        rows.tobytes()
+        == interpolate(backend, X, firsts, seconds, steps, np.empty_like(rows)).tobytes()
     )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gpuforest._backends.cuda import bagging
 from gpuforest._fit.grow import grow_forest, tree_keys
 from gpuforest._fit.weights import fixed_point, read_weights
-from tests.trees.planning import CPU, as_targets, assert_same_plans, make_recipe, plan
+from tests.fit.planning import CPU, as_targets, assert_same_plans, make_recipe, plan
 
 Y = np.uint16([0, 0, 0, 1])
 CLASSES = np.array(["a", "b"])

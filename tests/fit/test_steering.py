@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from gpuforest._fit.grow import tree_keys
-from tests.trees.planning import CPU, make_recipe, plan
+from tests.fit.planning import CPU, make_recipe, plan
 
 ROWS = np.arange(600)
 Y = np.zeros(600)

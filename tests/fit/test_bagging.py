@@ -12,7 +12,7 @@ from scipy.stats import chisquare
 from gpuforest._core.random import hash64
 from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.grow import tree_keys
-from tests.trees.planning import CPU, assert_same_plans, make_recipe, plan
+from tests.fit.planning import CPU, assert_same_plans, make_recipe, plan
 
 
 def draw(n_trees, *arguments):

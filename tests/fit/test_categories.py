@@ -9,7 +9,7 @@ from gpuforest import RandomForestClassifier
 from gpuforest._backends.cuda import bagging
 from gpuforest._fit import category_order
 from gpuforest._fit.grow import tree_keys
-from tests.trees.planning import CPU, assert_same_plans, plan
+from tests.fit.planning import CPU, assert_same_plans, plan
 
 LEVELS = np.arange(2000) % 20
 EFFECTS = np.random.default_rng(0).permutation(20)

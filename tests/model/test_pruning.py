@@ -12,7 +12,7 @@ from gpuforest import RandomForestRegressor
 from gpuforest._model.pruning import prune
 from tests.backends import hand_trees as hand
 from tests.backends.hand_trees import Split, assert_same_trees, build
-from tests.trees.reference import convert, fit_reference
+from tests.model.reference import convert, fit_reference
 
 
 def pruned(trees, max_leaf_nodes=None, min_impurity_decrease=0.0, ccp_alpha=0.0):
@@ -169,7 +169,7 @@ def test_trees_without_splits_stay_as_they_are(parameters):
 
 
 @pytest.mark.parametrize("step", [1, -1])
-def test_a_tree_may_be_thousands_of_levels_deep(step):
+def test_a_tree_may_be_thousands_of_splits_deep(step):
     chain = 0.0
     for gain in range(1, 3001)[::step]:
         chain = Split(0, 0, 1.0, chain, gain=gain)

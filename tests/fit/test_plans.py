@@ -17,7 +17,7 @@ from gpuforest._fit.plans import draw_subspaces
 from gpuforest._model.trees import Columns
 from gpuforest._tables import read_training_table
 from tests.backends.growing import assert_same_trees
-from tests.trees.planning import CPU, make_recipe, plan
+from tests.fit.planning import CPU, make_recipe, plan
 
 
 def standardized(backend, X, columns=None):

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score
 from gpuforest import RandomForestClassifier
 from gpuforest._backends.cpu import bagging
 from gpuforest.sampling import SMOTE, RandomOverSampler
-from tests.trees.planning import CPU, plan
+from tests.fit.planning import CPU, plan
 
 
 def ranks_of(X, y, backend, n_levels, **options):
