@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.memory import explain_shortage
-from gpuforest._core.random import RandomState, resolve_seed
+from gpuforest._core.seeds import RandomState, resolve_seed
 from gpuforest._core.settings import Criterion
 from gpuforest._ensemble.forest import show_progress
 from gpuforest._ensemble.model import Model

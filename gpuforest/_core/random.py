@@ -1,10 +1,8 @@
-"""Counter-based randomness: seeds, keys and hashes. See docs/plans.md."""
+"""Counter-based randomness: keys and hashes. See docs/plans.md."""
 
 from enum import IntEnum
-from numbers import Integral
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 _STEP_64 = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _STEP_32 = np.uint32(0x9E3779B9)
@@ -12,8 +10,6 @@ _CANDIDATE_STEP = np.uint32(0x85EBCA6B)
 _CUT_STEP = np.uint32(0xC2B2AE35)
 _TABLE_SIZE = 2**14  # permuting this many numbers costs about as much as the calls that do it
 _SALTS = np.array([0x243F6A88, 0x13198A2E, 0xA4093822], np.uint32)  # one for each round
-
-RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
 def mix64(x: np.ndarray) -> np.ndarray:
@@ -133,25 +129,3 @@ class Stream(IntEnum):
 def stream_keys(keys: np.ndarray, stream: Stream) -> np.ndarray:
     """Each tree's uint64 key for one choice."""
     return hash64(~keys, np.array([stream], np.uint64))
-
-
-def check_seed(random_state: object) -> None:
-    """Refuse what `resolve_seed` cannot take. This draws nothing."""
-    is_seed = isinstance(random_state, Integral) and 0 <= int(random_state) < 2**64
-    if not is_seed and not isinstance(
-        random_state, np.random.RandomState | np.random.Generator | None
-    ):
-        raise ValueError(
-            "random_state must be None, an integer from 0 to 2**64 - 1, or a NumPy RandomState or "
-            f"Generator, not {random_state!r}."
-        )
-
-
-def resolve_seed(random_state: object) -> int:
-    """A seed in [0, 2**64). A generator gives one draw, and None means NumPy's global one."""
-    check_seed(random_state)
-    if isinstance(random_state, Integral):
-        return int(random_state)
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**64, dtype=np.uint64))
-    return int(check_random_state(random_state).randint(2**64, dtype=np.uint64))

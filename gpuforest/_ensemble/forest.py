@@ -14,7 +14,7 @@ from gpuforest._backends.device import follow_data
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend
 from gpuforest._core.by_column import HostTable
-from gpuforest._core.random import RandomState, resolve_seed
+from gpuforest._core.seeds import RandomState, resolve_seed
 from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._ensemble.declarations import declares_parameters
 from gpuforest._ensemble.model import Model

@@ -8,7 +8,7 @@ import numpy as np
 from gpuforest._backends.protocol import Backend
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.constants import MAX_ROWS
-from gpuforest._core.random import resolve_seed
+from gpuforest._core.seeds import resolve_seed
 from gpuforest._fit.bagging import Bagging
 from gpuforest._fit.balance import Balance, pool_sizes
 from gpuforest._fit.plans import Recipe

@@ -9,7 +9,8 @@ from gpuforest._backends.importance import Permutation
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.constants import MIN_EXPONENT
-from gpuforest._core.random import RandomState, hash64, mix64, resolve_seed
+from gpuforest._core.random import hash64, mix64
+from gpuforest._core.seeds import RandomState, resolve_seed
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.parameters import _is_count
 from gpuforest._fit.weights import fixed_point

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
 from sklearn.utils import Tags
 
-from gpuforest._core.random import RandomState, check_seed, resolve_seed
+from gpuforest._core.seeds import RandomState, check_seed, resolve_seed
 from gpuforest._tables import (
     check_sample_counts,
     encode_labels,

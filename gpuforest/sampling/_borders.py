@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._core.random import RandomState
+from gpuforest._core.seeds import RandomState
 from gpuforest.sampling._neighbors import check_neighbor_count
 from gpuforest.sampling._plan import draw_from
 from gpuforest.sampling._smote import SMOTE, Demand

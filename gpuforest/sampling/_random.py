@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest._backends.protocol import Interpolations
-from gpuforest._core.random import RandomState
+from gpuforest._core.seeds import RandomState
 from gpuforest.sampling._base import BaseSampler, check_flag
 from gpuforest.sampling._input import Input, read_for_copies
 from gpuforest.sampling._plan import Plan, Problem, SyntheticRows, draw_distinct, draw_from, stream

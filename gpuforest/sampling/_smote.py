@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpuforest._backends.protocol import Interpolations
-from gpuforest._core.random import RandomState, hash64
+from gpuforest._core.random import hash64
+from gpuforest._core.seeds import RandomState
 from gpuforest.sampling._base import BaseSampler, check_flag
 from gpuforest.sampling._donors import donated_shares, draw_donors
 from gpuforest.sampling._input import Input, read_for_interpolation

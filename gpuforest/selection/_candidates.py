@@ -4,7 +4,7 @@ from numbers import Integral
 
 from sklearn.base import clone
 
-from gpuforest._core.random import resolve_seed
+from gpuforest._core.seeds import resolve_seed
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._oob.rows import check_forest
 

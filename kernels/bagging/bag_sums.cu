@@ -168,7 +168,7 @@ extern "C" __global__ void claim_slots(
     const u64 hash = hashes[row];
     const u32 claim = n_rows - row;
     for (u32 slot = below(mix64(hash), n_slots);; slot = slot + 1 < n_slots ? slot + 1 : 0) {
-        u32 held = slots[slot];  // spares a hot slot most atomics; a stale value is only lower
+        u32 held = ((volatile u32*)slots)[slot];  // spares a hot slot most atomics; a stale value is only lower
         if (!held && !(held = atomicCAS(slots + slot, 0u, claim))) return;
         if (hashes[n_rows - held] != hash) continue;
         if (claim > held) atomicMax(slots + slot, claim);

@@ -51,7 +51,7 @@ def plain_importance(forest, X, y, weights, method, n_repeats, scoring):
     repeats = hash64(mix64(np.uint64([0])), np.arange(n_repeats, dtype=np.uint64))
     for t, (tree, bag) in enumerate(zip(forest, forest.estimators_samples_, strict=True)):
         rows = np.setdiff1d(np.flatnonzero(weights), bag)
-        if (groups := forest._origins.baggings[t].rule.groups) is not None:
+        if (rule := forest._origins.baggings[t].rule) and (groups := rule.groups) is not None:
             rows = rows[~np.isin(groups[rows], groups[bag])]
         if len(rows) == 0:
             continue
