@@ -4,15 +4,14 @@
 // Which of a block's BLOCK_WARPS copies of a shared array is this warp's.
 __device__ inline int warp_slot() { return BLOCK_WARPS == 1 ? 0 : warp_in_block(); }
 
-// Copy one candidate's codes of a GROUP of rows. A short group repeats its last row.
-__device__ inline void stage_group(
-    const Batch& batch, int tree, const Term* terms, const u32* indices, int n_rows, u16* staged,
-    CodeRange& range) {
+// One candidate's codes of a GROUP of rows. A short group repeats its last row.
+__device__ inline uint4 gather_group(
+    const Batch& batch, int tree, const Term* terms, const u32* indices, int n_rows, CodeRange& range) {
     constexpr int AT_ONCE = N_TERMS <= 2 ? GROUP : N_TERMS <= 4 ? GROUP / 2 : 1;  // rows in flight
     u32 rows[GROUP], codes[GROUP];
     if (n_rows >= GROUP) {
 #pragma unroll
-        for (int k = 0; k < GROUP; ++k) rows[k] = indices[k];
+        for (int k = 0; k < GROUP; ++k) rows[k] = __ldca(indices + k);  // plain loads would merge with those below
     } else {
 #pragma unroll
         for (int k = 0; k < GROUP; ++k) rows[k] = indices[min(k, n_rows - 1)];
@@ -26,7 +25,7 @@ __device__ inline void stage_group(
         for (int k = 0; k < AT_ONCE; ++k) range.add(codes[first + k] = cells[k].code(batch, tree, terms));
     }
     const auto pair = [&](int k) { return codes[k] + (codes[k + 1] << 16); };
-    *(uint4*)staged = make_uint4(pair(0), pair(2), pair(4), pair(6));
+    return make_uint4(pair(0), pair(2), pair(4), pair(6));
 }
 
 // Stage the candidates from `first` on, batch.tile_candidates at most, of a span that starts with a GROUP.
@@ -45,11 +44,12 @@ __device__ inline CodeRange stage_codes(const Batch& batch, const Node& node, co
     const Term only = *terms;  // a plain candidate stays in registers
 
     CodeRange range = {};
-    u16* staged = span.codes(first + candidate);
+    uint4* staged = (uint4*)span.codes(first + candidate);
     if (team < n_teams)
 #pragma unroll 1
-        for (int i = team * GROUP; i < span.n_rows; i += n_teams * GROUP)
-            stage_group(batch, tree, OBLIQUE ? terms : &only, span.rows.indices + i, span.n_rows - i, staged + i, range);
+        for (int group = team; group * GROUP < span.n_rows; group += n_teams)
+            staged[group] = gather_group(
+                batch, tree, OBLIQUE ? terms : &only, span.rows.indices + group * GROUP, span.n_rows - group * GROUP, range);
     for (int step = n_candidates; step < WARP; step *= 2)
         range.halves = __vmaxu2(range.halves, __shfl_down_sync(ALL_LANES, range.halves, step));
     return team ? CodeRange{} : range;

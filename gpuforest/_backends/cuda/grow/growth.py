@@ -22,7 +22,9 @@ MIN_CHUNK_ROWS = 256
 MAX_CHUNK_ROWS = 2048
 CHUNKS_PER_MULTIPROCESSOR = 64
 
-# One warp splits a node alone while that is quicker than the launches for a depth of large nodes.
+# A depth of large nodes takes ten launches, which are most of its time if the batch has few rows.
+# One warp then takes nodes of more than a chunk.
+FEW_POSITIONS = 2**22
 MEDIUM_CELLS = 5 * 8192  # rows times candidates
 MEDIUM_ROWS_PER_CLASS = 32  # so that large nodes' histograms stay small beside their rows
 MAX_MEDIUM_ROWS = 8192  # kernels/grow/histogram.cuh bounds this
@@ -87,6 +89,7 @@ def _new_batch(
     chunk_rows = n_positions // (CHUNKS_PER_MULTIPROCESSOR * runtime.n_multiprocessors)
     chunk_rows = min(max(chunk_rows // 128 * 128, MIN_CHUNK_ROWS), MAX_CHUNK_ROWS, warp_rows)
     chunk_rows -= chunk_rows % GROUP
+    longer = MEDIUM_CELLS // settings.n_candidates if n_positions <= FEW_POSITIONS else 0
     n_tiles = ceil_div(settings.n_candidates, min(CANDIDATE_TILE, WARP // settings.n_terms))
     staged_stride = GROUP * ceil_div(5 * n_positions, 4 * GROUP)
     is_entropy = settings.criterion == Criterion.ENTROPY
@@ -133,7 +136,7 @@ def _new_batch(
         max_depth=settings.max_depth,
         min_split_rows=settings.min_split_rows,
         min_leaf_rows=settings.min_leaf_rows,
-        medium_rows=min(_medium_rows(settings, chunk_rows), warp_rows),
+        medium_rows=min(_medium_rows(settings, max(chunk_rows, longer)), warp_rows),
         chunk_rows=chunk_rows,
     )
 
@@ -144,6 +147,6 @@ def _count_codes(data: TrainingSet) -> int:
     return max(data.table.lows.shape[1], n_levels)
 
 
-def _medium_rows(settings: GrowthSettings, chunk_rows: int) -> int:
-    wanted = max(MEDIUM_CELLS // settings.n_candidates, MEDIUM_ROWS_PER_CLASS * settings.n_classes)
-    return max(chunk_rows, min(wanted, MAX_MEDIUM_ROWS), SMALL_NODE)
+def _medium_rows(settings: GrowthSettings, wanted: int) -> int:
+    by_classes = MEDIUM_ROWS_PER_CLASS * settings.n_classes
+    return min(max(wanted, by_classes, SMALL_NODE), MAX_MEDIUM_ROWS)

@@ -10,9 +10,7 @@ from gpuforest._core.constants import MISSING_CODE, N_BUCKETS, SHORT_SUM, SMALL_
 from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._model.trees import Array
 
-CLASS_WORDS = (
-    16  # of a bucket, counted in one pass over the rows; without weights, two classes each
-)
+CLASS_WORDS = 16  # of a bucket, counted in one pass; without weights, a word holds two classes
 GLOBAL_CELLS = N_BUCKETS + 4  # in a plane of a large node's histogram
 COUNT_STEPS, PARTITION_STEPS = 8, 8  # rows that a lane loads before it uses the first
 MEDIUM_COUNT_STEPS, MEDIUM_PARTITION_STEPS = 8, 4
@@ -88,9 +86,8 @@ class Splitter:
             "COUNTS_ROWS": settings.min_leaf_rows > 1,
             "GLOBAL_CELLS": GLOBAL_CELLS,
         }
-        many_warps, one_warp = (
-            _total_macros(settings.criterion, weighted, x) for x in (True, False)
-        )
+        many_warps = _total_macros(settings.criterion, weighted, is_large=True)
+        one_warp = _total_macros(settings.criterion, weighted, is_large=False)
         self._large = runtime.module(
             "grow/large_nodes", **histogram, **many_warps, N_ZOOMS=N_ZOOMS,
             COUNT_STEPS=COUNT_STEPS, PARTITION_STEPS=PARTITION_STEPS,
