@@ -25,4 +25,4 @@ def test_the_example_fills_its_axes_and_is_shown_in_the_docs(script):
     assert {ax.has_data() for ax in figure.axes} == {True}
     picture = f"pictures/{script.stem}.png"
     assert (ROOT / "docs" / picture).exists()
-    assert any(picture in page.read_text("utf-8") for page in ROOT.glob("docs/*.md"))
+    assert any(picture in page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
