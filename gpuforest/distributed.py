@@ -1,4 +1,4 @@
-"""Fit and predict on a Dask cluster. Needs the `dask` extra. See docs/scaling.md."""
+"""Fit and predict on a Dask cluster. Needs the `dask` extra. See docs/guide/scaling.md."""
 
 import threading
 import time

@@ -1,4 +1,5 @@
-// The arithmetic of oblique splits, which growth and prediction share. See docs/algorithm.md.
+// The arithmetic of oblique splits, which growth and prediction share.
+// See docs/internals/specification.md.
 #include "common.cuh"
 
 // What a categorical column adds to a combination: its rank, spread with a variance of about 1.

@@ -1,4 +1,4 @@
-"""How many codes a column gets, and how they are spent. See docs/coding.md."""
+"""How many codes a column gets, and how they are spent. See docs/internals/specification.md."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""What both back ends take to measure out-of-bag importance. See docs/importance.md."""
+"""What back ends take to measure out-of-bag importance. See docs/internals/specification.md."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

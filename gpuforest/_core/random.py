@@ -1,4 +1,4 @@
-"""Counter-based randomness: keys and hashes. See docs/plans.md."""
+"""Counter-based randomness: keys and hashes. See docs/internals/specification.md."""
 
 from enum import IntEnum
 

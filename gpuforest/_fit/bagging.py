@@ -1,4 +1,4 @@
-"""How a forest draws its bags. See docs/plans.md."""
+"""How a forest draws its bags. See docs/internals/specification.md."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,7 @@
-"""Bring each bag to the balance of classes that a sampler asks for. See docs/plans.md."""
+"""Bring each bag to the balance of classes that a sampler asks for.
+
+See docs/internals/specification.md.
+"""
 
 from dataclasses import dataclass
 

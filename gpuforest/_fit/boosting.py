@@ -1,4 +1,4 @@
-"""The rounds of SAMME boosting, on any back end. See docs/boosting.md."""
+"""The rounds of SAMME boosting, on any back end. See docs/internals/specification.md."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

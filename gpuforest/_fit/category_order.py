@@ -1,4 +1,4 @@
-"""Each tree's order of each categorical column's levels. See docs/plans.md."""
+"""Each tree's order of each categorical column's levels. See docs/internals/specification.md."""
 
 from typing import NamedTuple
 

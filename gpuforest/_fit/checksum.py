@@ -1,6 +1,6 @@
 """Recognise a fit's data again, without keeping any of it.
 
-Model files hold these digests, so their definition in docs/files.md never changes.
+Model files hold these digests, so their definition (docs/internals/specification.md) is final.
 """
 
 import hashlib

@@ -1,4 +1,7 @@
-"""From a fit's recipe and each tree's key to what the grower takes. See docs/plans.md."""
+"""From a fit's recipe and each tree's key to what the grower takes.
+
+See docs/internals/specification.md.
+"""
 
 from dataclasses import dataclass, field, replace
 

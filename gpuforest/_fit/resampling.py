@@ -1,4 +1,7 @@
-"""A forest's `sampler`, turned into what acts inside each bag. See docs/plans.md."""
+"""A forest's `sampler`, turned into what acts inside each bag.
+
+See docs/internals/specification.md.
+"""
 
 from dataclasses import replace
 from typing import Any

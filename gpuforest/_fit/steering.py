@@ -1,4 +1,7 @@
-"""Weights steer the draws of a bag, and each draw carries what is left. See docs/plans.md."""
+"""Weights steer the draws of a bag, and each draw carries what is left.
+
+See docs/internals/specification.md.
+"""
 
 import math
 from dataclasses import dataclass, replace

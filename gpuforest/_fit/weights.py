@@ -1,4 +1,7 @@
-"""Check sample and class weights, and bring them into the grower's range. See docs/plans.md."""
+"""Check sample and class weights, and bring them into the grower's range.
+
+See docs/internals/specification.md.
+"""
 
 import math
 from collections.abc import Mapping

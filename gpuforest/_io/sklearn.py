@@ -1,4 +1,4 @@
-"""Whole forests, to and from scikit-learn's. See docs/exchange.md."""
+"""Whole forests, to and from scikit-learn's. See docs/guide/exchange.md."""
 
 import copy
 from numbers import Integral

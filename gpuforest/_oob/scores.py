@@ -1,4 +1,4 @@
-"""Out-of-bag statistics, from a back end's integer sums. See docs/out-of-bag.md."""
+"""Out-of-bag statistics, from a back end's integer sums. See docs/guide/out-of-bag.md."""
 
 import math
 from dataclasses import dataclass

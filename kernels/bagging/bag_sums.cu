@@ -1,4 +1,4 @@
-// Integer sums over each tree's bag, by class and by level. See docs/plans.md.
+// Integer sums over each tree's bag, by class and by level. See docs/internals/specification.md.
 //
 // `counts` is (n_trees, n_rows), or null for one draw of each row. `weights` is (n_rows,), and a
 // row weighs ceil(weight * weight_scale), or 1 if it is null. Callers keep every sum below 2^63.

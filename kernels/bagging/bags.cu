@@ -1,4 +1,5 @@
-// Draw each tree's bag: how often it holds each unit, a row or a group. See docs/plans.md.
+// Draw each tree's bag: how often it holds each unit, a row or a group.
+// See docs/internals/specification.md.
 //
 // A count is a byte. At 4 draws per unit, one comes up 256 times with a chance below 1e-350.
 #include "random.cuh"

@@ -1,4 +1,4 @@
-// What boosting does to the rows' weights between two trees. See docs/boosting.md.
+// What boosting does to the rows' weights between two trees. See docs/internals/specification.md.
 //
 // Reads    votes    (n_rows,) the class that the latest tree gives each row
 //          labels   (n_rows,)

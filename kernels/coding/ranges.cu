@@ -1,4 +1,5 @@
-// Divides sorted columns into ranges of values, one for each code, as docs/coding.md defines them.
+// Divides sorted columns into ranges of values, one for each code.
+// See docs/internals/specification.md.
 // Macros: Key, GAP_SHIFT, MASS_SHIFT.
 //
 // Two lists are compacted in turn: the distinct values, then those that open a code. Each time a

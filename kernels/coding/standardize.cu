@@ -1,4 +1,5 @@
-// Centre and scale a table's columns, as oblique splits read them. See docs/algorithm.md.
+// Centre and scale a table's columns, as oblique splits read them.
+// See docs/internals/specification.md.
 #include "common.cuh"
 #include "values.cuh"
 

@@ -1,4 +1,4 @@
-// Scores and gains of cuts. docs/algorithm.md fixes the order of every operation.
+// Scores and gains of cuts. docs/internals/specification.md fixes the order of every operation.
 //
 // Macros   SHORT_TOTALS  whether a node weighs less than SHORT_SUM: it has one warp and no weights
 //          Total         the type of a sum over a node's rows: u64 for large nodes, else that of Sum

@@ -1,4 +1,4 @@
-"""docs/algorithm.md read word for word, a node and a row at a time, in Python's own numbers.
+"""docs/internals/specification.md word for word, a node and a row at a time, in Python's numbers.
 
 It shares only the hashes and the entropy series with the growers.
 """

@@ -122,7 +122,7 @@ def test_small_nodes_split_as_a_brute_force_search_does(backend, criterion, seed
 
 
 def zoomed_cut(codes, y):
-    """The greatest code on the left, by the rules for larger nodes in docs/algorithm.md."""
+    """The greatest code on the left, by the zoom of docs/internals/specification.md."""
 
     def impurity_after(end):
         sides = (y[codes < end], y[codes >= end])

@@ -1,4 +1,7 @@
-"""Runs the CUDA kernels on a CPU, more strictly than a GPU does. See docs/contributing.md."""
+"""Runs the CUDA kernels on a CPU, more strictly than a GPU does.
+
+See docs/internals/contributing.md.
+"""
 
 from tests.emulator.arrays import DeviceArray
 from tests.emulator.native import CompileError, KernelError

@@ -1,4 +1,4 @@
-"""Replace each column's values by their ranks, as docs/coding.md defines them."""
+"""Replace each column's values by their ranks, as docs/internals/specification.md defines them."""
 
 from collections.abc import Iterator
 from dataclasses import replace

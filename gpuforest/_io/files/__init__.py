@@ -1,4 +1,4 @@
-"""Model files. docs/files.md defines the format: what it says of format 1 never changes."""
+"""Model files. docs/reference/file-format.md defines them; its format 1 never changes."""
 
 from gpuforest._io.files.container import ModelFileError
 from gpuforest._io.files.estimators import load, save

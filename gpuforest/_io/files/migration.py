@@ -1,4 +1,4 @@
-"""Turn the header of an older format into today's. See docs/files.md."""
+"""Turn the header of an older format into today's. See docs/reference/file-format.md."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Grow a batch of trees together, as docs/algorithm.md defines them.
+"""Grow a batch of trees together, as docs/internals/specification.md defines them.
 
 A node is a range of the batch's row lists. Each round searches the open nodes of one kind (pairs,
 small nodes or larger ones), a block at a time, and partitions their ranges in place.
