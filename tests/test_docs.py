@@ -1,4 +1,4 @@
-"""The Python blocks of each page run, in order, in one namespace."""
+"""The Python blocks of each page run, in order, in one namespace, and cited pages exist."""
 
 import os
 import re
@@ -33,6 +33,15 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for block in BLOCK.finditer(text):
         padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors give the page's line
         exec(compile(padding + block[1], page, "exec"), namespace)
+
+
+def test_the_readme_and_the_comments_cite_pages_that_exist():
+    """Sphinx checks the links within the manual."""
+    patterns = ["README.md", "gpuforest/**/*.py", "kernels/**/*.cu*", "tests/**/*.py"]
+    texts = [path.read_text("utf-8") for pattern in patterns for path in ROOT.glob(pattern)]
+    cited = set(re.findall(r"docs/[\w/-]+\.md", "\n".join(texts)))
+    assert cited
+    assert [page for page in sorted(cited) if not (ROOT / page).exists()] == []
 
 
 def test_the_readmes_fit_is_the_same_on_the_kernels_and_the_twins(runtime, tmp_path, monkeypatch):
