@@ -1,6 +1,7 @@
 """Forests go to scikit-learn and come from it, and predict as before."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import gpuforest
 from gpuforest import from_sklearn, inspection
+from gpuforest._ensemble.model import Model
 from tests.forest.common import (
     ESTIMATORS,
     KINDS,
@@ -140,6 +142,36 @@ def test_what_scikit_learn_cannot_hold_is_refused(values, parameters, message):
     forest = classifier(**parameters).fit(pd.DataFrame({"a": 0.5, "b": values}), [0, 1, 0, 1])
     with pytest.raises(ValueError, match=message):
         forest.to_sklearn()
+
+
+@pytest.mark.parametrize("kind", [gpuforest.RandomForestRegressor, gpuforest.ExtraTreesRegressor])
+@pytest.mark.parametrize(
+    ("offset", "step", "n_values"),
+    [(20240315, 1, 2), (20240101, 1, 1000), (-1.7e9, 1, 500), (1, 1e-8, 100)],
+)
+def test_a_column_beyond_float32_is_refused_until_its_offset_goes(kind, offset, step, n_values):
+    numbers = np.arange(1000) % n_values
+    frame, y = pd.DataFrame({"a": NORMAL[:, 0], "b": offset + step * numbers}), numbers % 7
+    with pytest.raises(ValueError, match=r"float32.* column 'b'.* Subtract an offset"):
+        kind(3, random_state=0).fit(frame, y).to_sklearn()
+
+    frame["b"] -= offset
+    forest = kind(3, random_state=0).fit(frame, y)
+    assert_same_predictions(forest.to_sklearn(), forest, frame)
+
+
+def test_an_odd_split_between_close_values_is_exported_even_at_the_root():
+    rows = column(np.r_[np.linspace(0, 0.3, 50), np.linspace(0.3 + 1e-12, 1, 50)])
+    forest = classifier(**ONE_TREE).fit(rows, np.arange(100) >= 50)
+    assert np.count_nonzero(forest.to_sklearn().predict(rows) != forest.predict(rows)) == 1
+
+
+def test_thresholds_at_plain_midpoints_are_exported():
+    """Release 0.1.0 put them there."""
+    forest = fitted(gpuforest.RandomForestRegressor)
+    moved = replace(forest.trees_, threshold=np.round(forest.trees_.threshold, 6))
+    forest._model = Model(moved, None)
+    assert_same_predictions(forest.to_sklearn(), forest, UNSEEN)
 
 
 @pytest.mark.parametrize("kind", THEIRS)

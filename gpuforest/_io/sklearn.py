@@ -20,7 +20,7 @@ from gpuforest._ensemble.fitted import type_name
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.model import Model
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA
-from gpuforest._model.traversal import splits_by_depth
+from gpuforest._model.traversal import NO_SPLIT, splits_by_depth, tree_of_splits
 from gpuforest._model.trees import Trees, join_trees, take_trees
 from gpuforest._oob.bags import Origins
 from gpuforest._tables import Schema, remember_columns
@@ -33,10 +33,14 @@ _KINDS = [(getattr(forests, name), getattr(ensemble, name)) for name in forests.
 _KNOWS_CATEGORIES = "split_kind" in NODE_DTYPE.names  # from scikit-learn 1.10 on
 _SPLIT_LEAF, _NOT_CATEGORICAL = -1, -1  # a numeric split's kind is 0
 
+MOST_BLURRED = 0.01  # the share of rows that one column's rounding may leave in doubt
+MOST_BLURRED_WHOLE = 0.0001  # where float32 does not even hold the whole numbers
+
 
 def to_sklearn(forest: BaseForest) -> Any:
     trees, schema = forest.trees_, forest._schema
     _check_exportable(trees, schema)
+    _check_precision(trees, schema)
     exported = next(theirs for ours, theirs in _KINDS if isinstance(forest, ours))()
     parameters = _shared_parameters(forest, exported) | {"n_estimators": len(trees)}
     if parameters["max_features"] == "log2+1":
@@ -114,6 +118,58 @@ def _check_exportable(trees: Trees, schema: Schema) -> None:
             f"scikit-learn's trees read float32, which cannot hold the {encoding.kind} in "
             f"{column}. Convert it to floats, less an offset if they are large, and fit again."
         )
+
+
+def _check_precision(trees: Trees, schema: Schema) -> None:
+    splits, shares = _blurred_shares(trees, schema.n_features)
+    limits = np.where(np.abs(trees.threshold[splits]) > 2**24, MOST_BLURRED_WHOLE, MOST_BLURRED)
+    by_column = np.bincount(trees.feature[splits], shares / limits, schema.n_features)
+    if by_column.max() > 1:
+        raise ValueError(
+            "scikit-learn's trees read float32, which cannot tell apart the values that this "
+            f"forest splits in column {column_label(schema.names, int(by_column.argmax()))}, so "
+            "they would predict otherwise. Subtract an offset from that column, or round it to "
+            "float32, and fit again."
+        )
+
+
+def _blurred_shares(trees: Trees, n_features: int) -> tuple[np.ndarray, np.ndarray]:
+    """Splits, and about what share of all rows reach each and round to its threshold's float32.
+
+    A node's rows are taken to lie evenly between the column's nearest thresholds above the node.
+    A threshold that is a float32, or on a boundary between two, is taken to blur no row.
+    """
+    splits = np.flatnonzero(np.abs(trees.threshold) < np.finfo(np.float32).max)
+    columns, cuts = trees.feature[splits], trees.threshold[splits]
+    ends = np.tile([[np.inf], [-np.inf]], n_features)
+    np.minimum.at(ends[0], columns, cuts - 1)  # no threshold shows how far the values go on
+    np.maximum.at(ends[1], columns, cuts + 1)
+    is_inside = (cuts != before_rounding(cuts)) & (cuts != cuts.astype(np.float32))
+    splits, columns, cuts = splits[is_inside], columns[is_inside], cuts[is_inside]
+
+    parents, weights = _parents_and_weights(trees)
+    (lows, highs), ancestors = ends[:, columns], parents[splits]
+    while (has_more := ancestors != NO_SPLIT).any():
+        limits = trees.threshold[ancestors]
+        is_bound = has_more & (trees.feature[ancestors] == columns)
+        np.maximum(lows, limits, out=lows, where=is_bound & (limits < cuts))
+        np.minimum(highs, limits, out=highs, where=is_bound & (limits > cuts))
+        ancestors = np.where(has_more, parents[ancestors], NO_SPLIT)
+    steps = np.spacing(np.abs(cuts).astype(np.float32))
+    blurred = weights[splits] * steps / np.maximum(highs - lows, steps)
+    return splits, blurred / trees.leaf_weight.sum()
+
+
+def _parents_and_weights(trees: Trees) -> tuple[np.ndarray, np.ndarray]:
+    """Each split's parent, and the weight of the rows that reach it."""
+    first_leaves = (trees.split_starts + np.arange(len(trees) + 1))[tree_of_splits(trees), None]
+    leaves = first_leaves + np.maximum(~trees.children, 0)
+    weights = np.append((trees.leaf_weight[leaves] * (trees.children < 0)).sum(axis=1), 0)
+    parents = np.full(len(trees.feature), NO_SPLIT)
+    for splits, above in reversed(list(splits_by_depth(trees))):
+        parents[splits] = above
+        np.add.at(weights, above, weights[splits])
+    return parents, weights[:NO_SPLIT]
 
 
 def _importing_class(forest: Any) -> Any:
