@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from gpuforest._backends import get_backend
 from gpuforest._fit import dataset
 from gpuforest._tables import device_of, to_device, to_host
-from gpuforest.sampling import SMOTE
+from gpuforest.sampling import SMOTE, RandomOverSampler
 from gpuforest.selection import OOBFeatureSelector, OOBSearch
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, make_kind, regressor
 
@@ -169,6 +169,35 @@ def test_the_selector_keeps_the_column_of_a_class_too_rare_to_win_a_vote(scoring
     assert selector.fit(*rare_class_of_one_column()).support_[5]
 
 
+@pytest.mark.parametrize(
+    "shift",
+    [{"class_weight": "balanced"}, {"sampler": RandomOverSampler()}, {"sampler": SMOTE()}],
+)
+def test_the_selector_drops_noise_that_undoes_a_shift_of_the_shares(shift):
+    selector = OOBFeatureSelector(classifier(n_estimators=30, **shift), step=0.5)
+    assert selector.fit(*rare_class_of_one_column()).get_support(indices=True).tolist() == [5]
+
+
+def test_class_weights_do_not_make_the_selector_prefer_large_leaves():
+    """A Brier score weighted by class would keep only the column of two values."""
+    rng = np.random.default_rng(0)
+    table = np.c_[rng.choice([-1.5, 1.5], 4000), rng.normal(size=(4000, 3))]
+    y = rng.random(4000) < 1 / (1 + np.exp(4.3 - 0.7 * table.sum(axis=1)))
+    selector = OOBFeatureSelector(classifier(n_estimators=30, class_weight="balanced"))
+    assert selector.fit(table, y).n_features_ >= 3
+
+
+def test_a_calibrated_loss_is_that_of_a_weighted_line_through_each_class():
+    y, weights = np.digitize(X[:, 0] + X[:, 1], [-1, 1]), np.arange(200) % 3
+    selector = OOBFeatureSelector(classifier(n_estimators=4, class_weight={0: 5}), 5)
+    shares = selector.fit(X, y, weights).estimator_.oob_decision_function_
+    rows, expected = ~np.isnan(shares[:, 0]), 0
+    for number, given in enumerate(shares[rows].T):
+        fit = np.polyfit(given, y[rows] == number, 1, w=np.sqrt(weights[rows]), full=True)
+        expected += fit[1] / weights[rows].sum() / 2
+    assert_allclose(selector.results_["error"], expected)
+
+
 def test_the_selector_keeps_the_auc_of_a_rare_class():
     rng = np.random.default_rng(0)
     table = rng.normal(size=(32_000, 9))
@@ -194,11 +223,14 @@ def test_a_scorer_gives_the_selector_the_figures_of_its_loss():
     assert by_scorer.get_support(indices=True).tolist() == [0, 1]
 
 
-def test_the_brier_score_settles_a_search_in_which_a_rare_class_makes_accuracies_equal():
+@pytest.mark.parametrize("class_weight", [None, {True: 3}])
+def test_the_brier_score_settles_a_search_in_which_a_rare_class_makes_accuracies_equal(
+    class_weight,
+):
     grid = {
         "max_features": [1, 6, 2]
     }  # only a stump that sees all columns is sure of the right one
-    search = OOBSearch(classifier(n_estimators=30, max_depth=1), grid)
+    search = OOBSearch(classifier(n_estimators=30, max_depth=1, class_weight=class_weight), grid)
     results = search.fit(*rare_class_of_one_column()).results_
     assert len(set(results["score"])) == 1
     assert (search.best_index_, results["rank"].tolist()) == (1, [3, 1, 2])

@@ -44,6 +44,34 @@ def row_losses(
     return losses
 
 
+def shifts_shares(forest: Any) -> bool:
+    """Whether the forest is set to predict other shares of the classes than its rows have."""
+    return any(vars(forest).get(name) is not None for name in ("class_weight", "sampler"))
+
+
+def calibrated_losses(
+    forest: Any, targets: np.ndarray, weights: np.ndarray | None, keep: np.ndarray | None = None
+) -> np.ndarray:
+    """As `row_losses` for "brier", once a rising line has fitted each class's shares to the rows.
+
+    The plain score favours whatever undoes a shift of the shares, such as leaves that noise has
+    made small. Weighting it by class instead favours large leaves, even if they know less.
+    """
+    shares = forest.oob_decision_function_[slice(None) if keep is None else keep]
+    scored = ~np.isnan(shares[:, 0])
+    check_left_out(scored.any())
+    losses, weights = np.where(scored, 0.0, np.nan), None if weights is None else weights[scored]
+    for number in range(shares.shape[1]):
+        given, true = (
+            values - np.average(values, weights=weights)
+            for values in (shares[scored, number], targets[scored] == number)
+        )
+        covariance, variance = np.average([given * true, given * given], 1, weights)
+        slope = covariance / variance if min(covariance, variance) > 0 else 0
+        losses[scored] += np.square(slope * given - true) / 2
+    return losses
+
+
 def mean_and_error(values: np.ndarray, weights: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
     """Weighted means and their standard errors, over a mask of the last axis; zeros if empty."""
     values = values[:, rows]

@@ -16,7 +16,14 @@ from gpuforest._oob.rows import check_left_out, training_rows
 from gpuforest._tables import Schema, device_of, remember_columns, to_device, to_host
 from gpuforest._tables.sources import open_table
 from gpuforest.inspection import oob_importance
-from gpuforest.inspection._losses import LOSSES, choose_loss, mean_and_error, row_losses
+from gpuforest.inspection._losses import (
+    LOSSES,
+    calibrated_losses,
+    choose_loss,
+    mean_and_error,
+    row_losses,
+    shifts_shares,
+)
 from gpuforest.inspection._retraining import mark_categories
 from gpuforest.selection._candidates import scoring_copy
 from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows
@@ -37,7 +44,8 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         The fraction of the remaining columns that a round drops; at least one.
     scoring : {"brier", "error", "squared_error"}, or as for `GridSearchCV`, default=None
         What sets of columns are compared by. The three losses are those of `oob_importance`, with
-        the same default, and rank the columns too. A scorer's loss is its score, negated.
+        the same default, and rank the columns too. A scorer's loss is its score, negated. With
+        `class_weight` or a sampler, the shares are calibrated before the Brier score is taken.
 
     Attributes
     ----------
@@ -81,7 +89,11 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         while True:
             last_rounds[columns] = len(errors)
             rows = training_rows(forest, table, y)
-            if scorer is None:
+            if scorer is None and loss == "brier" and shifts_shares(forest):
+                losses = calibrated_losses(
+                    forest, np.asarray(rows.targets), rows.weights, rows.keep
+                )
+            elif scorer is None:
                 losses = row_losses(forest, loss, np.asarray(rows.targets), rows.keep)
             else:
                 losses = _pseudo_losses(forest, scorer, y, sample_weight)

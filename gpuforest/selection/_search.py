@@ -17,7 +17,12 @@ from gpuforest._ensemble.forest import BaseForest
 from gpuforest._fit.dataset import SharedTable
 from gpuforest._model.trees import Array
 from gpuforest._tables import device_of, number_labels, to_host
-from gpuforest.inspection._losses import mean_and_error, row_losses
+from gpuforest.inspection._losses import (
+    calibrated_losses,
+    mean_and_error,
+    row_losses,
+    shifts_shares,
+)
 from gpuforest.selection._candidates import scoring_copy
 from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows
 
@@ -67,11 +72,12 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         untried = [clone(template).set_params(**clone(point, safe=False)) for point in grid]
         table, scores, seconds = SharedTable(X), np.full(len(grid), np.nan), np.zeros(len(grid))
         best, keeps, tie_scores = None, set(), np.zeros(len(grid))
+        calibrate = all(map(shifts_shares, untried))  # all ties are settled by one loss
         for index in range(len(grid)):
             forest, start = untried.pop(0), time.perf_counter()  # only the best stays in memory
             forest.fit(table, y, sample_weight, groups)
             seconds[index] = time.perf_counter() - start
-            scores[index], tie_scores[index] = _score(forest, scorer, y, sample_weight)
+            scores[index], tie_scores[index] = _score(forest, scorer, y, sample_weight, calibrate)
             keep = forest._origins.baggings[0].keep
             keeps.add(None if keep is None else np.packbits(keep).tobytes())
             if not np.isnan(scores[index]) and (
@@ -147,15 +153,22 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         return None if self.scoring is None else find_scorer(self.forest, self.scoring)
 
 
-def _score(forest: Any, scorer: Scorer | None, y: Any, sample_weight: Any) -> tuple[float, float]:
+def _score(
+    forest: Any, scorer: Scorer | None, y: Any, sample_weight: Any, calibrate: bool
+) -> tuple[float, float]:
     """The score, and a second one that settles ties. Both are better if higher."""
     if scorer is not None:
         return score_rows(forest, scorer, scored_rows(forest), y, sample_weight), 0.0
     if not hasattr(forest, "classes_") or np.isnan(forest.oob_score_):
         return float(forest.oob_score_), 0.0
-    losses = row_losses(forest, "brier", to_host(number_labels(y, forest.classes_)))
+    targets = to_host(number_labels(y, forest.classes_))
     weights = (
-        None if sample_weight is None else np.broadcast_to(to_host(sample_weight), len(losses))
+        None if sample_weight is None else np.broadcast_to(to_host(sample_weight), len(targets))
+    )
+    losses = (
+        calibrated_losses(forest, targets, weights)
+        if calibrate
+        else row_losses(forest, "brier", targets)
     )
     return float(forest.oob_score_), -mean_and_error(losses[None], weights, ~np.isnan(losses))[0, 0]
 
