@@ -52,7 +52,7 @@ docs: .venv/.installed-dev
 # CuPy, this package's dependencies, pandas, polars, pyarrow, pytest,
 # pytest-xdist and hypothesis.
 gpu-check:
-	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
+	$(PYTHON) -m tools.gpu_check $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

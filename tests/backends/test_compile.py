@@ -4,7 +4,7 @@ import pytest
 
 from gpuforest._backends.cuda.source import Source
 from tests.emulator.reach import kernel_files
-from tests.emulator.resources import ARCHITECTURES, compile_for, list_variants, print_usage
+from tools.resources import ARCHITECTURES, compile_for, list_variants, print_usage
 
 pytest.importorskip("cuda.bindings.nvrtc")
 

@@ -6,11 +6,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from benchmarks import workloads
-from benchmarks.sweep import SETTINGS
 from gpuforest import AdaBoostClassifier, RandomForestClassifier
 from gpuforest.inspection import oob_importance
 from gpuforest.sampling import nearest_neighbors
-from tests.emulator.resources import compile_for
+from tools.resources import compile_for
+from tools.sweep import SETTINGS
 
 VALUES = [(name, value) for name, (values, _) in SETTINGS.items() for value in values]
 

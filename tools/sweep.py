@@ -52,7 +52,7 @@ SETTINGS: dict[str, tuple[tuple[int, ...], str]] = {
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.sweep", description=__doc__)
+    parser = argparse.ArgumentParser("python -m tools.sweep", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="*", help="such as 'grow.*'")
     parser.add_argument("--scale", choices=["full", "small"], default="full")
     parser.add_argument("--repeats", type=int, default=7, help="timed calls of each value")

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from tests.emulator import host_time
+from tools import host_time
 
 TINY = ["--rows", "100", "--trees", "2", "--repeats", "2"]
 

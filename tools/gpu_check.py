@@ -27,7 +27,7 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 def check_commands() -> dict[str, list[str]]:
     n_workers = min(max((os.cpu_count() or 1) - 4, 1), 12)
     sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--print-limit", "10"]
-    script = [sys.executable, "-m", "benchmarks.sanitized"]
+    script = [sys.executable, "-m", "tools.sanitized"]
     return {
         "tests": [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-n", str(n_workers)],
         # CuPy probes for driver features with calls that may fail.
@@ -89,7 +89,7 @@ def check(name: str, command: list[str], folder: Path) -> bool:
 
 def main(arguments: list[str] | None = None) -> int:
     deadline = time.monotonic() + TOTAL_SECONDS
-    parser = argparse.ArgumentParser("python -m benchmarks.gpu_check", description=__doc__)
+    parser = argparse.ArgumentParser("python -m tools.gpu_check", description=__doc__)
     parser.add_argument("--out", type=Path, default=_ROOT / "build/gpu-check", help="for logs")
     parser.add_argument("--rows", default=",".join(row.name for row in GPU_TARGETS))
     options, others = parser.parse_known_args(arguments)

@@ -1,6 +1,6 @@
 """Put one fault at a time into a copy of the kernels, and report those that no test notices.
 
-    python -m tests.emulator.mutate [files] [--only barriers] [--sample 50] [--jobs 2]
+    python -m tools.mutate [files] [--only barriers] [--sample 50] [--jobs 2]
 
 This module is also the pytest plug-in that finds which tests launch which files.
 """
@@ -27,8 +27,8 @@ from gpuforest._backends.cuda.source import KERNEL_FOLDER, Source
 from tests.emulator.reach import kernel_files
 from tests.emulator.runtime import EmulatedRuntime
 
-ROOT = Path(__file__).resolve().parents[2]
-_COPIED = ("benchmarks", "gpuforest", "kernels", "tests")
+ROOT = Path(__file__).resolve().parents[1]
+_COPIED = ("benchmarks", "gpuforest", "kernels", "tests", "tools")
 _LAUNCHES_FILE = "launches.jsonl"
 
 _BARRIER = re.compile(r"__sync(?:threads|warp)\([^;]*\)(?=;)")

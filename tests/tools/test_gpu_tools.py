@@ -7,12 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks import gpu_check, report, sanitized, sweep
+from benchmarks import report
 from benchmarks.breakdown import break_down
 from benchmarks.jobs import OURS, Setup
 from benchmarks.measure import measure_on_gpu
 from benchmarks.rows import select_rows
 from tests.emulator.reach import kernel_files
+from tools import gpu_check, sanitized, sweep
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Time the host's own share of a GPU operation, without a GPU.
 
-    python -m tests.emulator.host_time ['fit*'] [--rows 10000] [--trees 10] [--profile]
+    python -m tools.host_time ['fit*'] [--rows 10000] [--trees 10] [--profile]
 
 The emulator runs the operation once and counts its work. It is then timed on a runtime that does
 nothing but repeat those downloads, so the time leaves out CuPy, the driver and the GPU.

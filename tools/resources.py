@@ -1,6 +1,6 @@
 """Compile the kernels for real GPUs with NVRTC, which needs none, and list what each one takes.
 
-    python -m tests.emulator.resources ['grow/*'] [--arch 90] [--cubins FOLDER]
+    python -m tools.resources ['grow/*'] [--arch 90] [--cubins FOLDER]
 
 A cell holds registers / bytes of spills / of stack / of static shared memory, each the most of any
 variant of the kernel. `cuobjdump -sass` shows the machine code in a saved cubin.
@@ -17,7 +17,6 @@ from unittest import mock
 
 import numpy as np
 
-from benchmarks.sanitized import featured_forests
 from gpuforest import AdaBoostClassifier, RandomForestClassifier, RandomForestRegressor
 from gpuforest._backends import device
 from gpuforest._backends.cuda.predict import predictor as prediction
@@ -25,6 +24,7 @@ from gpuforest._backends.cuda.source import C_TYPES, COMPILER_OPTIONS
 from gpuforest.inspection import oob_importance
 from gpuforest.sampling import SMOTE
 from tests.emulator import EmulatedRuntime
+from tools.sanitized import featured_forests
 
 ARCHITECTURES = [75, 80, 90, 120]
 CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
