@@ -199,6 +199,18 @@ def test_other_dtypes_and_wide_nodes_agree(runtime, monkeypatch, dtype):
     assert_devices_agree(forest, X, y, "gaussian")
 
 
+def test_blocks_that_share_a_tree_add_up_their_sums(runtime, monkeypatch):
+    X, y = NORMAL, NORMAL[:, 0] ** 3
+    forest = regressor(n_estimators=2).fit(X, y)
+    expected = oob_importance(forest, X, y, random_state=0)
+    monkeypatch.setattr(launcher, "THREADS", 32)
+    monkeypatch.setattr(launcher, "ROWS_PER_THREAD", 1)
+    forest.set_params(device="cuda")
+    assert_array_equal(
+        oob_importance(forest, X, y, random_state=0).importances_mean, expected.importances_mean
+    )
+
+
 def test_a_table_on_the_gpu_gives_the_same_and_launches_do_not_grow_with_trees(emulator):
     X, y, launches = NORMAL[:200], LABELS[:200], []
     for n_trees in (2, 6):
