@@ -20,7 +20,8 @@ demo: .venv/.installed
 		if [ -n "$$extra" ]; then $(MAKE) --no-print-directory .venv/.installed-$$extra; fi
 	$(BIN)/python -m gpuforest demo
 
-# Every test but the slow ones. Kernels run on an emulator, which needs g++, and on a GPU if there is one.
+# Every test but the slow ones. Kernels run on a GPU if there is one, and on an emulator, which needs
+# g++ on x86-64 Linux. Elsewhere its cases are skipped, unless CI is set.
 test: .venv/.installed-dev
 	$(PYTEST) -n auto --maxprocesses 8 $(ARGS)
 

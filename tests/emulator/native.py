@@ -4,10 +4,13 @@ import ctypes
 import fcntl
 import hashlib
 import os
+import platform
 import re
+import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
+from unittest import SkipTest
 
 FOLDER = Path(__file__).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpuforest-emulator"
@@ -27,7 +30,7 @@ _LAUNCH_BOUNDS = re.compile(r"__launch_bounds__\(([^)]*)\)\s*(\w+)\(")
 
 
 class CompileError(Exception):
-    """g++ refused a source."""
+    """g++ refused a source, or cannot be used."""
 
 
 class KernelError(Exception):
@@ -55,6 +58,24 @@ def _run(*command, text=None):
     if done.returncode:
         raise CompileError(done.stderr)
     return done.stdout
+
+
+@cache
+def obstacle():
+    """Why the emulator cannot be built on this machine, or None."""
+    if (system := f"{platform.machine()} {platform.system()}") != "x86_64 Linux":
+        return f"The emulator needs x86_64 Linux, and this is {system}."
+    if missing := [name for name in ("g++", "nm", "addr2line") if not shutil.which(name)]:
+        return f"The emulator needs g++ and binutils, and the PATH lacks {', '.join(missing)}."
+    if (version := int(_run("g++", "-dumpversion").split(".")[0])) < 11:
+        return f"The emulator needs g++ 11 or newer, and this is g++ {version}."
+    return None
+
+
+def require_toolchain():
+    """Skip the running test if the emulator cannot be built. In CI, fail it."""
+    if obstacle():
+        raise (CompileError if os.environ.get("CI") else SkipTest)(obstacle())
 
 
 @cache

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpuforest._backends.cuda import source
+from tests.emulator.native import obstacle
 from tests.emulator.runtime import EmulatedRuntime
 
 _TESTS = Path(__file__).resolve().parents[1]
@@ -39,6 +40,7 @@ def runs_whole_suite(config):
         any(_TESTS.is_relative_to(path) for path in paths)
         and config.option.markexpr in ("", "not gpu", "not slow", "not gpu and not slow")
         and not any(config.getoption(option, None) for option in _NARROWING_OPTIONS)
+        and not obstacle()
     )
 
 

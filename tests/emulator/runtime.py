@@ -12,7 +12,7 @@ import numpy as np
 from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._core.by_column import HostTable
 from tests.emulator.arrays import DeviceArray, Memory
-from tests.emulator.native import KernelError, Library
+from tests.emulator.native import KernelError, Library, require_toolchain
 
 _MAX_GRID = (2**31 - 1, 65_535, 65_535)
 _MAX_BLOCK = (1024, 1024, 64)
@@ -56,6 +56,7 @@ class EmulatedRuntime(Runtime):
         n_multiprocessors=2,
         cpu_seconds=30.0,
     ):
+        require_toolchain()
         super().__init__()
         self.arch = arch
         self.max_shared_bytes = max_shared_bytes
