@@ -29,6 +29,7 @@ from tests.emulator.runtime import EmulatedRuntime
 
 ROOT = Path(__file__).resolve().parents[1]
 _COPIED = ("benchmarks", "gpuforest", "kernels", "tests", "tools")
+_TESTS = [f"tests/{name}" for name in ("backends", "fit", "forest", "inspection", "sampling")]
 _LAUNCHES_FILE = "launches.jsonl"
 
 _BARRIER = re.compile(r"__sync(?:threads|warp)\([^;]*\)(?=;)")
@@ -129,7 +130,7 @@ def main():
     parser.add_argument("--only", choices=["barriers", "atomics", "bounds"])
     parser.add_argument("--sample", type=int, help="try this many of the faults, drawn at random")
     parser.add_argument("--jobs", type=int, default=1, help="faults to try at once")
-    parser.add_argument("--tests", nargs="+", default=["tests/backends", "tests/sampling"])
+    parser.add_argument("--tests", nargs="+", default=_TESTS)
     options = parser.parse_args()
 
     paths = [file.resolve() for file in options.files] or sorted(KERNEL_FOLDER.rglob("*.cu*"))

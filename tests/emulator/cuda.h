@@ -182,14 +182,15 @@ EMULATOR_ATOMIC(atomicExch, float, value)
 EMULATOR_ATOMIC(atomicCAS, unsigned short, old == expected ? value : old, unsigned short expected,)
 
 // What mutate.py puts in an atomic's place.
-#define EMULATOR_PLAIN(name, result)                        \
-    template <class T>                                      \
-    inline T plain##name(T* address, decltype(T()) value) { \
-        const T old = *address;                             \
-        *address = result;                                  \
-        return old;                                         \
+#define EMULATOR_PLAIN(name, result, ...)                               \
+    template <class T>                                                  \
+    inline T plain##name(T* address, __VA_ARGS__ decltype(T()) value) { \
+        const T old = *address;                                         \
+        *address = result;                                              \
+        return old;                                                     \
     }
 EMULATOR_PLAIN(Add, old + value) EMULATOR_PLAIN(Max, value > old ? value : old) EMULATOR_PLAIN(Or, old | value)
+EMULATOR_PLAIN(CAS, old == expected ? value : old, decltype(T()) expected,)
 
 // For the entry points that native.py appends to a source.
 #define EMULATOR_EXPORT extern "C" __attribute__((visibility("default"), no_sanitize("thread", "undefined")))
