@@ -80,7 +80,7 @@ COMPARISONS = [
 
 
 def compare(comparison: Comparison, folder: Path, n_trees: int, n_seeds: int) -> None:
-    """Print each model's mean score and that of each seed, which also draws the 70:30 split."""
+    """Print each model's mean score and that of each seed, which also picks the 70:30 split."""
     X = pd.read_parquet(folder / f"{comparison.table}.parquet")
     y = X.pop("target")
     task = "Regressor" if "RMSE" in comparison.measures else "Classifier"

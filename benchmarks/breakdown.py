@@ -23,9 +23,18 @@ class Breakdown:
     kernels: dict[str, list[float]]  # the seconds of each launch, in order
     library_steps: dict[str, list[float]]
 
-    @property
-    def host_and_library_seconds(self) -> float:
-        return self.seconds - sum(map(sum, self.kernels.values()))
+    def __str__(self) -> str:
+        def line(label: str, spans: list[float]) -> str:
+            calls, total = len(spans), sum(spans)
+            return f"{label:32} {calls:5} {total * 1000:8.2f} ms {total / self.seconds:6.1%}"
+
+        def ranked(steps: dict[str, list[float]], indent: str = "") -> list[str]:
+            order = sorted(steps, key=lambda step: -sum(steps[step]))
+            return [line(indent + step, steps[step]) for step in order]
+
+        rest = line("host and library", [self.seconds - sum(map(sum, self.kernels.values()))])
+        steps, total = ranked(self.library_steps, "  of which "), line("total", [self.seconds])
+        return "\n".join([*ranked(self.kernels), rest, *steps, total])
 
 
 def break_down(trial: Trial, device: str) -> Breakdown:

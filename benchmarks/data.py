@@ -1,24 +1,28 @@
-"""Workloads, generated once and then read from a folder that every process shares."""
+"""The tables that are timed: generated ones, scikit-learn's own, and a user's Parquet files."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn import datasets
+from sklearn.model_selection import train_test_split
 
 from benchmarks import workloads
 from gpuforest._tables import to_device
 
 TEST_ROWS = 50_000
-
+HELD_OUT_SHARE = 0.3
+BUNDLED = ("digits", "breast_cancer", "diabetes")
 CATEGORICAL = (0, 2, 3, 5, 8, 12, 16, 20)  # in the forms that have such columns
 
 
 @dataclass(frozen=True)
 class Data:
-    """A call of one function in `workloads`."""
+    """A call of one function in `workloads`, kept in a folder that every process shares."""
 
     kind: str
     n_rows: int
@@ -38,10 +42,9 @@ class Data:
         stem = f"{self.kind}{self.n_classes or ''}-{self.n_rows}x{self.n_columns}-{self.seed}"
         paths = [folder / f"{stem}-{name}.npy" for name in "Xy"]
         if not all(path.exists() for path in paths):
-            options = {"seed": self.seed} | (
-                {"n_classes": self.n_classes} if self.n_classes else {}
-            )
-            arrays = getattr(workloads, self.kind)(self.n_rows, self.n_columns, **options)
+            options = {"n_classes": self.n_classes} if self.n_classes else {}
+            workload = getattr(workloads, self.kind)
+            arrays = workload(self.n_rows, self.n_columns, seed=self.seed, **options)
             for path, array in zip(paths, arrays, strict=True):
                 partial = path.with_suffix(".partial.npy")
                 np.save(partial, array)
@@ -51,6 +54,91 @@ class Data:
     def load(self, folder: Path) -> tuple[np.ndarray, np.ndarray]:
         X, y = map(np.load, self.generate(folder))
         return X, y
+
+
+@dataclass(frozen=True)
+class Table:
+    """One side of a fixed, shuffled split. A target of floats makes it a regression."""
+
+    source: str | Path  # one of BUNDLED, or a Parquet file with a column named "target"
+    held_out: bool = False
+    most_rows: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name}, {self.n_rows:,} \N{MULTIPLICATION SIGN} {self.n_columns:,}"
+
+    @property
+    def name(self) -> str:
+        return self.source.stem if isinstance(self.source, Path) else self.source.replace("_", "-")
+
+    @property
+    def kind(self) -> str:
+        _, y = _read(self.source)
+        if y.dtype.kind == "f":
+            return "regression"
+        return "binary" if y.max() == 1 else "multiclass"
+
+    @property
+    def n_rows(self) -> int:
+        return len(self._rows())
+
+    @property
+    def n_columns(self) -> int:
+        return _read(self.source)[0].shape[1]
+
+    def for_testing(self, n_rows: int | None = None) -> "Table":
+        """The held-out side, of at most `n_rows` rows."""
+        return replace(self, held_out=True, most_rows=n_rows)
+
+    def load(self, as_numbers: bool) -> tuple[Any, np.ndarray]:
+        """A file's frame is left as it was read, unless it is wanted `as_numbers`."""
+        (X, y), rows = _read(self.source), self._rows()
+        if isinstance(X, np.ndarray):
+            return X[rows], y[rows]
+        return _as_numbers(X)[rows] if as_numbers else X.iloc[rows], y[rows]
+
+    def _rows(self) -> np.ndarray:
+        rows = np.arange(len(_read(self.source)[1]))
+        sides = train_test_split(rows, test_size=HELD_OUT_SHARE, random_state=0)
+        return sides[self.held_out][: self.most_rows]
+
+
+def find_tables(folder: Path) -> list[Table]:
+    """Every Parquet file of a folder. Each is read once here, so that a bad one fails early."""
+    paths = sorted(folder.glob("*.parquet"))
+    if not paths:
+        raise ValueError(f"{folder} holds no .parquet file.")
+    for path in paths:
+        _read(path)
+    return [Table(path) for path in paths]
+
+
+@lru_cache(maxsize=1)
+def _read(source: str | Path) -> tuple[Any, np.ndarray]:
+    if isinstance(source, str):
+        X, y = getattr(datasets, f"load_{source}")(return_X_y=True)
+        return X.astype(np.float32), y
+    frame = import_module("pandas").read_parquet(source)
+    if "target" not in frame:
+        raise ValueError(f'{source.name} has no column named "target".')
+    target = frame.pop("target")
+    if target.isna().any():
+        raise ValueError(f"{source.name} has missing values in its target.")
+    if target.dtype.kind == "f":
+        return frame, target.to_numpy(np.float64)
+    return frame, target.factorize(sort=True)[0].astype(np.int32)
+
+
+def _as_numbers(frame: Any) -> np.ndarray:
+    """Float32, with ordinal codes for text, categories and dates, and NaN for what is missing."""
+    X = np.empty(frame.shape, np.float32)
+    for place, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind in "biuf":
+            X[:, place] = column.to_numpy(np.float32, na_value=np.nan)
+        else:
+            codes, _ = column.factorize(sort=True)
+            X[:, place] = np.where(codes < 0, np.nan, codes)
+    return X
 
 
 def in_form(X: Any, form: str, device: str) -> Any:
@@ -66,13 +154,9 @@ def in_form(X: Any, form: str, device: str) -> Any:
             missing = np.random.default_rng(0).random(X.shape, np.float32) < 0.05
             return np.where(missing, np.nan, X)
         case "pandas":
-            import pandas
-
-            return pandas.DataFrame(X).add_prefix("x")
+            return import_module("pandas").DataFrame(X).add_prefix("x")
         case "polars":
-            import polars
-
-            return polars.DataFrame(np.asfortranarray(X), orient="row")
+            return import_module("polars").DataFrame(np.asfortranarray(X), orient="row")
         case "arrow":
             return import_module("pyarrow").table({f"x{j}": values for j, values in enumerate(X.T)})
         case "categories":  # four columns of 3 levels, and four of 100 in a scrambled order

@@ -1,4 +1,4 @@
-"""The jobs that fit a forest, and the base of those that use a fitted one."""
+"""The jobs that fit a forest."""
 
 import hashlib
 import math
@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, r2_score
 
-from benchmarks.data import Data, in_form
+from benchmarks.data import Data, Table, in_form
 from benchmarks.jobs import OURS, Setup, Trial, generated
-from benchmarks.tables import Table
 from gpuforest._tables import to_host
 from gpuforest.sampling import RandomUnderSampler
 
@@ -174,21 +173,3 @@ class Boost(Fit):
             return import_module(library).AdaBoostClassifier(**options)
         tree = import_module("sklearn.tree").DecisionTreeClassifier(max_depth=self.max_depth)
         return import_module("sklearn.ensemble").AdaBoostClassifier(tree, **options)
-
-
-@dataclass(frozen=True)
-class OnForest:
-    """A job that starts from the forest of `fit`."""
-
-    fit: Fit
-
-    def __str__(self) -> str:
-        return str(self.fit)
-
-    @property
-    def peers(self) -> tuple[str, ...]:
-        return ()
-
-    @property
-    def inputs(self) -> tuple[Data, ...]:
-        return self.fit.inputs

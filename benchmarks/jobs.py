@@ -7,8 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from benchmarks.data import Data
-from benchmarks.tables import Table
+from benchmarks.data import Data, Table
 
 OURS = "gpuforest"
 PEERS = {  # by the names that they are imported under

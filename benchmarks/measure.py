@@ -1,23 +1,27 @@
 """Time one library on one row, in this process or in a new one that can be stopped."""
 
 import atexit
+import ctypes
+import gc
 import math
 import multiprocessing
 import os
+import platform
+import re
 import statistics
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from multiprocessing.connection import Connection
+from pathlib import Path
 from unittest.mock import patch
 
 from joblib.externals.loky import get_reusable_executor
 from threadpoolctl import threadpool_limits
 
-from benchmarks import memory
 from benchmarks.jobs import OURS, Job, Setup, Trial
 from benchmarks.results import NEEDS_GPU, NOT_INSTALLED, Measurement
 from benchmarks.rows import Row
@@ -25,6 +29,8 @@ from benchmarks.rows import Row
 ENOUGH_SECONDS = 5.0  # no repeat starts once the calls have taken this long
 BRIEF_SECONDS = 0.2  # quick calls are repeated for at least this long, up to
 MOST_REPEATS = 100
+
+Gauge = Callable[[], int]  # reads the most bytes that have been in use
 
 
 def measure_row(row: Row, library: str, setup: Setup, repeats: int, budget: float) -> Measurement:
@@ -46,7 +52,8 @@ def measure_row(row: Row, library: str, setup: Setup, repeats: int, budget: floa
 def measure_on_gpu(job: Job, setup: Setup, repeats: int) -> Measurement:
     import cupy
 
-    *_, last = time_trial(job.prepare(OURS, setup), repeats, memory.pool_peak, on_gpu=True)
+    trial = job.prepare(OURS, setup)
+    *_, last = time_trial(trial, repeats, reset_pool_peak(), on_gpu=True)
     cupy.get_default_memory_pool().free_all_blocks()  # leaves the GPU to the peers' processes
     return last
 
@@ -58,7 +65,7 @@ def wait_for_gpu() -> None:
 
 
 def time_trial(
-    trial: Trial, repeats: int, watch: memory.Watch, on_gpu: bool
+    trial: Trial, repeats: int, peak: Gauge | None, on_gpu: bool
 ) -> Iterator[Measurement]:
     """Ever fuller measurements: after the first call, after its score, and after each repeat.
 
@@ -72,9 +79,9 @@ def time_trial(
             wait_for_gpu()
         return time.perf_counter() - start, result
 
-    with watch() as peak:
-        first, result = call()
-        found = Measurement(seconds=first, first_seconds=first, peak_bytes=peak())
+    before = peak() if peak else 0
+    first, result = call()
+    found = Measurement(first, first, n_repeats=0, peak_bytes=peak() - before if peak else None)
     yield found
     if trial.score:
         found = replace(found, score=float(trial.score(result)))
@@ -142,27 +149,21 @@ def _work(
         import cupy
 
         cupy.cuda.runtime.setDevice(int(setup.device.removeprefix("cuda:")))
-    watch: memory.Watch = memory.no_peak
-    if first_use is None:
-        _rehearse(job, library, setup)
-        watch = memory.device_peak if setup.on_gpu else memory.resident_peak
+    if first_use is None:  # run on a few rows, so that what loads on first use counts as nothing
+        with warnings.catch_warnings(action="ignore"):  # of too few trees
+            job.prepare(library, replace(setup, small=True)).run()
     trial = job.prepare(library, setup)
     with (
         threadpool_limits(setup.n_jobs if setup.n_jobs > 0 else None),  # BLAS and OpenMP
         # This stands for a user's own process, in which a fit may start workers.
         patch.object(multiprocessing, "parent_process", lambda: None),
     ):
-        for found in time_trial(trial, repeats, watch, setup.on_gpu):
+        peak = None if setup.on_gpu else reset_resident_peak()
+        for found in time_trial(trial, repeats, peak, setup.on_gpu):
             sender.send(found)
     if multiprocessing.active_children():
         get_reusable_executor(reuse=True).terminate()  # or the exit would wait while they idle
         atexit._run_exitfuncs()  # a child skips these, and joblib's remove its folders
-
-
-def _rehearse(job: Job, library: str, setup: Setup) -> None:
-    """Run the job on a few rows, so that what loads on first use counts as no time or memory."""
-    with warnings.catch_warnings(action="ignore"):  # of too few trees
-        job.prepare(library, replace(setup, small=True)).run()
 
 
 def _measure_first_call(row: Row, setup: Setup) -> Measurement:
@@ -177,3 +178,28 @@ def _measure_first_call(row: Row, setup: Setup) -> Measurement:
     if found.first_seconds is None or found.seconds is None:
         return found
     return replace(found, seconds=found.first_seconds - found.seconds)
+
+
+def reset_pool_peak() -> Gauge:
+    """Of CuPy's pool, which keeps every block that it has lent."""
+    import cupy
+
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    return pool.total_bytes
+
+
+def reset_resident_peak() -> Gauge | None:
+    """Of the resident memory of this process and its workers. Only Linux with glibc can tell."""
+
+    def peak() -> int:
+        processes = ["self", *(child.pid for child in multiprocessing.active_children())]
+        statuses = "".join(Path(f"/proc/{process}/status").read_text() for process in processes)
+        return 1024 * sum(map(int, re.findall(r"VmHWM:\s*(\d+) kB", statuses)))
+
+    if platform.libc_ver()[0] != "glibc":
+        return None
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # or the call could reuse, unseen, what its set-up has freed
+    Path("/proc/self/clear_refs").write_text("5")  # lowers the peak to the present size
+    return peak

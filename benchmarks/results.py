@@ -1,5 +1,6 @@
 """What a run found, how it is judged, and the JSON file that keeps it."""
 
+import hashlib
 import json
 import math
 from dataclasses import asdict, dataclass, field
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.jobs import OURS
+from gpuforest._backends.cuda.source import KERNEL_FOLDER
 
 NOT_INSTALLED, NEEDS_GPU = "not installed", "needs a GPU"
 
@@ -23,7 +25,7 @@ class Target:
 class Measurement:
     seconds: float | None = None  # the median of the repeats, or the first call's if there are none
     first_seconds: float | None = None
-    n_repeats: int = 0
+    n_repeats: int | None = None
     spread: float | None = None  # the slowest repeat's time over the fastest's
     score: float | None = None
     peak_bytes: int | None = None  # what the first call adds, on the device that it runs on
@@ -91,6 +93,9 @@ class Run:
     scale: str
     n_jobs: int
     results: list[Result] = field(default_factory=list)
+    date: str = ""  # of its start, in UTC; of two records of a row, the later one counts
+    kernels: str = ""  # what `digest_kernels` gave
+    transcribed: str = ""  # if the figures were typed in: what a reader should know of them
 
     def write(self, path: Path) -> None:
         """One line for each row, without what is unset. It names no path of this machine."""
@@ -110,6 +115,11 @@ class Run:
             raise ValueError(f"{path} was not written by `python -m benchmarks --json`.") from error
 
 
+def digest_kernels() -> str:
+    texts = [path.read_text("utf-8") for path in sorted(KERNEL_FOLDER.rglob("*.cu*"))]
+    return hashlib.sha256("".join(texts).encode()).hexdigest()[:12]
+
+
 def _as_result(row: dict[str, Any]) -> Result:
     measurements = {name: Measurement(**found) for name, found in row["measurements"].items()}
     row.update(measurements=measurements, target=Target(**row["target"]))
@@ -125,4 +135,4 @@ def _compact(value: Any) -> Any:
 
 
 def _divide(top: float | None, bottom: float | None) -> float | None:
-    return top / bottom if top is not None and bottom else None
+    return round(top / bottom, 9) if top is not None and bottom else None

@@ -6,17 +6,13 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, Literal
 
-from benchmarks.data import CATEGORICAL, Data
-from benchmarks.files import Exchange, Load, Save
-from benchmarks.fitting import Fit
-from benchmarks.importance import Choice, Importance
+from benchmarks import fitted
+from benchmarks.data import BUNDLED, CATEGORICAL, Data, Table
+from benchmarks.fitted import OnForest, Predict
+from benchmarks.fitting import Boost, Fit
 from benchmarks.jobs import Job
-from benchmarks.prediction import Predict, Stages, Walk
-from benchmarks.proximity import Proximity
 from benchmarks.results import Target
 from benchmarks.sampling import Neighbors, Resample
-from benchmarks.scales import CPU, GPU, HOST_FORMS, Scale
-from benchmarks.tables import BUNDLED, Table
 from gpuforest.sampling import SMOTE, RandomUnderSampler
 
 
@@ -38,6 +34,72 @@ class Row:
     def peers(self) -> tuple[str, ...]:
         return () if self.alone or self.kernel_cache else self.job.peers
 
+
+@dataclass(frozen=True)
+class Scale:
+    """The sizes and limits by which the rows of a GPU differ from those of the CPU."""
+
+    prefix: str
+    fit: Fit
+    regression: Fit
+    predict_rows: int
+    predict_suffix: str
+    smote: Data
+    boost: Boost
+    shapes: dict[str, Fit]
+    forms: tuple[str, ...]  # of the inputs that users pass, besides a float32 array
+    form_ratio: float | None  # the most time that each may take over that array's
+    frame_ratio: float  # the same, for a fit on a data frame
+    oob_ratio: float
+
+    def name(self, operation: str, n_rows: int) -> str:
+        size = f"{n_rows // 10**6}m" if n_rows >= 10**6 else f"{n_rows // 1000}k"
+        return f"{self.prefix}{operation}-{size}"
+
+    def speedup(self, least: float) -> Target:
+        """A speed-up is a target only on the CPU, where both sides have the same threads."""
+        return Target(speedup=least if self is CPU else None)
+
+
+HOST_FORMS = ("float64", "fortran", "pandas", "polars", "arrow", "sparse")
+GPU = Scale(
+    prefix="",
+    fit=Fit(Data("binary", 1_000_000)),
+    regression=Fit(Data("regression", 1_000_000), all_columns=True),
+    predict_rows=500_000,
+    predict_suffix="-host",
+    smote=Data("imbalanced", 2_000_000, 32),
+    boost=Boost(Data("binary", 1_000_000)),
+    shapes={
+        "small": Fit(Data("binary", 500), max_depth=None),
+        "tall": Fit(Data("binary", 5_000_000, 8)),
+        "wide": Fit(Data("binary", 20_000, 2_000)),
+        "many-classes": Fit(Data("multiclass", 200_000, 54, n_classes=30)),
+    },
+    forms=(*HOST_FORMS, "cupy"),
+    form_ratio=None,
+    frame_ratio=1.1,
+    oob_ratio=1.15,
+)
+CPU = Scale(
+    prefix="cpu-",
+    fit=Fit(Data("binary", 20_000), max_depth=None),
+    regression=Fit(Data("regression", 20_000), max_depth=None),
+    predict_rows=100_000,
+    predict_suffix="",
+    smote=Data("imbalanced", 200_000, 32),
+    boost=Boost(Data("binary", 100_000)),
+    shapes={
+        "small": Fit(Data("binary", 500), max_depth=None),
+        "tall": Fit(Data("binary", 500_000, 8), n_trees=10),
+        "wide": Fit(Data("binary", 2_000, 2_000), max_depth=None),
+        "many-classes": Fit(Data("multiclass", 10_000, 54, n_classes=30), max_depth=None),
+    },
+    forms=HOST_FORMS,
+    form_ratio=1.5,
+    frame_ratio=1.5,
+    oob_ratio=1.4,
+)
 
 GPU_TARGETS = [
     Row("fit-1m", GPU.fit, Target(0.055)),
@@ -146,11 +208,11 @@ def _prediction_rows(scale: Scale) -> Iterator[Row]:
     fits |= {"regression": scale.regression, "hard": replace(fit, options={"voting": "hard"})}
     for name, other in fits.items():
         yield _variant(plain, name, Predict(other, n_rows))
-    yield _variant(plain, "staged", Stages(fit, n_rows))
-    yield _variant(plain, "leaves", Walk(fit, n_rows))
+    yield _variant(plain, "staged", Predict(fit, n_rows, method="staged_predict"))
+    yield _variant(plain, "leaves", Predict(fit, n_rows, method="apply"))
     for form in HOST_FORMS:  # on CuPy arrays it is a target row
         yield _input_row(plain, form, Predict(replace(fit, form=form), n_rows), scale.form_ratio)
-    yield Row(scale.name("paths", 10_000), Walk(fit, 10_000, method="decision_path"))
+    yield Row(scale.name("paths", 10_000), Predict(fit, 10_000, method="decision_path"))
 
 
 def _sampler_rows(scale: Scale) -> Iterator[Row]:
@@ -185,21 +247,18 @@ def _table_rows(scale: Scale, table: Table, form: str) -> Iterator[Row]:
 
 def _fitted_forest_rows(scale: Scale) -> Iterator[Row]:
     fit, name = scale.fit, partial(scale.name, n_rows=scale.fit.data.n_rows)
-    yield Row(name("importance"), Importance(fit), replace(scale.speedup(5), ratio=3), name("fit"))
-    jobs: dict[str, Job] = {
-        "search": Choice(fit, {"min_samples_leaf": [1, 3], "max_features": [3, 5]}),
-        "select": Choice(fit),
-        "to-sklearn": Exchange(fit, to_sklearn=True),
-        "from-sklearn": Exchange(fit, to_sklearn=False),
-    }
-    for operation, job in jobs.items():
-        yield Row(name(operation), job, baseline=name("fit"))
+    importance = OnForest(fit, fitted.importance, ("sklearn",))
+    yield Row(name("importance"), importance, replace(scale.speedup(5), ratio=3), name("fit"))
+    for use in (fitted.search, fitted.select, fitted.to_sklearn, fitted.from_sklearn):
+        yield Row(name(use.__name__.replace("_", "-")), OnForest(fit, use), baseline=name("fit"))
     for suffix, model in (("", fit), ("-regression", scale.regression)):
-        yield Row(name("save") + suffix, Save(model))
-        yield Row(name("load") + suffix, Load(model), scale.speedup(1))
+        save, load = (OnForest(model, use, ("sklearn",)) for use in (fitted.save, fitted.load))
+        yield Row(name("save") + suffix, save)
+        yield Row(name("load") + suffix, load, scale.speedup(1))
     deep = Fit(Data("binary", 100_000), max_depth=None)
     for kind in ("top-10", "top-10-oob", "outliers", "embed"):
-        yield Row(f"{scale.prefix}proximity-100k-{kind}", Proximity(deep, kind))
+        job = OnForest(deep, partial(fitted.proximities, kind))
+        yield Row(f"{scale.prefix}proximity-100k-{kind}", job)
 
 
 def _common_rows(scale: Scale) -> list[Row]:
@@ -221,17 +280,13 @@ def rows_of_tables(tables: list[Table]) -> list[Row]:
     ]
 
 
+def matches(name: str, patterns: str) -> bool:
+    """Whether a name matches any of the comma-separated shell patterns."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns.split(","))
+
+
 def select_rows(patterns: str, rows: Sequence[Row] = ROWS) -> list[Row]:
-    names = select_names(patterns, [row.name for row in rows])
-    return [row for row in rows if row.name in names]
-
-
-def select_names(patterns: str, names: list[str]) -> set[str]:
-    """The names that match any of the comma-separated shell patterns."""
-    chosen: set[str] = set()
     for pattern in patterns.split(","):
-        matches = {name for name in names if fnmatchcase(name, pattern)}
-        if not matches:
+        if not any(matches(row.name, pattern) for row in rows):
             raise ValueError(f"No row matches {pattern!r}.")
-        chosen |= matches
-    return chosen
+    return [row for row in rows if matches(row.name, patterns)]

@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from benchmarks.data import Data, in_form
+from benchmarks.data import Data, Table, in_form
 from benchmarks.jobs import OURS, Setup, Trial, generated
-from benchmarks.tables import Table
 from gpuforest import sampling
 from gpuforest._tables import to_host
 

@@ -34,16 +34,18 @@ def featured_forests(n_rows: int) -> Iterator[tuple[Any, Any, np.ndarray, dict[s
     X[::7, :4] = np.nan
     two, three = target > 1, np.digitize(target, [-1, 0])
     weights, groups = {"sample_weight": np.exp(X[:, 5])}, {"groups": np.arange(n_rows) // 3}
-    levels: dict[str, Any] = {"categorical_features": [0, 8]}
+    categories: dict[str, Any] = {"categorical_features": [0, 8]}
     oblique: dict[str, Any] = {"feature_combinations": 3}
 
-    forest: Any = RandomForestClassifier(class_weight="balanced_subsample", voting="hard", **levels)
+    forest: Any = RandomForestClassifier(
+        class_weight="balanced_subsample", voting="hard", **categories
+    )
     yield forest, X, two, groups
     yield ExtraTreesClassifier(max_samples=0.6, **oblique), sparse.csr_array(X), two, {}
     forest = RandomForestRegressor(min_weight_fraction_leaf=0.002, max_features=9, **oblique)
-    yield forest.set_params(**levels), X, target, weights
+    yield forest.set_params(**categories), X, target, weights
     yield ExtraTreesRegressor(max_features_per_tree=9), sparse.csc_array(X), target, {}
-    yield ExtraTreesClassifier(class_weight="balanced", **levels), X, three, weights
+    yield ExtraTreesClassifier(class_weight="balanced", **categories), X, three, weights
     yield RandomForestClassifier(max_features_per_tree=9, max_features=12, **oblique), X, three, {}
     forest = ExtraTreesClassifier(criterion="entropy", min_samples_leaf=3, **oblique)
     yield forest, X.astype(np.float64), three, weights

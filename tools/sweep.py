@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from benchmarks.jobs import Setup
 from benchmarks.measure import measure_on_gpu
-from benchmarks.report import format_measurement
+from benchmarks.publish import format_measurement
 from benchmarks.rows import select_rows
 from gpuforest._backends import get_backend
 

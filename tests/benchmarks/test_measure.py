@@ -1,18 +1,16 @@
 """How the command times, weighs and records a row."""
 
 import platform
-import sys
-from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from benchmarks import measure, memory
+from benchmarks import measure
 from benchmarks.__main__ import main
-from benchmarks.jobs import OURS, Trial
-from benchmarks.results import Measurement, Run, Target
+from benchmarks.jobs import OURS, Setup, Trial
+from benchmarks.results import Measurement, Run, Target, digest_kernels
 from benchmarks.rows import select_rows
 
 needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
@@ -20,11 +18,11 @@ needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="need
 
 @needs_glibc
 def test_the_command_prints_a_table_and_writes_json(tmp_path, capsys):
-    options = "--device cpu --scale small --rows cpu-predict-1k,first-fit-cold --peers sklearn cuml"
+    options = "--device cpu --scale small --rows cpu-predict-breast*,*-cold --peers sklearn cuml"
     path = tmp_path / "new" / "results.json"
     assert main([*options.split(), "--n-jobs", "1", "--commit", "abc", "--json", str(path)]) == 0
     run = Run.read(path)
-    assert (run.commit, run.scale) == ("abc", "small")
+    assert (run.commit, run.scale, run.kernels) == ("abc", "small", digest_kernels())
     assert "scikit-learn" in run.machine["packages"]
     first_fit, predict = run.results
     assert first_fit.ours == Measurement(note="needs a GPU")
@@ -32,9 +30,9 @@ def test_the_command_prints_a_table_and_writes_json(tmp_path, capsys):
     assert predict.fastest_peer == "sklearn"
     for found in (predict.ours, predict.of("sklearn")):
         assert found.n_repeats >= 5
-        assert 0.4 < found.score <= 1
+        assert 0.9 < found.score <= 1
         assert 0 <= found.peak_bytes < 10**7
-    assert "not measured (needs a GPU)" in capsys.readouterr().out.splitlines()[-4]
+    assert "needs a GPU" in capsys.readouterr().out.splitlines()[-3]
     assert "/" not in path.read_text().replace(run.machine["cpu"], "")
 
 
@@ -70,9 +68,9 @@ def test_a_bad_option_is_an_error_before_anything_is_timed(options, message, cap
     assert message in capsys.readouterr().err
 
 
-def test_a_peer_past_its_budget_is_not_measured(small):
+def test_a_peer_past_its_budget_is_not_measured(tmp_path):
     (row,) = select_rows("cpu-fit-20k")
-    found = measure.measure_row(row, "sklearn", replace(small, small=False), repeats=1, budget=0)
+    found = measure.measure_row(row, "sklearn", Setup("cpu", 1, False, tmp_path), 1, budget=0)
     assert found == Measurement(note="over 0 s")
 
 
@@ -82,7 +80,7 @@ def test_a_peer_past_its_budget_is_not_measured(small):
 def test_long_calls_are_repeated_less(seconds, on_gpu, n_repeats, monkeypatch):
     monkeypatch.setattr(measure, "time", SimpleNamespace(perf_counter=count(0, seconds).__next__))
     monkeypatch.setattr(measure, "wait_for_gpu", lambda: None)
-    *_, found = measure.time_trial(Trial(lambda: 2, lambda two: two), 3, memory.no_peak, on_gpu)
+    *_, found = measure.time_trial(Trial(lambda: 2, lambda two: two), 3, None, on_gpu)
     assert (found.seconds, found.n_repeats, found.score) == (seconds, n_repeats, 2)
 
 
@@ -93,24 +91,7 @@ def test_the_peak_ignores_an_earlier_peak_and_counts_memory_that_is_reused():
 
     np.ones(200_000_000, np.uint8)
     pinned = blocks()[-1]
-    with memory.resident_peak() as peak:
-        assert len(blocks()[0]) == len(pinned)
-        assert 45e6 < peak() < 70e6
-
-
-def test_a_gpu_peers_peak_is_the_least_free_memory_seen(monkeypatch):
-    readings = [100, 90, 60, 80]
-    runtime = SimpleNamespace(
-        getDevice=lambda: 0,
-        setDevice=lambda index: None,
-        memGetInfo=lambda: (readings.pop(0) if readings else 95, 128),
-    )
-    cupy = SimpleNamespace(
-        cuda=SimpleNamespace(runtime=runtime),
-        get_default_memory_pool=lambda: SimpleNamespace(free_all_blocks=lambda: None),
-    )
-    monkeypatch.setitem(sys.modules, "cupy", cupy)
-    with memory.device_peak() as peak:
-        while readings:
-            pass
-        assert peak() == 40
+    peak = measure.reset_resident_peak()
+    before = peak()
+    assert len(blocks()[0]) == len(pinned)
+    assert 45e6 < peak() - before < 70e6

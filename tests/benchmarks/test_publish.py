@@ -4,21 +4,26 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import publish, report
+from benchmarks import publish
 from benchmarks.jobs import OURS
-from benchmarks.results import Measurement, Result, Run, Target
+from benchmarks.results import Measurement, Result, Run, Target, digest_kernels
 
 MACHINE = {"cpu": "Z80", "n_cores": 4, "packages": {"scikit-learn": "1.9", "xgboost-cpu": "3.2"}}
 
 
-def result(name, ours, **peers):
-    times = {OURS: ours, **peers}
-    found = {key: Measurement(seconds, n_repeats=3) for key, seconds in times.items()}
-    return Result(name, "a job", "cpu", found)
+def result(name, ours, device="cpu", **peers):
+    found = {key: Measurement(seconds) for key, seconds in {OURS: ours, **peers}.items()}
+    return Result(name, "a job", device, found)
 
 
-def run_of(*results, commit="abc"):
-    return Run(commit, MACHINE, "full", 1, list(results))
+def run_of(*results, commit="abc", n_jobs=1, **others):
+    return Run(commit, MACHINE, "full", n_jobs, list(results), **others)
+
+
+def test_the_manuals_tables_are_those_of_the_records():
+    page = publish.PAGE.read_text("utf-8")
+    assert "| `fit-1m` |" in publish.write_tables("<!-- gpu: targets -->\n<!-- end -->")
+    assert publish.write_tables(page) == page, "run `python -m benchmarks.publish`"
 
 
 @pytest.mark.parametrize(
@@ -41,14 +46,14 @@ def test_each_part_of_a_target_is_judged_against_its_own_peer(target, verdicts):
     }
     row = Result("fit", "a job", "cpu", found, target, "sklearn", "plain", baseline_seconds=0.5)
     assert row.verdicts() == verdicts
-    assert report.format_table([row]).count("MISSED") == list(verdicts.values()).count(False)
+    assert publish.format_run(run_of(row)).count("missed") == list(verdicts.values()).count(False)
 
 
 def test_what_was_not_measured_is_not_judged():
     target = Target(speedup=2, memory=1.5, ratio=2)
     row = replace(result("fit", 1.0, sklearn=None), target=target, target_peer="sklearn")
     assert (row.verdicts(), row.speedup) == ({}, None)
-    assert publish.format_markdown(run_of(row)).count("not judged") == 3
+    assert publish.format_run(run_of(row)).count("not judged") == 3
 
 
 def test_the_speedup_is_over_the_fastest_peer_that_finished():
@@ -61,7 +66,7 @@ def test_a_peer_that_was_stopped_is_shown_and_one_that_is_absent_is_not():
     row.measurements["xgboost"] = Measurement(note="not installed")
     assert row.fastest_peer is None
     row.measurements["sklearn"] = Measurement(note="over 9 s")
-    assert "| scikit-learn | 2.00 s / over 9 s |" in publish.format_markdown(run_of(row))
+    assert "scikit-learn  2 s / over 9 s" in publish.format_run(run_of(row))
 
 
 def test_a_run_is_read_as_it_was_written_with_a_line_for_each_row(tmp_path):
@@ -71,21 +76,37 @@ def test_a_run_is_read_as_it_was_written_with_a_line_for_each_row(tmp_path):
     assert len((tmp_path / "run.json").read_text().splitlines()) == 4
 
 
-def test_the_tables_mark_a_loss_and_take_a_row_from_its_last_run(tmp_path, capsys):
-    paths = [tmp_path / "old.json", tmp_path / "new.json"]
-    run_of(result("a", 9.0, sklearn=1.0), result("b", 0.5), result("c", 1.0)).write(paths[0])
-    run_of(result("a", 4.0, sklearn=2.0), commit="def").write(paths[1])
-    publish.main([*map(str, paths), "--rows", "a,b"])
-    assert [
-        line for line in capsys.readouterr().out.splitlines() if line and "---" not in line
-    ] == [
-        "Z80, 1 of 4 cores; commit abc.",
-        "| Row | Job | Time |",
-        "| `b` | a job | 500 ms |",
-        "Z80, 1 of 4 cores; scikit-learn 1.9; commit def.",
-        "| Row | Job | Fastest peer | Time | Speed-up |",
-        "| `a` | a job | scikit-learn | 4.00 s / 2.00 s | **0.50** |",
+def generated(folder, *parts):
+    page = "".join(f"<!-- {part} -->\nstale\n<!-- end -->\n" for part in parts)
+    lines = publish.write_tables(page, folder).splitlines()
+    return [line for line in lines if "--" not in line]
+
+
+def test_a_new_gpu_record_replaces_the_transcribed_one_under_todays_targets(tmp_path):
+    old = [result(name, 9.0, "cuda:0") for name in ("fit-1m", "fit-10m")]
+    run_of(*old, transcribed="Typed in.").write(tmp_path / "z.json")
+    sentence, source = generated(tmp_path, "gpu: last run", "gpu: runs")
+    assert sentence.endswith("`abc`; today's kernels differ, and have not run on one.")
+    assert source.endswith("at abc. Typed in.")
+
+    new = replace(result("fit-1m", 0.06, "cuda:0"), target=Target(1))
+    run_of(new, commit="def", date="2027", kernels=digest_kernels()).write(tmp_path / "a.json")
+    assert generated(tmp_path, "gpu: last run", "gpu: runs", "gpu: targets") == [
+        "The last commit to run on a GPU is `def`; today's kernels are the same.",
+        "Measured with Z80 with 4 cores; at def.",
+        "| Row | Job | Time | Target |",
+        "| `fit-1m` | a job | 60 ms | **55 ms: missed** |",
     ]
+
+
+def test_a_row_stands_once_and_a_loss_on_any_threads_is_listed(tmp_path):
+    wins = [result(name, 1.0, sklearn=4.0) for name in "abc"]
+    run_of(result("fit-1m", 1.0, "cuda:0"), *wins).write(tmp_path / "one.json")
+    losses = [result(name, 2.0, sklearn=1.0) for name in "ab"]
+    run_of(*losses, n_jobs=-1).write(tmp_path / "all.json")
+    _, first, _, *others = generated(tmp_path, "cpu: a", "cpu: losses")
+    assert first == "| `a` | a job | scikit-learn | 1 s / 4 s | 4.0 | **0.50** |"
+    assert others == [first.replace("`a`", "`b`")]
 
 
 def test_another_json_file_is_an_error(tmp_path, capsys):
@@ -93,22 +114,3 @@ def test_another_json_file_is_an_error(tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         publish.main([str(tmp_path / "other.json")])
     assert "other.json was not written by" in capsys.readouterr().err
-
-
-def test_the_chart_has_a_bar_from_one_to_each_speedup(tmp_path):
-    pytest.importorskip("matplotlib")
-    from benchmarks.chart import draw_chart
-
-    run = run_of(result("win", 1.0, sklearn=4.0), result("alone", 1.0), result("loss", 2, cuml=1))
-    figure = draw_chart([run], tmp_path / "chart.png")
-    loss, win = figure.axes[0].patches
-    assert [(bar.get_x(), bar.get_x() + bar.get_width()) for bar in (loss, win)] == [
-        (1, 0.5),
-        (1, 4),
-    ]
-    assert loss.get_facecolor() != win.get_facecolor()
-    assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == ["loss", "win"]
-    assert "Z80, 1 of 4 cores; scikit-learn 1.9; commit abc" in figure.get_supxlabel()
-    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
-    with pytest.raises(ValueError, match="nothing to draw"):
-        draw_chart([run_of(result("alone", 1.0))], tmp_path / "chart.png")

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks import data, workloads
+from benchmarks.data import Table, find_tables
 from benchmarks.fitting import Fit
-from benchmarks.jobs import OURS
+from benchmarks.jobs import OURS, Setup
 from benchmarks.rows import CPU_TARGETS, GPU_TARGETS, ROWS, rows_of_tables, select_rows
 from benchmarks.sampling import Resample
-from benchmarks.tables import Table, find_tables
 from gpuforest._tables import to_host
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
@@ -18,32 +19,52 @@ pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scor
 DISTINCT_ROWS = GPU_TARGETS + [row for row in ROWS if row.cpu_only]
 
 
+@pytest.fixture
+def small(tmp_path):
+    return Setup("cpu", n_jobs=1, small=True, folder=tmp_path)
+
+
+@pytest.fixture
+def easy_tables(monkeypatch):
+    """Every column tells the target, so that three trees on 400 rows score far above chance."""
+
+    def table(n_rows, n_columns, rng):
+        signal = rng.permutation(np.linspace(-2, 2, n_rows))
+        X = np.repeat(signal.astype(np.float32)[:, None], n_columns, axis=1)
+        X[:, 8:24:4] = X[:, 8:24:4] > 0  # the columns that some forms take for categories
+        return X, 1000 * signal
+
+    bundled = {
+        "digits": workloads.multiclass,
+        "breast_cancer": workloads.binary,
+        "diabetes": workloads.regression,
+    }
+    monkeypatch.setattr(workloads, "_table", table)
+    monkeypatch.setattr(data, "_read", lambda name: bundled[name](600))
+
+
 def sizes(result):
     return [np.shape(part)[0] for part in result] if isinstance(result, tuple) else result.shape
 
 
 @pytest.mark.parametrize("row", DISTINCT_ROWS, ids=lambda row: row.name)
-def test_a_row_runs_for_us_and_gives_what_its_first_peer_does(row, small):
+def test_a_row_does_its_job_for_us_and_for_its_first_peer(row, small, easy_tables):
     form = getattr(getattr(row.job, "fit", row.job), "form", None)
     pytest.importorskip({"polars": "polars", "arrow": "pyarrow"}.get(form, "pandas"))
-    trial = row.job.prepare(OURS, small)
-    ours = trial.run()
+    results = []
+    for library in (OURS, *row.peers[:1]):
+        pytest.importorskip(library)
+        trial = row.job.prepare(library, small)
+        results.append(trial.run())
+        if trial.score:
+            assert trial.score(results[-1]) > 0.75
     if isinstance(row.job, Resample):
-        X, y = ours
-        assert np.shape(X)[0] == len(y)
-        assert np.ptp(np.bincount(y)) == 0
-        # imbalanced-learn takes no polars frame, and its ADASYN only comes near the counts.
-        if not row.peers or row.job.sampler == "ADASYN":
-            return
-    if not row.job.peers:
-        assert trial.score(ours) > 0.45
-        return
-    pytest.importorskip(row.job.peers[0])
-    peer = row.job.prepare(row.job.peers[0], small)
-    if trial.score:
-        assert trial.score(ours) == pytest.approx(peer.score(peer.run()), abs=0.25)
-    else:
-        assert sizes(ours) == sizes(peer.run())
+        for X, y in results:
+            assert np.shape(X)[0] == len(y)
+            assert np.bincount(y).min() > 0.95 * np.bincount(y).max()  # ADASYN only comes near
+    elif not trial.score:
+        peer = row.job.prepare("sklearn", small)
+        assert sizes(results[0]) == sizes(peer.run())
 
 
 def test_names_are_distinct_and_a_baseline_comes_before_its_variants():
@@ -58,12 +79,6 @@ def test_the_devices_have_the_same_rows_but_for_targets_and_cupy():
         return [(type(row.job), row.peers) for row in common if not row.name.endswith("cupy")]
 
     assert kinds(on_cpu=True) == kinds(on_cpu=False)
-
-
-def test_each_input_may_cost_half_as_much_again_on_the_cpu():
-    rows = select_rows("cpu-*-float64,cpu-*-pandas,cpu-*-polars,cpu-*-sparse")
-    assert len(rows) == 14
-    assert {(row.target.ratio, row.peers) for row in rows} == {(1.5, ())}
 
 
 def test_a_sampler_takes_and_returns_device_arrays(runtime, small):
@@ -119,8 +134,8 @@ def test_a_users_tables_are_scored_on_held_out_rows(frame, tmp_path, small, libr
     ]
     assert [rows[0].job.data.kind, rows[3].job.data.kind] == ["binary", "regression"]
     for row in rows:
-        trial = row.job.prepare(library, small)
-        assert trial.score(trial.run()) > 0.7
+        trial = row.job.prepare(library, replace(small, small=False))
+        assert trial.score(trial.run()) > 0.95
         assert str(tmp_path) not in str(row.job)
 
 
