@@ -1,6 +1,6 @@
 """Put one fault at a time into a copy of the kernels, and report those that no test notices.
 
-    python -m tests.emulator.mutate [files] [--only barriers] [--sample 50] [--jobs 2]
+    python -m tools.mutate [files] [--only barriers] [--sample 50] [--jobs 2]
 
 This module is also the pytest plug-in that finds which tests launch which files.
 """
@@ -27,8 +27,9 @@ from gpuforest._backends.cuda.source import KERNEL_FOLDER, Source
 from tests.emulator.reach import kernel_files
 from tests.emulator.runtime import EmulatedRuntime
 
-ROOT = Path(__file__).resolve().parents[2]
-_COPIED = ("benchmarks", "gpuforest", "kernels", "tests")
+ROOT = Path(__file__).resolve().parents[1]
+_COPIED = ("benchmarks", "gpuforest", "kernels", "tests", "tools")
+_TESTS = [f"tests/{name}" for name in ("backends", "fit", "forest", "inspection", "sampling")]
 _LAUNCHES_FILE = "launches.jsonl"
 
 _BARRIER = re.compile(r"__sync(?:threads|warp)\([^;]*\)(?=;)")
@@ -129,7 +130,7 @@ def main():
     parser.add_argument("--only", choices=["barriers", "atomics", "bounds"])
     parser.add_argument("--sample", type=int, help="try this many of the faults, drawn at random")
     parser.add_argument("--jobs", type=int, default=1, help="faults to try at once")
-    parser.add_argument("--tests", nargs="+", default=["tests/backends", "tests/sampling"])
+    parser.add_argument("--tests", nargs="+", default=_TESTS)
     options = parser.parse_args()
 
     paths = [file.resolve() for file in options.files] or sorted(KERNEL_FOLDER.rglob("*.cu*"))

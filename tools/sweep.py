@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from benchmarks.jobs import Setup
 from benchmarks.measure import measure_on_gpu
-from benchmarks.report import format_measurement
+from benchmarks.publish import format_measurement
 from benchmarks.rows import select_rows
 from gpuforest._backends import get_backend
 
@@ -52,7 +52,7 @@ SETTINGS: dict[str, tuple[tuple[int, ...], str]] = {
 
 
 def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.sweep", description=__doc__)
+    parser = argparse.ArgumentParser("python -m tools.sweep", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="*", help="such as 'grow.*'")
     parser.add_argument("--scale", choices=["full", "small"], default="full")
     parser.add_argument("--repeats", type=int, default=7, help="timed calls of each value")
