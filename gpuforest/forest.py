@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
+from gpuforest._ensemble.base import FittedTrees, look_up
 from gpuforest._ensemble.declarations import declares_parameters
-from gpuforest._ensemble.fitted import FittedTrees, look_up
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA, REGRESSOR_CRITERIA, check_parameters
 from gpuforest._model.trees import Array

@@ -28,7 +28,7 @@ dask = pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
 from gpuforest import distributed  # noqa: E402
-from gpuforest._gathering import gather_rows  # noqa: E402
+from gpuforest.distributed._gathering import gather_rows  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}

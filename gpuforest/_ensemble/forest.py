@@ -24,9 +24,8 @@ from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.checksum import Checksum
 from gpuforest._fit.dataset import Delegation, SharedTable
 from gpuforest._fit.grow import grow_forest
-from gpuforest._fit.plans import Recipe
-from gpuforest._fit.resampling import Resampler
 from gpuforest._fit.steering import Steering
+from gpuforest._fit.tree_inputs import Recipe
 from gpuforest._fit.weights import Weights, read_weights
 from gpuforest._model.pruning import prune
 from gpuforest._model.trees import Array, Columns, Trees, join_trees
@@ -41,6 +40,7 @@ from gpuforest._tables import (
     remember_columns,
 )
 from gpuforest._tables.alignment import warn_of_reordered_rows
+from gpuforest.sampling._in_bags import Resampler
 
 TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
 

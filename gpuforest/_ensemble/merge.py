@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpuforest._ensemble.fitted import type_name
+from gpuforest._ensemble.base import type_name
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.model import Model
 from gpuforest._model.trees import Trees, join_trees

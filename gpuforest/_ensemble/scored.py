@@ -11,7 +11,7 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 
 from gpuforest._backends.protocol import OobSums, Scoring
-from gpuforest._ensemble.fitted import FittedForest
+from gpuforest._ensemble.base import FittedForest
 from gpuforest._oob.rows import TrainingRows
 from gpuforest._oob.scores import ClassErrors, OutOfBag, describe, make_scoring
 from gpuforest._oob.summary import Summary, summarize

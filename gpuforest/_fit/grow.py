@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuforest._backends.protocol import Backend, TreePlans
 from gpuforest._core.random import hash64, mix64
-from gpuforest._fit.plans import Planner, Recipe
+from gpuforest._fit.tree_inputs import Planner, Recipe
 from gpuforest._fit.workers import Job
 from gpuforest._model.trees import Array, Trees, join_trees
 

@@ -16,7 +16,7 @@ from gpuforest._backends.cpu.leaves.thresholds import before_rounding
 from gpuforest._backends.cpu.predict.nodes import round_down
 from gpuforest._core.constants import MAX_CLASSES
 from gpuforest._core.settings import Criterion
-from gpuforest._ensemble.fitted import type_name
+from gpuforest._ensemble.base import type_name
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.model import Model
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import Backend, BaggedRows, OobSums, Predictor, Scoring
-from gpuforest._ensemble.fitted import FittedForest, type_name
+from gpuforest._ensemble.base import FittedForest, type_name
 from gpuforest._ensemble.model import Model
 from gpuforest._fit.bagging import Bagging, Bags
 from gpuforest._fit.checksum import Checksum

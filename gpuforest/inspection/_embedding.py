@@ -12,7 +12,7 @@ from scipy.linalg import eigh
 from scipy.sparse import csr_matrix
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from gpuforest._ensemble.fitted import FittedForest
+from gpuforest._ensemble.base import FittedForest
 from gpuforest._ensemble.parameters import _is_count
 from gpuforest._model.trees import Array
 from gpuforest._tables import device_of, to_device

@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix, eye
 
 from gpuforest._backends import get_backend
 from gpuforest._core.threads import count_threads, map_threads
-from gpuforest._ensemble.fitted import FittedForest
+from gpuforest._ensemble.base import FittedForest
 from gpuforest._oob.rows import check_forest, check_left_out, training_rows
 from gpuforest._tables import to_host
 

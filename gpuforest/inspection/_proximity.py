@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
 
-from gpuforest._ensemble.fitted import FittedForest
+from gpuforest._ensemble.base import FittedForest
 from gpuforest._ensemble.parameters import _is_count
 from gpuforest._model.trees import Array
 from gpuforest._tables import check_sample_counts, device_of, encode_labels, to_device

@@ -10,7 +10,7 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gpuforest._ensemble.fitted import open_like
+from gpuforest._ensemble.base import open_like
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._oob.rows import check_left_out, training_rows
 from gpuforest._tables import Schema, device_of, remember_columns, to_device, to_host

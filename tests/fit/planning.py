@@ -8,8 +8,8 @@ from gpuforest._backends import get_backend
 from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.grow import tree_keys
-from gpuforest._fit.plans import Planner, Recipe
 from gpuforest._fit.steering import Steering
+from gpuforest._fit.tree_inputs import Planner, Recipe
 from gpuforest._fit.weights import read_weights
 from gpuforest._model.trees import Columns
 

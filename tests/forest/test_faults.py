@@ -19,7 +19,7 @@ from sklearn.base import clone
 from gpuforest import AdaBoostClassifier
 from gpuforest._backends.cpu.grow import growth
 from gpuforest._core.threads import map_threads
-from gpuforest._fit.plans import Planner
+from gpuforest._fit.tree_inputs import Planner
 from gpuforest.sampling import SMOTE
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, regressor
 

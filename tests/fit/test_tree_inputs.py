@@ -13,7 +13,7 @@ from gpuforest._backends.cuda.source import C_TYPES
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._fit.dataset import standardize_table
 from gpuforest._fit.grow import grow_forest, tree_keys
-from gpuforest._fit.plans import draw_subspaces
+from gpuforest._fit.tree_inputs import draw_subspaces
 from gpuforest._model.trees import Columns
 from gpuforest._tables import read_training_table
 from tests.backends.growing import assert_same_trees

@@ -21,14 +21,14 @@ except ImportError as error:
 from gpuforest._backends import DeviceError, get_backend
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend, CodedTable
-from gpuforest._ensemble.fitted import FittedTrees, type_name
+from gpuforest._ensemble.base import FittedTrees, type_name
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._fit.dataset import Codings, Delegation, code_once
 from gpuforest._fit.grow import grow_forest
-from gpuforest._fit.plans import Recipe
-from gpuforest._gathering import gather_rows
+from gpuforest._fit.tree_inputs import Recipe
 from gpuforest._model.trees import Array, Trees, join_trees
 from gpuforest._tables import to_host
+from gpuforest.distributed._gathering import gather_rows
 
 __all__ = ["fit", "predict"]
 

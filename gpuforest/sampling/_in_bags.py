@@ -11,8 +11,8 @@ from gpuforest._core.constants import MAX_ROWS
 from gpuforest._core.seeds import resolve_seed
 from gpuforest._fit.bagging import Bagging
 from gpuforest._fit.balance import Balance, pool_sizes
-from gpuforest._fit.plans import Recipe
 from gpuforest._fit.steering import Steering
+from gpuforest._fit.tree_inputs import Recipe
 from gpuforest._fit.weights import Weights, normalize
 from gpuforest._model.trees import Array
 from gpuforest._tables import Schema, move_to
