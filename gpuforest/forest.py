@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from gpuforest._ensemble.base import FittedTrees, look_up
+from gpuforest._ensemble.base import BaseEnsemble, look_up
 from gpuforest._ensemble.declarations import declares_parameters
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA, REGRESSOR_CRITERIA, check_parameters
@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 
-class TreeClassifier(ClassifierMixin, FittedTrees):
+class TreeClassifier(ClassifierMixin, BaseEnsemble):
     """The predictions of any ensemble of classification trees."""
 
     classes_: np.ndarray

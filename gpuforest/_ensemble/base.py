@@ -17,7 +17,7 @@ from gpuforest._backends.protocol import Output
 from gpuforest._ensemble.model import Model
 from gpuforest._model import traversal
 from gpuforest._model.trees import Array, Trees
-from gpuforest._oob.bags import Origins
+from gpuforest._oob.bags import BagRecord
 from gpuforest._tables import (
     Schema,
     dense_chunks,
@@ -30,7 +30,7 @@ from gpuforest._tables import (
 from gpuforest._tables.sources import Source, labels_differ, open_table
 
 
-class FittedTrees(BaseEstimator):
+class BaseEnsemble(BaseEstimator):
     """What forests and boosted trees share."""
 
     n_estimators: int
@@ -156,25 +156,25 @@ class FittedTrees(BaseEstimator):
         return traversal.staged_values(self.trees_, to_host(leaves), hard_votes), device_of(leaves)
 
 
-class FittedForest(FittedTrees):
+class FittedForest(BaseEnsemble):
     """Trees that know their bags."""
 
-    _origins: Origins
+    _origins: BagRecord
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
         """The rows in each tree's bag, once for each draw. They are drawn again on each use."""
         self._fitted_model()
-        return self._origins.bags()
+        return self._bags.bags()
 
     def _take(self, trees: np.ndarray) -> Self:
         part = super()._take(trees)
-        part._origins = self._origins.take(trees)
+        part._bags = self._bags.take(trees)
         return part
 
 
 class _SingleTrees(Sequence[Any]):
-    def __init__(self, forest: FittedTrees) -> None:
+    def __init__(self, forest: BaseEnsemble) -> None:
         self._forest = forest
 
     def __len__(self) -> int:

@@ -25,11 +25,11 @@ from gpuforest._fit.checksum import Checksum
 from gpuforest._fit.dataset import Delegation, SharedTable
 from gpuforest._fit.grow import grow_forest
 from gpuforest._fit.steering import Steering
-from gpuforest._fit.tree_inputs import Recipe
+from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._fit.weights import Weights, read_weights
 from gpuforest._model.pruning import prune
 from gpuforest._model.trees import Array, Columns, Trees, join_trees
-from gpuforest._oob.bags import Origins
+from gpuforest._oob.bags import BagRecord
 from gpuforest._oob.rows import TrainingRows, check_out_of_bag, training_rows
 from gpuforest._tables import (
     check_sample_counts,
@@ -146,7 +146,7 @@ class BaseForest(ScoredForest, ABC):
         else:
             steering = Steering.of(bagging, weights.combined(), targets if n_classes else None)
             bagging, carried = steering.bagging(), steering.carried()
-        recipe = Recipe(
+        recipe = FitSettings(
             settings,
             bagging,
             carried,
@@ -157,8 +157,8 @@ class BaseForest(ScoredForest, ABC):
             codings=codings,
         )
         checksum = Checksum.of(table, targets, weights.keep)
-        added = Origins.draw(seed, first, n_trees, bagging, checksum, weights.rows)
-        origins, out_of_bag = added if earlier is None else self._origins.followed_by(added), None
+        added = BagRecord.draw(seed, first, n_trees, bagging, checksum, weights.rows)
+        origins, out_of_bag = added if earlier is None else self._bags.followed_by(added), None
         if self.oob_score:
             check_out_of_bag(origins)
         with (
@@ -178,7 +178,7 @@ class BaseForest(ScoredForest, ABC):
             rows = TrainingRows(backend, model, table, targets, origins, self.n_jobs)
             out_of_bag = self._score_out_of_bag(rows, classes)
 
-        self._origins, self._out_of_bag, self._n_candidates = (
+        self._bags, self._out_of_bag, self._n_candidates = (
             origins,
             out_of_bag,
             settings.n_candidates,
@@ -220,9 +220,9 @@ class BaseForest(ScoredForest, ABC):
         if earlier is None:
             return resolve_seed(self.random_state), 0, int(self.n_estimators)
         is_drawn = isinstance(self.random_state, np.random.RandomState | np.random.Generator | None)
-        seed = self._origins.seed if is_drawn else resolve_seed(self.random_state)
+        seed = self._bags.seed if is_drawn else resolve_seed(self.random_state)
         n_trees = int(self.n_estimators) - len(earlier)
-        return seed, self._origins.next_number, n_trees
+        return seed, self._bags.next_number, n_trees
 
     def _finish(self, trees: Trees, backend: Backend, earlier: Trees | None) -> Model:
         """Prune new trees and join them to earlier ones. Either takes them to the host."""

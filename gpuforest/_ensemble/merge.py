@@ -11,7 +11,7 @@ from gpuforest._ensemble.base import type_name
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.model import Model
 from gpuforest._model.trees import Trees, join_trees
-from gpuforest._oob.bags import Origins
+from gpuforest._oob.bags import BagRecord
 from gpuforest._tables import Schema
 from gpuforest._tables.scales import PLAIN
 from gpuforest._tables.sources import column_label
@@ -48,7 +48,7 @@ def merge(forests: Iterable[_Forest]) -> _Forest:
     merged = first._copy()
     merged._model = Model(join_trees([part.trees_ for part in parts], np.concatenate), None)
     merged._model.optional_device = first._model.optional_device
-    merged._origins = reduce(Origins.followed_by, (part._origins for part in parts))
+    merged._bags = reduce(BagRecord.followed_by, (part._bags for part in parts))
     raw_integers = any(part._schema.raw_integers for part in parts)
     merged._schema = replace(first._schema, raw_integers=raw_integers)
     merged._out_of_bag, merged.n_estimators = None, len(merged)
@@ -115,7 +115,7 @@ def _compare_splits(first: Trees, other: Trees) -> str | None:
 def _refuse_repeats(parts: Sequence[BaseForest]) -> None:
     """Trees of different keys may be equal by chance, and those of one key differ by their data."""
     _, index, counts = np.unique(
-        np.concatenate([part._origins.keys for part in parts]),
+        np.concatenate([part._bags.keys for part in parts]),
         return_inverse=True,
         return_counts=True,
     )

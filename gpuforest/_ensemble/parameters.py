@@ -19,7 +19,7 @@ REGRESSOR_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR}
 MAX_OBLIQUE_CANDIDATES = 65535  # where they outnumber the columns
 
 _UNLIMITED_DEPTH = 2**31 - 1
-_DRAW_RULES: dict[str, Callable[[int], int]] = {
+_COLUMN_RULES: dict[str, Callable[[int], int]] = {
     "sqrt": math.isqrt,
     "log2": lambda n_features: n_features.bit_length() - 1,
     "log2+1": int.bit_length,
@@ -50,8 +50,8 @@ _Rule = tuple[str, Callable[[Any], bool]]
 _FLAG: _Rule = ("True or False", _is_flag)
 _AMOUNT: _Rule = ("a finite number of at least 0", _is_amount)
 _COLUMNS: _Rule = (
-    f"None, one of {list(_DRAW_RULES)}, an integer of at least 1, or a fraction in (0, 1]",
-    lambda v: v is None or _is_one_of(v, _DRAW_RULES) or _is_count(v, 1) or _is_fraction(v),
+    f"None, one of {list(_COLUMN_RULES)}, an integer of at least 1, or a fraction in (0, 1]",
+    lambda v: v is None or _is_one_of(v, _COLUMN_RULES) or _is_count(v, 1) or _is_fraction(v),
 )
 _RULES: dict[str, _Rule] = {
     "n_estimators": ("an integer of at least 1", lambda v: _is_count(v, 1)),
@@ -151,5 +151,5 @@ def _count_columns(choice: float | str | None, n_columns: int) -> int:
     if choice is None:
         return n_columns
     if isinstance(choice, str):
-        return max(_DRAW_RULES[choice](n_columns), 1)
+        return max(_COLUMN_RULES[choice](n_columns), 1)
     return max(int(choice * n_columns if _is_fraction(choice) else choice), 1)

@@ -61,7 +61,7 @@ class ScoredForest(FittedForest):
     def _results(self) -> OutOfBag:
         self._fitted_model()
         if self._out_of_bag is None:
-            self._origins.check_known()
+            self._bags.check_known()
             raise NoOutOfBagError(
                 f"This {type(self).__name__} has no out-of-bag results. Only a fit with "
                 "oob_score=True gives them, and slices and merges of forests do not keep them."

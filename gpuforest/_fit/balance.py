@@ -8,8 +8,8 @@ from gpuforest._backends.protocol import Backend, BagRule
 from gpuforest._core.random import Stream, stream_keys
 from gpuforest._model.trees import Array
 
-MAX_POOL_DRAWS = 30  # of one row; the histograms' 32-bit cells rely on fewer than 32
-USUAL_POOL_DRAWS = 8  # the most that a pool is sized for, which leaves room for unlucky bags
+MAX_SYNTHETIC_DRAWS = 30  # of one row; the histograms' 32-bit cells rely on fewer than 32
+USUAL_SYNTHETIC_DRAWS = 8  # the most that a pool is sized for, which leaves room for unlucky bags
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ class Balance:
 
         n_usable = self._count(backend, draw(np.ones(drawn.shape))) - drawn
         means = (self._wanted(drawn) - drawn) / np.maximum(n_usable, 1)
-        return draw(means.clip(0, MAX_POOL_DRAWS))
+        return draw(means.clip(0, MAX_SYNTHETIC_DRAWS))
 
     def _count(self, backend: Backend, counts: Array | None) -> np.ndarray:
         labels = self.labels if counts is None else self.labels[: counts.shape[1]]
@@ -63,7 +63,7 @@ class Balance:
         return np.asarray(scales[:, None] * self.targets * rates)
 
 
-def pool_sizes(n_new: np.ndarray, rule: BagRule | None) -> np.ndarray:
+def count_synthetic_rows(n_new: np.ndarray, rule: BagRule | None) -> np.ndarray:
     """How many rows to make for classes that lack `n_new`, given that a bag can use only some.
 
     A bag then finds about as many as it would hold if they had been real rows.
@@ -72,7 +72,7 @@ def pool_sizes(n_new: np.ndarray, rule: BagRule | None) -> np.ndarray:
         return n_new
     draws = rule.n_draws / rule.n_units
     held = min(draws / (1 + draws / 2), 1) if rule.replace else draws  # near 1 - exp(-draws)
-    factor = max(min(1 / held, 2), draws / (held * held * USUAL_POOL_DRAWS))
+    factor = max(min(1 / held, 2), draws / (held * held * USUAL_SYNTHETIC_DRAWS))
     return np.asarray(np.ceil(n_new * factor), np.int64)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuforest._backends.protocol import Backend, TreePlans
 from gpuforest._core.random import hash64, mix64
-from gpuforest._fit.tree_inputs import Planner, Recipe
+from gpuforest._fit.tree_inputs import FitSettings, TreeInputs
 from gpuforest._fit.workers import Job
 from gpuforest._model.trees import Array, Trees, join_trees
 
@@ -24,7 +24,7 @@ def grow_forest(
     backend: Backend,
     table: Array,
     y: np.ndarray,
-    recipe: Recipe,
+    recipe: FitSettings,
     keys: np.ndarray,
     on_batch: Callable[[int], object],
 ) -> Trees:
@@ -35,7 +35,7 @@ def grow_forest(
     gives up its finished trees, and goes on with smaller batches.
     """
     grower, finished = (
-        _Grower(backend, Planner(backend, table, y, recipe), recipe),
+        _Grower(backend, TreeInputs(backend, table, y, recipe), recipe),
         _Finished(backend),
     )
     while finished.n_trees < len(keys):
@@ -56,7 +56,7 @@ def grow_forest(
 class _Grower:
     """Grows batches of at most `most_trees`."""
 
-    def __init__(self, backend: Backend, planner: Planner, recipe: Recipe) -> None:
+    def __init__(self, backend: Backend, planner: TreeInputs, recipe: FitSettings) -> None:
         self._planner = planner
         self._job = Job(backend, planner.data, recipe.settings, planner.columns)
         self.most_trees = sys.maxsize

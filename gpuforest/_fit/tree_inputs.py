@@ -21,7 +21,7 @@ DRAW_BITS = 5  # of those, the ones that a row's draws may take up
 
 
 @dataclass(frozen=True, eq=False)
-class Recipe:
+class FitSettings:
     """All that decides a forest besides its table, its targets and its keys. On the host."""
 
     settings: GrowthSettings
@@ -36,10 +36,10 @@ class Recipe:
     codings: Codings | None = None  # what other fits have made of this table, on their devices
 
 
-class Planner:
+class TreeInputs:
     """Prepares a table once, and then plans any batch of trees. Threads may share it."""
 
-    def __init__(self, backend: Backend, table: Array, y: np.ndarray, recipe: Recipe) -> None:
+    def __init__(self, backend: Backend, table: Array, y: np.ndarray, recipe: FitSettings) -> None:
         self._backend, self._recipe = backend, recipe
         self._n_features = table.shape[1]
         is_oblique = recipe.settings.n_terms > 1

@@ -22,7 +22,7 @@ from gpuforest._ensemble.model import Model
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA
 from gpuforest._model.traversal import splits_by_depth
 from gpuforest._model.trees import Trees, join_trees, take_trees
-from gpuforest._oob.bags import Origins
+from gpuforest._oob.bags import BagRecord
 from gpuforest._tables import Schema, remember_columns
 from gpuforest._tables.categories import Levels
 from gpuforest._tables.schema import EMPTY
@@ -85,7 +85,7 @@ def from_sklearn(forest: Any, device: str) -> BaseForest:
         int(tree.random_state) if isinstance(tree.random_state, Integral) else number
         for number, tree in enumerate(forest.estimators_)
     ]
-    imported._origins = Origins.unknown(seeds, n_rows)
+    imported._bags = BagRecord.unknown(seeds, n_rows)
     imported._out_of_bag, imported._n_candidates = None, int(forest.estimators_[0].max_features_)
     imported._model = Model(trees, None)
     imported._schema = schema = Schema(copy.copy(names), int(forest.n_features_in_))

@@ -17,7 +17,7 @@ class UnknownBagsError(AttributeError, ValueError):
 
 
 @dataclass(frozen=True, eq=False)
-class Origins:
+class BagRecord:
     seed: int  # of the latest fit
     numbers: np.ndarray  # int64 (n_trees,) each tree's place among those of its seed
     keys: np.ndarray  # uint64 (n_trees,)
@@ -35,13 +35,13 @@ class Origins:
         bagging: Bagging,
         checksum: Checksum,
         weights: np.ndarray | None,
-    ) -> "Origins":
+    ) -> "BagRecord":
         numbers, keys = np.arange(first, first + n_trees), tree_keys(seed, n_trees, first)
         kept = {checksum: weights} if bagging.rule else {}  # only out-of-bag results use them
         return cls(seed, numbers, keys, (bagging,) * n_trees, (checksum,) * n_trees, kept)
 
     @classmethod
-    def unknown(cls, seeds: list[int], n_rows: int) -> "Origins":
+    def unknown(cls, seeds: list[int], n_rows: int) -> "BagRecord":
         """Of imported trees. Their own seeds stand in for keys, so that `merge` finds repeats."""
         origins = cls.draw(seeds[0], 0, len(seeds), Bagging(n_rows), UNKNOWN_DATA, None)
         return replace(origins, keys=np.array(seeds, np.uint64))
@@ -57,19 +57,19 @@ class Origins:
     def next_number(self) -> int:
         return int(self.numbers.max()) + 1
 
-    def followed_by(self, later: "Origins") -> "Origins":
+    def followed_by(self, later: "BagRecord") -> "BagRecord":
         numbers = np.concatenate([self.numbers, later.numbers])
         keys = np.concatenate([self.keys, later.keys])
         baggings, checksums = self.baggings + later.baggings, self.checksums + later.checksums
         weights = {**self.weights, **later.weights}
-        return Origins(later.seed, numbers, keys, baggings, checksums, weights)
+        return BagRecord(later.seed, numbers, keys, baggings, checksums, weights)
 
-    def take(self, trees: np.ndarray) -> "Origins":
+    def take(self, trees: np.ndarray) -> "BagRecord":
         baggings = tuple(self.baggings[tree] for tree in trees)
         checksums = tuple(self.checksums[tree] for tree in trees)
         bagged = {data for data, bagging in zip(checksums, baggings, strict=True) if bagging.rule}
         weights = {data: self.weights[data] for data in bagged}
-        return Origins(
+        return BagRecord(
             self.seed, self.numbers[trees], self.keys[trees], baggings, checksums, weights
         )
 

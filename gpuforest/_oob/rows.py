@@ -14,7 +14,7 @@ from gpuforest._ensemble.model import Model
 from gpuforest._fit.bagging import Bagging, Bags
 from gpuforest._fit.checksum import Checksum
 from gpuforest._model.trees import Array
-from gpuforest._oob.bags import Origins
+from gpuforest._oob.bags import BagRecord
 from gpuforest._tables import as_targets, dense_chunks, device_of, move_to, number_labels, to_device
 from gpuforest._tables.sources import open_table
 
@@ -30,7 +30,7 @@ class TrainingRows:
     model: Model
     table: Array  # on the host, dense or sparse, or on the back end's device
     targets: np.ndarray | None  # uint16 class numbers, or float64
-    origins: Origins
+    origins: BagRecord
     n_jobs: int | None
     _bags: dict[Bagging, Bags] = field(default_factory=dict)
 
@@ -90,7 +90,7 @@ class TrainingRows:
 def training_rows(forest: FittedForest, X: Any, y: Any = None) -> TrainingRows:
     """ValueError unless the forest has out-of-bag rows, and was fitted on `X` (and `y`)."""
     model = forest._fitted_model()
-    origins = forest._origins
+    origins = forest._bags
     check_out_of_bag(origins)
     n_rows, keep = origins.baggings[0].n_rows, origins.baggings[0].keep
     if (n_given := open_table(X).shape[0]) != n_rows:
@@ -132,7 +132,7 @@ def check_left_out(any_left_out: bool | np.bool_) -> None:
         )
 
 
-def check_out_of_bag(origins: Origins) -> None:
+def check_out_of_bag(origins: BagRecord) -> None:
     """ValueError unless the trees share their data, and some leave rows out."""
     origins.check_known()
     if all(bagging.rule is None for bagging in origins.baggings):

@@ -21,11 +21,11 @@ except ImportError as error:
 from gpuforest._backends import DeviceError, get_backend
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend, CodedTable
-from gpuforest._ensemble.base import FittedTrees, type_name
+from gpuforest._ensemble.base import BaseEnsemble, type_name
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._fit.dataset import Codings, Delegation, code_once
 from gpuforest._fit.grow import grow_forest
-from gpuforest._fit.tree_inputs import Recipe
+from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._model.trees import Array, Trees, join_trees
 from gpuforest._tables import to_host
 from gpuforest.distributed._gathering import gather_rows
@@ -84,7 +84,7 @@ def fit(
 
 
 def predict(
-    forest: FittedTrees, X: Any, client: Client | None = None, *, method: str = "predict"
+    forest: BaseEnsemble, X: Any, client: Client | None = None, *, method: str = "predict"
 ) -> Any:
     """Map a fitted forest over the partitions of `X`. The forest goes to each worker once.
 
@@ -100,7 +100,7 @@ def predict(
     -------
     A lazy Dask array for an array. For a data frame, a lazy series or data frame with its index.
     """
-    if not isinstance(forest, FittedTrees):
+    if not isinstance(forest, BaseEnsemble):
         raise TypeError(f"distributed.predict takes a gpuforest estimator, not {forest!r}.")
     empty, columns = _describe_output(forest, method)
     is_array = isinstance(X, dask.array.Array)
@@ -126,7 +126,7 @@ class _Job:
 
     table: CodedTable
     y: np.ndarray
-    recipe: Recipe  # with the coded table's `columns`
+    recipe: FitSettings  # with the coded table's `columns`
     device: str
     n_jobs: int | None
     _codings: Codings = field(default_factory=dict)  # the table on the worker's device
@@ -171,7 +171,7 @@ class _Cluster:
         backend: Backend,
         table: Array,
         y: np.ndarray,
-        recipe: Recipe,
+        recipe: FitSettings,
         keys: np.ndarray,
         on_batch: Callable[[int], object],
     ) -> Trees:
@@ -248,7 +248,7 @@ def _move_table(table: CodedTable, move: Callable[[Array], Array]) -> CodedTable
     return CodedTable(move(table.codes), lows, highs, starts)
 
 
-def _describe_output(forest: FittedTrees, method: str) -> tuple[np.ndarray, np.ndarray | None]:
+def _describe_output(forest: BaseEnsemble, method: str) -> tuple[np.ndarray, np.ndarray | None]:
     """The output for no rows, and the labels of its columns if it has any."""
     n_trees, classes = len(forest), getattr(forest, "classes_", None)
     outputs = {
@@ -265,13 +265,13 @@ def _describe_output(forest: FittedTrees, method: str) -> tuple[np.ndarray, np.n
     return outputs[method]
 
 
-def _predict_rows(rows: Any, forest: FittedTrees, method: str) -> np.ndarray:
+def _predict_rows(rows: Any, forest: BaseEnsemble, method: str) -> np.ndarray:
     if not rows.shape[0]:
         return _describe_output(forest, method)[0]
     return to_host(getattr(forest, method)(rows))
 
 
-def _predict_frame(rows: Any, forest: FittedTrees, method: str) -> Any:
+def _predict_frame(rows: Any, forest: BaseEnsemble, method: str) -> Any:
     import pandas as pd
 
     output, (_, columns) = _predict_rows(rows, forest, method), _describe_output(forest, method)

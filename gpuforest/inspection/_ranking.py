@@ -23,7 +23,7 @@ class Importances:
     Attributes
     ----------
     importances_mean, standard_errors : ndarray of shape (n_features,)
-        The rise in a tree's loss, averaged over the trees.
+        The increase in a tree's loss, averaged over the trees.
     by_class, by_class_errors : ndarray of shape (n_features, n_classes), or None for regression
         The same among the rows of each true class.
     local : ndarray of shape (n_samples, n_features), or None unless asked for

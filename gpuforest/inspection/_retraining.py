@@ -24,7 +24,7 @@ def retrain(
     repeat_keys: np.ndarray,
     local: bool,
 ) -> Increases:
-    """The rise in the whole forest's loss on each row. All fits draw the same bags."""
+    """The increase in the whole forest's loss on each row. All fits draw the same bags."""
     table = np.array(to_host(table))
     classes, rule = getattr(forest, "classes_", None), rows.origins.baggings[-1].rule
     y = np.asarray(rows.targets if classes is None else classes[rows.targets])
@@ -36,19 +36,19 @@ def retrain(
         copy.fit(table, y, rows.weights, None if rule is None else rule.groups)
         return row_losses(copy, loss, own_targets, unit=unit)
 
-    before, rises = find_losses(), np.zeros(table.shape[::-1])
-    for column, rise in enumerate(rises):
+    before, increases = find_losses(), np.zeros(table.shape[::-1])
+    for column, increase in enumerate(increases):
         values = table[:, column].copy()
         for key in hash64(repeat_keys, np.array([column], np.uint64)):
             table[:, column] = values[hash64(key, np.arange(len(y), dtype=np.uint64)).argsort()]
-            rise += (find_losses() - before) / len(repeat_keys)
+            increase += (find_losses() - before) / len(repeat_keys)
         table[:, column] = values
 
-    scored = np.asarray(~np.isnan(rises).any(axis=0))
+    scored = np.asarray(~np.isnan(increases).any(axis=0))
     numbers = range(0 if classes is None else len(classes))
     subsets = [scored, *(scored & (targets == number) for number in numbers)]
-    means, errors = np.stack([mean_and_error(rises, rows.weights, s) for s in subsets], axis=2)
-    return Increases(means, errors, rises.T.copy() if local else None)
+    means, errors = np.stack([mean_and_error(increases, rows.weights, s) for s in subsets], axis=2)
+    return Increases(means, errors, increases.T.copy() if local else None)
 
 
 def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> BaseForest:

@@ -10,9 +10,9 @@ from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.constants import MAX_ROWS
 from gpuforest._core.seeds import resolve_seed
 from gpuforest._fit.bagging import Bagging
-from gpuforest._fit.balance import Balance, pool_sizes
+from gpuforest._fit.balance import Balance, count_synthetic_rows
 from gpuforest._fit.steering import Steering
-from gpuforest._fit.tree_inputs import Recipe
+from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._fit.weights import Weights, normalize
 from gpuforest._model.trees import Array
 from gpuforest._tables import Schema, move_to
@@ -63,7 +63,7 @@ class Resampler:
         """The bags, and the weights that their draws carry. The sampler multiplies the weights."""
         balance = self._balance
         sizes, targets, labels = balance.sizes, balance.targets, balance.labels
-        self._n_pool = pool_sizes(np.maximum(targets - sizes, 0), plain.rule)
+        self._n_pool = count_synthetic_rows(np.maximum(targets - sizes, 0), plain.rule)
         growth = np.maximum(targets, 1) / np.maximum(sizes, 1)
         if balanced_weights:  # they even out only what the sampler leaves uneven
             before = 1.0 if weights.classes is None else weights.classes
@@ -86,8 +86,8 @@ class Resampler:
         return copies.bagging(), carried
 
     def add_pool(
-        self, backend: Backend, table: Array, recipe: Recipe
-    ) -> tuple[Array, np.ndarray, Recipe]:
+        self, backend: Backend, table: Array, recipe: FitSettings
+    ) -> tuple[Array, np.ndarray, FitSettings]:
         """The table, its classes and the recipe, with any new rows after the real ones."""
         balance, weights = self._balance, recipe.weights
         if not self._n_pool.any():

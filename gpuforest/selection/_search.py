@@ -72,7 +72,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
             forest.fit(table, y, sample_weight, groups)
             seconds[index] = time.perf_counter() - start
             scores[index], tie_scores[index] = _score(forest, scorer, y, sample_weight)
-            keep = forest._origins.baggings[0].keep
+            keep = forest._bags.baggings[0].keep
             keeps.add(None if keep is None else np.packbits(keep).tobytes())
             if not np.isnan(scores[index]) and (
                 best is None

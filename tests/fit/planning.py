@@ -9,14 +9,14 @@ from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.grow import tree_keys
 from gpuforest._fit.steering import Steering
-from gpuforest._fit.tree_inputs import Planner, Recipe
+from gpuforest._fit.tree_inputs import FitSettings, TreeInputs
 from gpuforest._fit.weights import read_weights
 from gpuforest._model.trees import Columns
 
 CPU = get_backend("cpu")
 
 
-def make_recipe(
+def make_settings(
     y, bootstrap=True, max_samples=None, groups=None, sample_weight=None, class_weight=None,
     n_levels=None, n_terms=1, **options,
 ):  # fmt: skip
@@ -30,7 +30,7 @@ def make_recipe(
     plain = make_bagging(len(y), bootstrap, max_samples, groups, weights.keep)
     labels = y if weights.keep is None else y[weights.keep]
     steering = Steering.of(plain, weights.combined(), None if classes is None else labels)
-    return Recipe(
+    return FitSettings(
         GrowthSettings(criterion, n_classes, 1, 2**31 - 1, 2, 1, n_terms=n_terms),
         steering.bagging(),
         steering.carried(),
@@ -46,12 +46,12 @@ def as_targets(y):
 
 def plan(backend, y, X=None, keys=None, **options):
     """The plans of five trees, or of `keys`, on the host."""
-    recipe = make_recipe(y, **options)
+    settings = make_settings(y, **options)
     X = np.zeros((len(y), 1)) if X is None else np.asarray(X, np.float64).reshape(len(y), -1)
-    kept = slice(None) if recipe.bagging.keep is None else recipe.bagging.keep
+    kept = slice(None) if settings.bagging.keep is None else settings.bagging.keep
     with backend.activate():
-        planner = Planner(backend, X[kept], as_targets(y[kept]), recipe)
-        plans = planner.plan(tree_keys(0, 5) if keys is None else keys)
+        inputs = TreeInputs(backend, X[kept], as_targets(y[kept]), settings)
+        plans = inputs.plan(tree_keys(0, 5) if keys is None else keys)
         counts = None if plans.counts is None else backend.to_host(plans.counts)
     return replace(plans, counts=counts)
 

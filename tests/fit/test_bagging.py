@@ -12,7 +12,7 @@ from scipy.stats import chisquare
 from gpuforest._core.random import hash64
 from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.grow import tree_keys
-from tests.fit.planning import CPU, assert_same_plans, make_recipe, plan
+from tests.fit.planning import CPU, assert_same_plans, make_settings, plan
 
 
 def draw(n_trees, *arguments):
@@ -149,7 +149,7 @@ def test_bags_match_on_every_device_and_can_be_drawn_again(
         "groups": rows // 3 if grouped else None, "sample_weight": abs(rows % 7 - 1) ** 3,
     }  # fmt: skip
     plans = plan(cuda_backend, y, **options)
-    bagging = pickle.loads(pickle.dumps(make_recipe(y, **options).bagging))
+    bagging = pickle.loads(pickle.dumps(make_settings(y, **options).bagging))
 
     assert_same_plans(plans, plan(CPU, y, **options))
     kept = rows[(rows % 7 != 1) & ((y == 1) | (class_weight != {0: 0}))]
@@ -158,4 +158,4 @@ def test_bags_match_on_every_device_and_can_be_drawn_again(
 
 
 def test_a_plain_bagging_does_not_grow_with_the_rows():
-    assert len(pickle.dumps(make_recipe(np.arange(100_000) % 2).bagging)) < 400
+    assert len(pickle.dumps(make_settings(np.arange(100_000) % 2).bagging)) < 400

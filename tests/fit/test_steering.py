@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from gpuforest._fit.grow import tree_keys
-from tests.fit.planning import CPU, make_recipe, plan
+from tests.fit.planning import CPU, make_settings, plan
 
 ROWS = np.arange(600)
 Y = np.zeros(600)
@@ -35,7 +35,7 @@ def mean_draws(weights, n_trees=600, **options):
 )
 def test_draws_times_what_they_carry_are_the_weights(options, expected):
     draws = mean_draws(WEIGHTS, **options)
-    carried = make_recipe(Y, sample_weight=WEIGHTS, **options).weights
+    carried = make_settings(Y, sample_weight=WEIGHTS, **options).weights
     shares = draws * (1 if carried is None else carried) / WEIGHTS
 
     assert_allclose([draws[kind].mean() for kind in KINDS], expected, rtol=0.07)
@@ -50,7 +50,7 @@ def test_a_whole_class_is_drawn_less_often_than_one_heavy_row(options, expected)
     y = ROWS // 540
     options = options | {"class_weight": {1: 11}}  # which makes the mean 2
     counts = plan(CPU, y, keys=tree_keys(0, 200), **options).counts
-    weights = counts.mean(axis=0) * make_recipe(y, **options).weights
+    weights = counts.mean(axis=0) * make_settings(y, **options).weights
 
     assert_allclose([counts[:, y == label].mean() for label in (0, 1)], expected, rtol=0.03)
     assert weights[y == 1].mean() / weights[y == 0].mean() == pytest.approx(11, rel=0.03)
@@ -59,7 +59,7 @@ def test_a_whole_class_is_drawn_less_often_than_one_heavy_row(options, expected)
 def test_mild_weights_leave_nothing_to_carry_and_a_bag_of_the_usual_size():
     weights = np.linspace(1, 2, 600)
 
-    assert make_recipe(Y, sample_weight=weights).weights is None
+    assert make_settings(Y, sample_weight=weights).weights is None
     assert_allclose(mean_draws(weights).reshape(2, -1).mean(axis=1), [5 / 6, 7 / 6], rtol=0.01)
 
 
@@ -94,10 +94,10 @@ def test_no_bag_is_empty_or_holds_a_row_of_next_to_no_weight(backend, bootstrap,
 
 
 def test_without_bags_a_row_carries_its_whole_weight():
-    recipe = make_recipe(Y, bootstrap=False, sample_weight=1 + ROWS % 3)
+    settings = make_settings(Y, bootstrap=False, sample_weight=1 + ROWS % 3)
 
-    assert recipe.bagging.rule is None
-    assert recipe.weights.tolist() == (1 + ROWS % 3).tolist()
+    assert settings.bagging.rule is None
+    assert settings.weights.tolist() == (1 + ROWS % 3).tolist()
 
 
 @given(
@@ -107,8 +107,8 @@ def test_without_bags_a_row_carries_its_whole_weight():
 def test_any_weights_give_a_rule_within_the_growers_range(values, n_copies, max_samples, grouped):
     weights = np.r_[values, np.full(n_copies**2, values[0])]
     groups = np.arange(len(weights)) // 2 if grouped else None
-    recipe = make_recipe(np.zeros(len(weights)), True, max_samples, groups, weights)
-    rule, carried = recipe.bagging.rule, recipe.weights
+    settings = make_settings(np.zeros(len(weights)), True, max_samples, groups, weights)
+    rule, carried = settings.bagging.rule, settings.weights
 
     assert 1 <= rule.n_draws <= 4 * rule.n_units
     assert rule.drops is None or rule.drops.min() == 0

@@ -17,7 +17,7 @@ from gpuforest._fit.tree_inputs import draw_subspaces
 from gpuforest._model.trees import Columns
 from gpuforest._tables import read_training_table
 from tests.backends.growing import assert_same_trees
-from tests.fit.planning import CPU, make_recipe, plan
+from tests.fit.planning import CPU, make_settings, plan
 
 
 def standardized(backend, X, columns=None):
@@ -137,13 +137,13 @@ def test_trees_and_their_ranks_do_not_depend_on_the_batches(monkeypatch):
     X = np.c_[np.arange(200) % 9, random.normal(size=(200, 3))]
     y = X[:, 0] % 2 + X[:, 1]
     options = {"n_levels": [9, 0, 0, 0], "n_tree_features": 3, "min_weight_fraction_leaf": 0.05}
-    recipe = make_recipe(y, **options)
-    recipe = replace(recipe, settings=replace(recipe.settings, n_terms=2))
-    whole = grow_forest(CPU, X, y, recipe, tree_keys(0, 5), lambda n_trees: None)
+    settings = make_settings(y, **options)
+    settings = replace(settings, settings=replace(settings.settings, n_terms=2))
+    whole = grow_forest(CPU, X, y, settings, tree_keys(0, 5), lambda n_trees: None)
 
     monkeypatch.setattr(CPU, "trees_per_batch", lambda data, settings: 2)
     sizes = []
-    parts = grow_forest(CPU, X, y, recipe, tree_keys(0, 5), sizes.append)
+    parts = grow_forest(CPU, X, y, settings, tree_keys(0, 5), sizes.append)
 
     assert sizes == [2, 2, 1]
     assert_same_trees(parts, whole)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gpuforest._backends.cuda import bagging
 from gpuforest._fit.grow import grow_forest, tree_keys
 from gpuforest._fit.weights import fixed_point, read_weights
-from tests.fit.planning import CPU, as_targets, assert_same_plans, make_recipe, plan
+from tests.fit.planning import CPU, as_targets, assert_same_plans, make_settings, plan
 
 Y = np.uint16([0, 0, 0, 1])
 CLASSES = np.array(["a", "b"])
@@ -100,7 +100,7 @@ def test_bad_class_weights_are_refused(class_weight, message):
 def test_balanced_subsample_evens_out_each_bag(backend):
     y = np.repeat([0, 1, 3], [200, 30, 1])
     plans = plan(backend, y, keys=tree_keys(0, 12), class_weight="balanced_subsample")
-    carried = make_recipe(y, class_weight="balanced_subsample").weights
+    carried = make_settings(y, class_weight="balanced_subsample").weights
 
     totals = plans.counts * carried @ np.eye(4)[y] * plans.class_factors
     assert (totals[:, 3] == 0).any()
@@ -128,12 +128,12 @@ def test_real_leaf_weights_respect_the_limit(class_weight, weight):
     X, y = random.normal(size=(400, 2)), random.integers(2, size=400)
     weights = np.where(np.arange(400) % 50, weight, 1)  # the search rounds the second one up
     fraction = 10.002 / 400
-    recipe = make_recipe(
+    settings = make_settings(
         y, bootstrap=class_weight is not None, sample_weight=weights, class_weight=class_weight,
         min_weight_fraction_leaf=fraction,
     )  # fmt: skip
 
-    trees = grow_forest(CPU, X, as_targets(y), recipe, tree_keys(0, 4), lambda n: None)
+    trees = grow_forest(CPU, X, as_targets(y), settings, tree_keys(0, 4), lambda n: None)
 
     for leaves in np.split(trees.leaf_weight, trees.split_starts[1:-1] + np.arange(1, 4)):
         assert fraction <= leaves.min() / leaves.sum() < 1.2 * fraction

@@ -19,7 +19,7 @@ from sklearn.base import clone
 from gpuforest import AdaBoostClassifier
 from gpuforest._backends.cpu.grow import growth
 from gpuforest._core.threads import map_threads
-from gpuforest._fit.tree_inputs import Planner
+from gpuforest._fit.tree_inputs import TreeInputs
 from gpuforest.sampling import SMOTE
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, regressor
 
@@ -97,7 +97,7 @@ def test_ctrl_c_ends_the_worker_processes(monkeypatch, press_ctrl_c):
         started.update(set(multiprocessing.active_children()) - others)
         press_ctrl_c()
 
-    inject(monkeypatch, Planner, "plan", 6, interrupt)  # once a first batch is back
+    inject(monkeypatch, TreeInputs, "plan", 6, interrupt)  # once a first batch is back
     with pytest.raises(KeyboardInterrupt):
         forest.set_params(n_estimators=1000, max_depth=2).fit(rows, rows.sum(axis=1))
 

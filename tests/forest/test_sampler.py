@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 
 from gpuforest import ExtraTreesClassifier, RandomForestClassifier
 from gpuforest._backends import get_backend
-from gpuforest._fit.balance import MAX_POOL_DRAWS, Balance
+from gpuforest._fit.balance import MAX_SYNTHETIC_DRAWS, Balance
 from gpuforest._oob.rows import training_rows
 from gpuforest._tables import to_device
 from gpuforest.sampling import (
@@ -166,7 +166,7 @@ def test_a_pool_row_is_never_drawn_more_often_than_a_histogram_can_count():
     balance = Balance(np.array([500, 2]), np.array([500, 500]), np.uint64(0), labels, parents)
     counts = np.uint8([[1] * 501 + [0]])
     bags = balance.extend(get_backend("cpu"), np.uint64([0]), counts)
-    assert bags[0, 500:].tolist() == [1, 0, MAX_POOL_DRAWS, 0]
+    assert bags[0, 500:].tolist() == [1, 0, MAX_SYNTHETIC_DRAWS, 0]
 
 
 def test_thinning_never_empties_a_bag():

@@ -51,7 +51,7 @@ def plain_importance(forest, X, y, weights, method, n_repeats, scoring):
     repeats = hash64(mix64(np.uint64([0])), np.arange(n_repeats, dtype=np.uint64))
     for t, (tree, bag) in enumerate(zip(forest, forest.estimators_samples_, strict=True)):
         rows = np.setdiff1d(np.flatnonzero(weights), bag)
-        if (rule := forest._origins.baggings[t].rule) and (groups := rule.groups) is not None:
+        if (rule := forest._bags.baggings[t].rule) and (groups := rule.groups) is not None:
             rows = rows[~np.isin(groups[rows], groups[bag])]
         if len(rows) == 0:
             continue
@@ -64,7 +64,7 @@ def plain_importance(forest, X, y, weights, method, n_repeats, scoring):
             return (predict(values, "values") - truth) ** 2
 
         rises, places = np.zeros((len(rows), table.shape[1])), np.arange(len(rows), dtype="u8")
-        for key in mix64(forest._origins.keys[t] ^ repeats)[:, None]:
+        for key in mix64(forest._bags.keys[t] ^ repeats)[:, None]:
             donors = noise[below(hash64(key, places), len(noise))]
             if method == "permute":
                 donors = table[

@@ -12,7 +12,7 @@ from gpuforest._fit.balance import Balance
 from gpuforest._fit.checksum import Checksum
 from gpuforest._io.files.fields import LARGEST, Fields, narrow, pack
 from gpuforest._io.files.values import read_value, write_value
-from gpuforest._oob.bags import UNKNOWN_DATA, Origins
+from gpuforest._oob.bags import UNKNOWN_DATA, BagRecord
 from gpuforest._oob.scores import ClassErrors, OutOfBag
 
 _LAST_SEED = 2**64 - 1
@@ -20,15 +20,15 @@ _DIGEST_BYTES = 32
 _LEAST_RATE = 2.0**-260  # below the ratio of any two weights
 
 
-def write_origins(origins: Origins) -> dict[str, Any]:
-    runs = groupby(zip(origins.baggings, origins.checksums, strict=True))
+def write_bags(bags: BagRecord) -> dict[str, Any]:
+    runs = groupby(zip(bags.baggings, bags.checksums, strict=True))
     fits = [(*fit, len(list(trees))) for fit, trees in runs]
     last = {data: number for number, (bagging, data, _) in enumerate(fits) if bagging.rule}
-    weights = {number: origins.weights[data] for data, number in last.items()}
+    weights = {number: bags.weights[data] for data, number in last.items()}
     return {
-        "seed": origins.seed,
-        "numbers": narrow(origins.numbers),
-        "keys": origins.keys,
+        "seed": bags.seed,
+        "numbers": narrow(bags.numbers),
+        "keys": bags.keys,
         "fits": [_write_fit(*fit, weights.get(number)) for number, fit in enumerate(fits)],
     }
 
@@ -68,7 +68,7 @@ def _write_balance(balance: Balance) -> dict[str, Any]:
     }
 
 
-def read_origins(fields: Fields, n_trees: int, n_classes: int) -> Origins:
+def read_bags(fields: Fields, n_trees: int, n_classes: int) -> BagRecord:
     baggings: list[Bagging] = []
     checksums: list[Checksum] = []
     sizes: dict[Checksum, tuple[int, int]] = {}
@@ -88,7 +88,7 @@ def read_origins(fields: Fields, n_trees: int, n_classes: int) -> Origins:
         baggings += [bagging] * count
         checksums += [checksum] * count
     fields.check("fits", len(baggings) == n_trees, "do not cover the trees")
-    return Origins(
+    return BagRecord(
         fields.integer("seed", 0, _LAST_SEED),
         fields.array("numbers", np.int64, (n_trees,), (0, 2**31)),
         fields.array("keys", np.uint64, (n_trees,)),
@@ -159,8 +159,8 @@ def write_results(results: OutOfBag) -> dict[str, Any]:
     return common | {"class_error_curve": errors.curve, "confusion": errors.confusion}
 
 
-def read_results(fields: Fields, origins: Origins, n_classes: int) -> OutOfBag:
-    n_trees, n_rows = len(origins.keys), origins.baggings[0].n_rows
+def read_results(fields: Fields, bags: BagRecord, n_classes: int) -> OutOfBag:
+    n_trees, n_rows = len(bags.keys), bags.baggings[0].n_rows
     by_class = explained = None
     if n_classes:
         is_weighted = fields.get("confusion", np.ndarray).dtype.kind == "f"

@@ -39,7 +39,7 @@ _SAMPLERS = {
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
-    """What `FittedTrees.save` does."""
+    """What `BaseEnsemble.save` does."""
     estimator._fitted_model()
     if type(estimator) not in _ESTIMATORS.values():
         raise TypeError(
@@ -160,7 +160,7 @@ def _write_forest(estimator: BaseForest) -> dict[str, Any]:
     results = estimator._out_of_bag
     return {
         "n_candidates": estimator._n_candidates,
-        "bags": bags.write_origins(estimator._origins),
+        "bags": bags.write_bags(estimator._bags),
         "out_of_bag": results and bags.write_results(results),
     }
 
@@ -168,7 +168,7 @@ def _write_forest(estimator: BaseForest) -> dict[str, Any]:
 def _read_forest(header: Fields, estimator: BaseForest, n_classes: int) -> None:
     estimator.n_outputs_ = 1
     estimator._n_candidates = header.integer("n_candidates", 1, 2**31)
-    estimator._origins = origins = bags.read_origins(header.part("bags"), len(estimator), n_classes)
+    estimator._bags = origins = bags.read_bags(header.part("bags"), len(estimator), n_classes)
     estimator._out_of_bag = None
     if header.has("out_of_bag"):
         estimator._out_of_bag = bags.read_results(header.part("out_of_bag"), origins, n_classes)
