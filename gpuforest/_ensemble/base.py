@@ -2,7 +2,6 @@
 
 import operator
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, Self, SupportsIndex
 
@@ -14,6 +13,7 @@ from sklearn.utils import Tags
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import Output
+from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.model import Model
 from gpuforest._model import traversal
 from gpuforest._model.trees import Array, Trees
@@ -233,7 +233,7 @@ def _check_names(given: np.ndarray | None, fitted: np.ndarray | None, model_name
             has = "does not have valid" if given is None else "has"
             had = "without" if fitted is None else "with"
             message = f"X {has} feature names, but {model_name} was fitted {had} feature names"
-            warnings.warn(message, UserWarning, stacklevel=6)
+            warn_caller(message)
     elif given.tolist() != fitted.tolist():
         differences = {
             "Feature names unseen at fit time:": sorted({*given} - {*fitted}),

@@ -1,6 +1,5 @@
 """The parameters that every forest takes, and the fit that they lead to."""
 
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from gpuforest._backends.protocol import Backend
 from gpuforest._core.by_column import HostTable
 from gpuforest._core.seeds import RandomState, resolve_seed
 from gpuforest._core.settings import Criterion, GrowthSettings
+from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.declarations import declares_parameters
 from gpuforest._ensemble.model import Model
 from gpuforest._ensemble.parameters import check_parameters, count_tree_columns, resolve_settings
@@ -133,7 +133,7 @@ class BaseForest(ScoredForest, ABC):
             self._check_warm_start(classes, settings)
             if self.n_estimators == len(self):
                 message = "A warm start without increasing n_estimators fits no new trees."
-                warnings.warn(message, UserWarning, stacklevel=2)
+                warn_caller(message)
                 if self.oob_score:
                     self._out_of_bag = self._score_out_of_bag(training_rows(self, X, y), classes)
                 return self

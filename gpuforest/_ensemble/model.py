@@ -2,7 +2,6 @@
 
 import os
 import threading
-import warnings
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from gpuforest._backends import DeviceError, get_backend
 from gpuforest._backends.device import follow_data, refuse_forked_gpu
 from gpuforest._backends.protocol import Backend, Predictor
+from gpuforest._core.warn import warn_caller
 from gpuforest._model.trees import Trees, take_trees
 
 
@@ -64,11 +64,10 @@ class Model:
         except DeviceError as error:
             if device != self.optional_device:
                 raise
-            warnings.warn(
+            warn_caller(
                 f"This model was saved with device={device!r}, and gives the same predictions "
                 f'here on the CPU; set_params(device="cpu") silences this warning. {error}',
                 RuntimeWarning,
-                stacklevel=5,
             )
             return get_backend("cpu", n_jobs)
 

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
@@ -11,12 +10,11 @@ from typing import Any, Self, SupportsIndex
 import numpy as np
 
 from gpuforest._backends.protocol import OobSums, Scoring
+from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.base import FittedForest
 from gpuforest._oob.rows import TrainingRows
 from gpuforest._oob.scores import ClassErrors, OutOfBag, describe, make_scoring
 from gpuforest._oob.summary import Summary, summarize
-
-_CALLER = 4  # the stack level of the call of `fit`, from a helper of `_score_out_of_bag`
 
 
 class NoOutOfBagError(AttributeError, ValueError):
@@ -98,22 +96,19 @@ def _sum_out_of_bag(rows: TrainingRows, scoring: Scoring) -> OobSums:
     except MemoryError:
         if rows.backend.name == "cpu":
             raise
-    warnings.warn(
+    warn_caller(
         f"{rows.backend.name} has no room for all the trees, so the CPU finds the out-of-bag "
         "results. They are the same, but take longer.",
         RuntimeWarning,
-        stacklevel=_CALLER,
     )
     return rows.on_cpu().sum_out_of_bag(scoring)
 
 
 def _warn_of_unscored(n_unscored: int, n_rows: int) -> None:
     if n_unscored:
-        warnings.warn(
+        warn_caller(
             f"Some inputs do not have OOB scores: {n_unscored:,} of {n_rows:,} rows are in every "
-            "tree's bag. They are NaN, and count in no out-of-bag score. Use more trees.",
-            UserWarning,
-            stacklevel=_CALLER,
+            "tree's bag. They are NaN, and count in no out-of-bag score. Use more trees."
         )
 
 
@@ -133,7 +128,7 @@ def _call_metric(
             arguments["sample_weight"] = scoring.weights[scored]
         else:
             message = "oob_score has no parameter sample_weight, so oob_score_ is not weighted."
-            warnings.warn(message, UserWarning, stacklevel=_CALLER)
+            warn_caller(message)
     score = metric(y, predicted, **arguments)
     if not isinstance(score, Real):
         raise ValueError(f"oob_score must return one number, but it returned {score!r}.")

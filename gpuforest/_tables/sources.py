@@ -1,7 +1,6 @@
 """A user's X in any container, opened but not yet read."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from scipy.sparse import issparse
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.by_column import ColumnTable
+from gpuforest._core.warn import warn_caller
 from gpuforest._model.trees import Array
 from gpuforest._tables.columns import (
     Column,
@@ -165,7 +165,7 @@ def column_warnings(names: np.ndarray | None) -> Iterator[Callable[[int], Warn]]
     yield lambda position: lambda note: notes.append((position, note))
     for position, note in sorted(notes):
         message = f"Column {column_label(names, position)} of X {note}"
-        warnings.warn(message, UserWarning, stacklevel=6)
+        warn_caller(message)
 
 
 @contextmanager

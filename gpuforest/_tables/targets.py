@@ -1,6 +1,5 @@
 """From a user's y to class numbers or float64 targets, on the host."""
 
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +8,7 @@ from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
 from gpuforest._core.constants import MAX_CLASSES, MAX_TARGET
+from gpuforest._core.warn import warn_caller
 from gpuforest._model.trees import Array
 from gpuforest._tables.columns import EXACT_LIMIT, ColumnError, Kind, list_objects, pick, read_array
 from gpuforest._tables.dlpack import as_array, to_host, without_cudf
@@ -104,10 +104,9 @@ def _as_vector(y: Any) -> np.ndarray:
         raise ValueError("y contains masked values. Drop those rows.")
     vector = to_host(as_labels(y))
     if vector.ndim == 2 and vector.shape[1] == 1:
-        warnings.warn(
+        warn_caller(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
             DataConversionWarning,
-            stacklevel=5,
         )
         vector = vector[:, 0]
     if vector.ndim != 1:

@@ -82,7 +82,7 @@ class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
 
     def _prepare(self, X: Any, y: Any) -> tuple[Input, Problem, dict[Any, int]]:
         self._check_parameters()
-        warn_of_reordered_rows(3, X=X, y=y)
+        warn_of_reordered_rows(X=X, y=y)
         given = self._read(X)
         classes, codes = encode_labels(y)
         check_sample_counts(given.source.shape[0], len(codes))

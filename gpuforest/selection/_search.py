@@ -1,7 +1,6 @@
 """A grid search that scores each forest on its own out-of-bag rows."""
 
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -13,6 +12,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._fit.dataset import SharedTable
 from gpuforest._model.trees import Array
@@ -85,11 +85,9 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
                 f"that n_samples={len(to_host(y))} leaves rows out of the bags."
             )
         if len(keeps) > 1:
-            warnings.warn(
+            warn_caller(
                 "The scores are of different rows, and so not comparable: a forest is not scored "
-                "on a class whose class_weight is zero. Give that class a small weight.",
-                UserWarning,
-                stacklevel=2,
+                "on a class whose class_weight is zero. Give that class a small weight."
             )
         if scorer is None and callable(template.oob_score):
             _warn_of_loss(template.oob_score, to_host(y).ravel(), scores[best[0]])
@@ -168,10 +166,8 @@ def _rank(scores: np.ndarray, tie_scores: np.ndarray) -> np.ndarray:
 
 def _warn_of_loss(metric: Callable[..., float], y: np.ndarray, best_score: float) -> None:
     if metric(y, y) < best_score:
-        warnings.warn(
+        warn_caller(
             "The forest's oob_score is lower for perfect predictions, so it seems to be an error, "
             "and the search has kept the highest. Pass scoring, such as "
-            "make_scorer(metric, greater_is_better=False).",
-            UserWarning,
-            stacklevel=3,
+            "make_scorer(metric, greater_is_better=False)."
         )

@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from gpuforest._core.constants import MAX_ROWS
 from gpuforest._core.settings import Criterion
 from gpuforest._ensemble.parameters import resolve_settings
+from gpuforest.selection import OOBSearch
 from tests.forest.common import LABELS, NORMAL, ONE_TREE, classifier, column, regressor
 
 pl = pytest.importorskip("polars")
@@ -186,3 +187,11 @@ def test_a_forest_whose_first_fit_failed_is_unfitted():
     for describe in (forest.get_depth, forest.get_n_leaves, lambda: forest.feature_importances_):
         with pytest.raises(NotFittedError):
             describe()
+
+
+def test_a_warning_points_at_the_line_that_called_the_package():
+    column = LABELS[:, None]
+    for model in (classifier(), OOBSearch(classifier(n_estimators=40), {})):
+        with pytest.warns(UserWarning, match="column-vector") as caught:
+            model.fit(NORMAL, column)
+        assert {warning.filename for warning in caught} == {__file__}

@@ -1,7 +1,6 @@
 """From an estimator to the header of its file, and back."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from sklearn.base import is_classifier
 
 import gpuforest
 from gpuforest import boosting, forest, sampling
+from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.model import Model
 from gpuforest._io.files import bags, tables, trees
@@ -64,11 +64,9 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         **(_write_forest if isinstance(estimator, BaseForest) else _write_rounds)(estimator),
     }
     if replaced:
-        warnings.warn(
+        warn_caller(
             f"A model file cannot hold some parameters, so it has {', '.join(replaced)}. "
-            "This changes only what the loaded model does if it is fitted again.",
-            UserWarning,
-            stacklevel=3,
+            "This changes only what the loaded model does if it is fitted again."
         )
     with replacing(Path(path)) as partial:
         write_file(partial, header)
