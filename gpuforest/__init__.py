@@ -3,19 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gpuforest._core.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from gpuforest._backends import DeviceError as DeviceError
     from gpuforest._ensemble.merge import merge as merge
-    from gpuforest._io.files import ModelFileError as ModelFileError
-    from gpuforest._io.files import load as load
     from gpuforest.boosting import AdaBoostClassifier as AdaBoostClassifier
+    from gpuforest.files import ModelFileError as ModelFileError
+    from gpuforest.files import load as load
     from gpuforest.forest import ExtraTreesClassifier as ExtraTreesClassifier
     from gpuforest.forest import ExtraTreesRegressor as ExtraTreesRegressor
     from gpuforest.forest import RandomForestClassifier as RandomForestClassifier
     from gpuforest.forest import RandomForestRegressor as RandomForestRegressor
     from gpuforest.forest import from_sklearn as from_sklearn
-
-__version__ = "0.2.0"
 
 # Each name is imported on first use, since a worker process needs none of them, and scikit-learn
 # would triple the time that it takes to start.
@@ -24,11 +24,11 @@ _MODULES = {
     "DeviceError": "_backends",
     "ExtraTreesClassifier": "forest",
     "ExtraTreesRegressor": "forest",
-    "ModelFileError": "_io.files",
+    "ModelFileError": "files",
     "RandomForestClassifier": "forest",
     "RandomForestRegressor": "forest",
     "from_sklearn": "forest",
-    "load": "_io.files",
+    "load": "files",
     "merge": "_ensemble.merge",
 }
 _SUBMODULES = "boosting", "forest", "inspection", "metrics", "sampling", "selection"

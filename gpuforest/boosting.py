@@ -12,23 +12,18 @@ from gpuforest._backends.device import follow_data
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._core.seeds import RandomState, resolve_seed
 from gpuforest._core.settings import Criterion
-from gpuforest._ensemble.forest import show_progress
-from gpuforest._ensemble.model import Model
+from gpuforest._ensemble.base import show_progress
+from gpuforest._ensemble.model import Fitted, Model
 from gpuforest._ensemble.parameters import check_parameters, resolve_settings
 from gpuforest._fit.boosting import boost, with_weighted_votes
+from gpuforest._fit.dataset import read_dataset
 from gpuforest._fit.grow import tree_keys
-from gpuforest._fit.weights import Weights, read_weights
 from gpuforest._model.traversal import impurity_importances
 from gpuforest._model.trees import Array, join_trees
 from gpuforest._tables import (
-    check_sample_counts,
     device_of,
-    encode_labels,
-    move_to,
     name_infinite_column,
     number_labels,
-    read_training_table,
-    remember_columns,
     to_device,
     to_host,
 )
@@ -118,31 +113,28 @@ class AdaBoostClassifier(TreeClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost. The arguments are those of a forest's `fit`; the weights start the first round."""
         check_parameters(vars(self))
-        classes, labels = encode_labels(y)
-        weights = read_weights(sample_weight, None, labels, classes) if len(labels) else Weights()
-        table, schema = read_training_table(X, self.categorical_features, weights.keep)
-        labels = labels if weights.keep is None else labels[weights.keep]
-        check_sample_counts(table.shape[0], len(labels))
-        warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
-        settings = resolve_settings(
-            vars(self) | _PLAIN_TREES, Criterion.GINI, table.shape, len(classes)
+        data = read_dataset(
+            X,
+            y,
+            sample_weight,
+            has_classes=True,
+            categorical_features=self.categorical_features,
+            is_reused=True,
         )
-        backend = get_backend(follow_data(self.device, device_of(table)), self.n_jobs)
+        shape = data.table.shape
+        growth = resolve_settings(vars(self) | _PLAIN_TREES, Criterion.GINI, shape, data.n_classes)
+        backend = get_backend(follow_data(self.device, device_of(data.table)), self.n_jobs)
         keys = tree_keys(resolve_seed(self.random_state), int(self.n_estimators))
 
         alphas, errors, parts = np.zeros(len(keys)), np.ones(len(keys)), []
         with (
             backend.activate(),
-            name_infinite_column(schema.names),
-            explain_shortage(backend, f"hold a table of shape {table.shape} and grow one tree"),
+            name_infinite_column(data.schema.names),
+            explain_shortage(backend, f"hold a table of shape {shape} and grow one tree"),
             show_progress(len(keys), self.verbose) as advance,
         ):
-            rounds = boost(
-                backend, move_to(backend, table) if device_of(table) else table, labels,
-                weights.rows, schema.level_starts, settings, keys,
-                float(self.learning_rate), bool(self.resample),
-            )  # fmt: skip
-            for number, finished in enumerate(rounds):
+            rate, resample = float(self.learning_rate), bool(self.resample)
+            for number, finished in enumerate(boost(backend, data, growth, keys, rate, resample)):
                 parts.append(finished.tree)
                 alphas[number], errors[number] = finished.alpha, finished.error
                 advance(1)
@@ -153,16 +145,15 @@ class AdaBoostClassifier(TreeClassifier):
                 )
             trees = join_trees(parts, backend.concatenate).moved(backend.to_host)
 
-        self._model = Model(with_weighted_votes(trees, alphas[: len(trees)]), None)
-        self._schema, self.classes_, self.device_ = schema, classes, backend.name
+        model = Model(with_weighted_votes(trees, alphas[: len(trees)]))
         self.estimator_weights_, self.estimator_errors_ = alphas, errors
-        remember_columns(self, schema.n_features, schema.names)
-        return self
+        return self._set_fitted(Fitted(model, data.schema, data.classes, backend.name))
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of a tree's decrease in impurity, averaged by the votes' weights."""
-        return impurity_importances(self.trees_, self._schema.n_features, self.estimator_weights_)
+        n_features = self._fitted.schema.n_features
+        return impurity_importances(self.trees_, n_features, self.estimator_weights_)
 
     def decision_function(self, X: Any) -> Array:
         """For each class, the weighted mean of 1 for a vote and `-1 / (n_classes - 1)` for none.

@@ -8,20 +8,24 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
+from gpuforest._backends.protocol import Backend
 from gpuforest._ensemble.base import BaseEnsemble, look_up
 from gpuforest._ensemble.declarations import declares_parameters
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA, REGRESSOR_CRITERIA, check_parameters
+from gpuforest._fit.dataset import Dataset
+from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._model.trees import Array
+from gpuforest._oob.scores import ClassErrors
 from gpuforest._tables import (
     as_targets,
     device_of,
-    encode_labels,
     number_labels,
     to_device,
     to_host,
 )
 from gpuforest._tables.alignment import warn_of_reordered_rows
+from gpuforest.sampling._in_bags import resample_bags
 
 __all__ = [
     "ExtraTreesClassifier",
@@ -34,19 +38,16 @@ __all__ = [
 class TreeClassifier(ClassifierMixin, BaseEnsemble):
     """The predictions of any ensemble of classification trees."""
 
-    classes_: np.ndarray
-
     @property
     def n_classes_(self) -> int:
-        self._fitted_model()
-        return len(self.classes_)
+        return len(np.asarray(self._fitted.classes))
 
     def predict(self, X: Any) -> Array:
         """The first most probable class of each row.
 
         Labels that a GPU cannot hold, such as strings, come back in NumPy also for GPU input.
         """
-        class_numbers = self._predict(X, "classes", self._hard_votes())
+        class_numbers = self._predict(X, "classes")
         return look_up(self.classes_, class_numbers)
 
     def predict_proba(self, X: Any) -> Array:
@@ -54,7 +55,7 @@ class TreeClassifier(ClassifierMixin, BaseEnsemble):
 
         With `voting="hard"`, each class's share of the trees' votes.
         """
-        return self._predict(X, "values", self._hard_votes())
+        return self._predict(X, "values")
 
     def predict_log_proba(self, X: Any) -> Array:
         """The natural logarithm of `predict_proba`."""
@@ -65,23 +66,20 @@ class TreeClassifier(ClassifierMixin, BaseEnsemble):
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """What `predict` gives with the first tree, the first two, and so on."""
-        stages, device = self._stages(X, self._hard_votes())
+        stages, device = self._stages(X)
         classes = self.classes_
         return (look_up(classes, to_device(shares.argmax(axis=1), device)) for shares in stages)
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
         """What `predict_proba` gives with the first tree, the first two, and so on."""
-        stages, device = self._stages(X, self._hard_votes())
+        stages, device = self._stages(X)
         return (to_device(shares, device) for shares in stages)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of `predict(X)`."""
         warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
-        predicted = self._predict(X, "classes", self._hard_votes())
+        predicted = self._predict(X, "classes")
         return _score(accuracy_score, number_labels(y, self.classes_), predicted, sample_weight)
-
-    def _hard_votes(self) -> bool:
-        return False
 
 
 @declares_parameters
@@ -98,24 +96,35 @@ class ForestClassifier(TreeClassifier, BaseForest):
     @property
     def oob_decision_function_(self) -> np.ndarray:
         """Each training row's class shares from the trees that did not draw it; NaN if all did."""
-        return self._results().predictions
+        return self._out_of_bag.predictions
 
     @property
     def oob_class_error_curve_(self) -> np.ndarray:
         """`oob_error_curve_` for the rows of each class, of shape (n_estimators, n_classes)."""
-        return self._class_errors().curve
+        return self._class_errors.curve
 
     @property
     def oob_confusion_(self) -> np.ndarray:
         """How many training rows of each class (down) get each prediction (across) out of bag."""
-        return self._class_errors().confusion
+        return self._class_errors.confusion
+
+    @property
+    def _class_errors(self) -> ClassErrors:
+        errors = self._out_of_bag.by_class
+        assert errors is not None  # every classifier's results have them
+        return errors
 
     def _hard_votes(self) -> bool:
         check_parameters({"voting": self.voting})  # it may have been set since the fit
         return self.voting == "hard"
 
-    def _read_targets(self, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        return encode_labels(y)
+    def _steer_bags(
+        self, backend: Backend, data: Dataset, settings: FitSettings, seed: int
+    ) -> tuple[Dataset, FitSettings]:
+        if self.sampler is None:
+            return super()._steer_bags(backend, data, settings, seed)
+        is_balanced = isinstance(self.class_weight, str)
+        return resample_bags(self.sampler, backend, data, settings, seed, is_balanced)
 
 
 @declares_parameters
@@ -131,7 +140,7 @@ class ForestRegressor(RegressorMixin, BaseForest):
     @property
     def oob_prediction_(self) -> np.ndarray:
         """Each training row's prediction by the trees that did not draw it; NaN if all did."""
-        return self._results().predictions
+        return self._out_of_bag.predictions
 
     def predict(self, X: Any) -> Array:
         """The mean target of each row's leaves, averaged over the trees."""
@@ -146,9 +155,6 @@ class ForestRegressor(RegressorMixin, BaseForest):
         """The coefficient of determination, R², of `predict(X)`."""
         warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
         return _score(r2_score, as_targets(y), self.predict(X), sample_weight)
-
-    def _read_targets(self, y: Any) -> tuple[None, np.ndarray]:
-        return None, as_targets(y)
 
 
 @declares_parameters
@@ -192,9 +198,9 @@ def from_sklearn(forest: Any, device: str = "auto") -> BaseForest:
     device : str, default="auto"
         Where the new forest predicts.
     """
-    from gpuforest._io import sklearn as _exchange  # scikit-learn's forests are slow to import
+    from gpuforest._io.sklearn import import_forest  # scikit-learn's forests are slow to import
 
-    return _exchange.from_sklearn(forest, device)
+    return import_forest(forest, {name: globals()[name] for name in __all__}, device)
 
 
 def _score(metric: Any, y: Any, predicted: Array, sample_weight: Any) -> float:

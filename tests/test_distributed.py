@@ -182,12 +182,20 @@ def test_a_table_coded_on_one_device_grows_on_the_other(kind, workers_device, ru
     expected, own_device = clone(forest).fit(X, y, **arguments), {"cpu": "cuda", "cuda": "cpu"}
     with dask.Client(n_workers=1, processes=False, protocol="tcp", **LOCAL) as client:
         cluster = distributed._Cluster(client, workers_device, None)
-        forest.fit(
-            distributed.Delegation(X, cluster.grow, own_device[workers_device]), y, **arguments
-        )
+        data = forest._read_dataset(X, y, arguments.get("sample_weight"), arguments.get("groups"))
+        forest._fit_dataset(data, own_device[workers_device], cluster.grow)
 
     assert cluster.first_device.startswith(workers_device)
     assert_same_trees(forest, expected)
+
+
+def test_a_subclass_with_its_own_fit_is_refused():
+    class Custom(type(classifier())):
+        def fit(self, X, y):
+            return super().fit(X, y)
+
+    with pytest.raises(TypeError, match="cannot run the `fit` that tests.Custom defines"):
+        distributed.fit(Custom(), NORMAL, LABELS)
 
 
 @pytest.fixture(scope="module")

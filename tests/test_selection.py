@@ -61,6 +61,15 @@ def test_the_search_reads_and_codes_the_table_once(device):
     assert search.results_["score"].tolist() == scores
 
 
+def test_the_search_calls_the_fit_of_a_subclass():
+    class Balanced(type(classifier())):
+        def fit(self, X, y, sample_weight=None, groups=None):
+            return super().fit(X, y, 1 + 9 * y, groups)
+
+    search = OOBSearch(Balanced(**classifier().get_params()), {}).fit(X, Y)
+    assert_same_trees(search.best_estimator_, classifier().fit(X, Y, 1 + 9 * Y))
+
+
 def test_parameters_that_change_the_table_get_their_own():
     table, y = X[:, :2].round(), np.digitize(X[:, 0] + X[:, 1], [-1, 1])
     grid = [

@@ -13,6 +13,12 @@ class Device(Protocol):
     def free_bytes(self) -> int: ...
 
 
+def is_gpu_shortage(device: Device, error: BaseException | None) -> bool:
+    """Whether it is the GPU's memory that has run out, and not the host's."""
+    host_is_short = device.name == "cpu" or type(error).__module__.startswith("numpy")
+    return isinstance(error, MemoryError) and not host_is_short
+
+
 class explain_shortage:
     """Give a GPU's MemoryError its cause and its fix, and release the unfinished work's arrays.
 
@@ -29,8 +35,7 @@ class explain_shortage:
         device = self._device
         if isinstance(error, KeyboardInterrupt):
             traceback.clear_frames(error.__traceback__)  # a notebook keeps the last traceback
-        host_is_short = device.name == "cpu" or type(error).__module__.startswith("numpy")
-        if not isinstance(error, MemoryError) or host_is_short:
+        if error is None or not is_gpu_shortage(device, error):
             return
         left = device.free_bytes()
         traceback.clear_frames(error.__traceback__)

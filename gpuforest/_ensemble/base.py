@@ -1,8 +1,10 @@
-"""What every fitted forest does: predict, describe itself, and come apart into its trees."""
+"""What every ensemble does: predict, describe itself, and come apart into its trees."""
 
 import operator
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
@@ -12,18 +14,19 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.protocol import Output
+from gpuforest._backends.memory import explain_shortage
+from gpuforest._backends.protocol import Backend, Output, Predictor
 from gpuforest._core.warn import warn_caller
-from gpuforest._ensemble.model import Model
+from gpuforest._ensemble.model import Fitted, Model
 from gpuforest._model import traversal
-from gpuforest._model.trees import Array, Trees
-from gpuforest._oob.bags import BagRecord
+from gpuforest._model.trees import Array, Trees, take_trees
 from gpuforest._tables import (
     Schema,
     dense_chunks,
     device_of,
     move_to,
     name_infinite_column,
+    remember_columns,
     to_device,
     to_host,
 )
@@ -37,8 +40,7 @@ class BaseEnsemble(BaseEstimator):
     n_jobs: int | None
     device: str
 
-    _model: Model
-    _schema: Schema
+    classes_: np.ndarray  # of a classifier
 
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, of shape (n_samples, n_estimators).
@@ -46,7 +48,7 @@ class BaseEnsemble(BaseEstimator):
         A tree numbers its nodes from left to right, so its leaves have the even numbers.
         """
         leaves = self._predict(X, "leaves")
-        most_splits = np.diff(self._model.split_starts).max()
+        most_splits = np.diff(self._fitted.model.split_starts).max()
         return look_up(np.arange(0, 2 * most_splits + 1, 2), leaves)
 
     def decision_path(self, X: Any) -> tuple[csr_matrix, np.ndarray]:
@@ -60,18 +62,17 @@ class BaseEnsemble(BaseEstimator):
     @property
     def trees_(self) -> Trees:
         """The node arrays of all trees. Reading them moves them from the GPU to the host."""
-        return self._fitted_model().host_trees()
+        return self._fitted.model.host_trees()
 
     @property
     def estimators_(self) -> Sequence[Self]:
         """Each tree as a forest of its own, which is made when it is asked for."""
-        self._fitted_model()
         return _SingleTrees(self._copy())
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the decrease in impurity, averaged over the trees."""
-        return traversal.impurity_importances(self.trees_, self._schema.n_features)
+        return traversal.impurity_importances(self.trees_, self._fitted.schema.n_features)
 
     def get_depth(self) -> int:
         """The depth of the deepest tree."""
@@ -79,14 +80,14 @@ class BaseEnsemble(BaseEstimator):
 
     def get_n_leaves(self) -> int:
         """The number of leaves in all trees together."""
-        return int(self._fitted_model().split_starts[-1]) + len(self)
+        return int(self._fitted.model.split_starts[-1]) + len(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, without pickle, that `gpuforest.load` reads in this and later releases.
 
         If this fails, a file that was at `path` stays as it was.
         """
-        from gpuforest._io.files import save  # which imports every estimator
+        from gpuforest._io.files import save
 
         save(self, path)
 
@@ -96,10 +97,10 @@ class BaseEnsemble(BaseEstimator):
 
     def __len__(self) -> int:
         """The number of fitted trees."""
-        return len(self._fitted_model().split_starts) - 1
+        return len(self._fitted.model.split_starts) - 1
 
     def __getitem__(self, index: SupportsIndex | slice) -> Self:
-        """One tree, or a slice of the trees, as a fitted forest."""
+        """One tree, or a slice of the trees, as a fitted model without out-of-bag results."""
         return self._take(_choose_trees(len(self), index))
 
     def __iter__(self) -> Iterator[Self]:
@@ -108,7 +109,7 @@ class BaseEnsemble(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self.__sklearn_is_fitted__():
-            self._model.optional_device = self.device
+            self._fitted.model.optional_device = self.device
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -116,61 +117,65 @@ class BaseEnsemble(BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
+        return hasattr(self, "_record")
 
-    def _take(self, trees: np.ndarray) -> Self:
-        part = self._copy()
-        part._model, part.n_estimators = self._model.take(trees), len(trees)
-        return part
-
-    def _copy(self) -> Self:
-        """A forest that shares this fit. `copy.copy` would mark it as loaded from a pickle."""
-        forest = object.__new__(type(self))
-        forest.__dict__.update(vars(self))
-        return forest
-
-    def _fitted_model(self) -> Model:
+    @property
+    def _fitted(self) -> Fitted:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._model
+        return self._record
+
+    def _set_fitted(self, fitted: Fitted) -> Self:
+        """Replace any earlier fit, and set the attributes that scikit-learn's tools look for."""
+        self._record, self.device_ = fitted, fitted.device
+        if fitted.classes is not None:
+            self.classes_ = fitted.classes
+        remember_columns(self, fitted.schema.n_features, fitted.schema.names)
+        return self
+
+    def _copy(self, **changes: Any) -> Self:
+        """With these changes to its record. `copy.copy` would mark it as loaded from a pickle."""
+        ensemble = object.__new__(type(self))
+        ensemble.__dict__.update(vars(self), _record=replace(self._fitted, **changes))
+        return ensemble
+
+    def _take(self, trees: np.ndarray) -> Self:
+        fitted = self._fitted
+        model = Model(take_trees(self.trees_, trees), None, fitted.model.optional_device)
+        bags = fitted.bags and fitted.bags.take(trees)
+        part = self._copy(model=model, bags=bags, out_of_bag=None)
+        part.n_estimators = len(trees)
+        return part
+
+    def _hard_votes(self) -> bool:
+        return False
 
     def _read(self, X: Any, keep: np.ndarray | None = None, by_column: bool = False) -> Array:
         """`X`, or the rows that `keep` marks, as the trees read it."""
-        source = open_like(X, self._schema, type(self).__name__)
-        return self._schema.read(source, type(self).__name__, keep, by_column)
+        schema, name = self._fitted.schema, type(self).__name__
+        return schema.read(open_like(X, schema, name), name, keep, by_column)
 
-    def _predict(self, X: Any, output: Output, hard_votes: bool = False) -> Array:
+    def _predict(self, X: Any, output: Output) -> Array:
         """The predictor's output, on the host or on the GPU that holds X."""
-        model, schema = self._fitted_model(), self._schema
+        model, names = self._fitted.model, self._fitted.schema.names
+        hard_votes = output != "leaves" and self._hard_votes()
         table = self._read(X, by_column=True)
         data_device = device_of(table)
-        backend, predictor = model.predictor(self.device, self.n_jobs, data_device)
-        with backend.activate(), name_infinite_column(schema.names):
-            chunks = dense_chunks(move_to(backend, table) if data_device else table)
-            parts = [predictor.predict(chunk, output, hard_votes) for chunk in chunks]
-        return to_device(parts[0] if len(parts) == 1 else np.concatenate(parts), data_device)
 
-    def _stages(self, X: Any, hard_votes: bool = False) -> tuple[Iterator[np.ndarray], str | None]:
+        def predict(backend: Backend, predictor: Predictor) -> list[Array]:
+            chunks = dense_chunks(move_to(backend, table) if data_device else table)
+            return [predictor.predict(chunk, output, hard_votes) for chunk in chunks]
+
+        backend = model.choose_backend(self.device, self.n_jobs, data_device)
+        with name_infinite_column(names), explain_shortage(backend, "hold the predictions"):
+            parts = model.walk(backend, self.n_jobs, predict)
+            return to_device(parts[0] if len(parts) == 1 else np.concatenate(parts), data_device)
+
+    def _stages(self, X: Any) -> tuple[Iterator[np.ndarray], str | None]:
         """The "values" after each tree, on the host, and the GPU that holds X."""
         leaves = self._predict(X, "leaves")
-        return traversal.staged_values(self.trees_, to_host(leaves), hard_votes), device_of(leaves)
-
-
-class FittedForest(BaseEnsemble):
-    """Trees that know their bags."""
-
-    _origins: BagRecord
-
-    @property
-    def estimators_samples_(self) -> list[np.ndarray]:
-        """The rows in each tree's bag, once for each draw. They are drawn again on each use."""
-        self._fitted_model()
-        return self._bags.bags()
-
-    def _take(self, trees: np.ndarray) -> Self:
-        part = super()._take(trees)
-        part._bags = self._bags.take(trees)
-        return part
+        stages = traversal.staged_values(self.trees_, to_host(leaves), self._hard_votes())
+        return stages, device_of(leaves)
 
 
 class _SingleTrees(Sequence[Any]):
@@ -187,6 +192,18 @@ class _SingleTrees(Sequence[Any]):
 
     def __repr__(self) -> str:
         return f"<the {len(self)} trees of {self._forest!r}>"
+
+
+@contextmanager
+def show_progress(n_trees: int, verbose: int) -> Iterator[Callable[[int], object]]:
+    """A function to tell of finished trees. Even a hidden bar would start a thread."""
+    if verbose:
+        from tqdm.auto import tqdm
+
+        with tqdm(total=n_trees, unit="tree") as bar:
+            yield bar.update
+    else:
+        yield lambda n_finished: None
 
 
 def type_name(estimator: object) -> str:

@@ -21,9 +21,9 @@ _PARAMETERS = {
     "min_weight_fraction_leaf": "float\nThe least share of its tree's weight that a leaf holds.",
     "max_features": f"""{_COLUMNS}
         The candidates tried at each node: a rule, a count, a share of the tree's columns, or
-        None for all. A node that none of them can split draws more.""",
+        None for all. A node that none of them can split tries more.""",
     "max_features_per_tree": f"""{_COLUMNS}
-        The columns that each tree draws once, and is then limited to. None is all of them.""",
+        The random columns that each tree is limited to. None is all of them.""",
     "feature_combinations": """int
         The columns in a candidate. Above 1, splits are oblique, on random linear combinations of
         standardised columns, and a count in `max_features` may exceed the columns.""",

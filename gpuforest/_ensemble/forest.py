@@ -1,52 +1,44 @@
-"""The parameters that every forest takes, and the fit that they lead to."""
+"""What every forest shares: its parameters, its fit, and what it knows of its bags."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import KW_ONLY
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.memory import explain_shortage
-from gpuforest._backends.protocol import Backend
-from gpuforest._core.by_column import HostTable
+from gpuforest._backends.protocol import Backend, OobSums, Predictor
 from gpuforest._core.seeds import RandomState, resolve_seed
 from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._core.warn import warn_caller
+from gpuforest._ensemble.base import BaseEnsemble, show_progress, type_name
 from gpuforest._ensemble.declarations import declares_parameters
-from gpuforest._ensemble.model import Model
+from gpuforest._ensemble.model import Fitted, Model
 from gpuforest._ensemble.parameters import check_parameters, count_tree_columns, resolve_settings
-from gpuforest._ensemble.scored import ScoredForest
 from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.checksum import Checksum
-from gpuforest._fit.dataset import Delegation, SharedTable
+from gpuforest._fit.dataset import Dataset, read_dataset
 from gpuforest._fit.grow import grow_forest
 from gpuforest._fit.steering import Steering
 from gpuforest._fit.tree_inputs import FitSettings
-from gpuforest._fit.weights import Weights, read_weights
 from gpuforest._model.pruning import prune
-from gpuforest._model.trees import Array, Columns, Trees, join_trees
+from gpuforest._model.trees import Trees, join_trees
 from gpuforest._oob.bags import BagRecord
-from gpuforest._oob.rows import TrainingRows, check_out_of_bag, training_rows
-from gpuforest._tables import (
-    check_sample_counts,
-    device_of,
-    move_to,
-    name_infinite_column,
-    read_training_table,
-    remember_columns,
-)
-from gpuforest._tables.alignment import warn_of_reordered_rows
-from gpuforest.sampling._in_bags import Resampler
+from gpuforest._oob.rows import TrainingRows, read_again
+from gpuforest._oob.scores import OutOfBag, make_scoring, report
+from gpuforest._oob.summary import Summary, summarize
+from gpuforest._tables import device_of, move_to, name_infinite_column
 
-TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
+
+class NoOutOfBagError(AttributeError, ValueError):
+    """As an AttributeError, it lets `hasattr` tell whether a forest has the results."""
 
 
 @declares_parameters
-class BaseForest(ScoredForest, ABC):
+class BaseForest(BaseEnsemble):
     """A forest of any kind."""
 
     _criteria: ClassVar[Mapping[str, Criterion]]
@@ -78,10 +70,6 @@ class BaseForest(ScoredForest, ABC):
     verbose: int = 0
     device: str = "auto"
 
-    @abstractmethod
-    def _read_targets(self, y: Any) -> tuple[np.ndarray | None, np.ndarray]:
-        """The classes, if there are any, and the targets as the grower takes them."""
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Grow the forest. If this fails, an earlier fit stays as it was.
 
@@ -98,98 +86,71 @@ class BaseForest(ScoredForest, ABC):
         groups : array-like of shape (n_samples,), default=None
             A label for each row. Rows with the same one are out of a bag together.
         """
-        X, grow, device = X if isinstance(X, Delegation) else (X, grow_forest, self.device)
-        parameters = vars(self)
-        check_parameters(parameters, self._criteria)
-        classes, targets = self._read_targets(y)
-        n_rows, weights = len(targets), Weights()
-        if n_rows:  # else X has the clearer error
-            weights = read_weights(sample_weight, parameters.get("class_weight"), targets, classes)
-        codings, is_warm = None, self.warm_start and self.__sklearn_is_fitted__()
-        if is_warm:
-            table, schema = self._schema.read_more(X, self.categorical_features, weights.keep)
-        elif isinstance(X, SharedTable):
-            table, schema, codings = X.read(self.categorical_features, weights.keep)
-        else:
-            table, schema = read_training_table(
-                X, self.categorical_features, weights.keep, by_column=True
-            )
-        if weights.keep is not None:
-            targets = targets[weights.keep]
-        check_sample_counts(table.shape[0], len(targets))
-        warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
-        criterion, n_classes = (
-            self._criteria[self.criterion],
-            0 if classes is None else len(classes),
-        )
-        settings = resolve_settings(
-            parameters, criterion, table.shape, n_classes, self._random_cuts
-        )
-        bagging = make_bagging(n_rows, self.bootstrap, self.max_samples, groups, weights.keep)
-        backend = get_backend(follow_data(device, device_of(table)), self.n_jobs)
+        return self._fit_dataset(self._read_dataset(X, y, sample_weight, groups), self.device)
 
-        earlier = None
-        if is_warm:
-            self._check_warm_start(classes, settings)
+    def _fit_dataset(
+        self, data: Dataset, device: str, grow: Callable[..., Trees] = grow_forest
+    ) -> Self:
+        """The steps of every fit. A search brings its own dataset, and Dask its own `grow`."""
+        settings = self._resolve_settings(data)
+        backend = get_backend(follow_data(device, device_of(data.table)), self.n_jobs)
+        if self._is_warm:
+            self._check_warm_start(data, settings.growth)
             if self.n_estimators == len(self):
-                message = "A warm start without increasing n_estimators fits no new trees."
-                warn_caller(message)
-                if self.oob_score:
-                    self._out_of_bag = self._score_out_of_bag(training_rows(self, X, y), classes)
-                return self
-            earlier = self.trees_
-        (seed, first, n_trees), resampler = self._number_trees(earlier), None
-        if (sampler := parameters.get("sampler")) is not None and classes is not None:
-            resampler = Resampler(sampler, classes, targets, schema, seed)
-            is_balanced = isinstance(parameters["class_weight"], str)
-            bagging, carried = resampler.steer(bagging, weights, is_balanced)
-        else:
-            steering = Steering.of(bagging, weights.combined(), targets if n_classes else None)
-            bagging, carried = steering.bagging(), steering.carried()
-        recipe = FitSettings(
-            settings,
-            bagging,
-            carried,
-            weights.balance_bags,
-            min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
-            n_tree_features=count_tree_columns(parameters, schema.n_features),
-            columns=Columns(schema.level_starts) if earlier is None else earlier.columns,
-            codings=codings,
-        )
-        checksum = Checksum.of(table, targets, weights.keep)
-        added = BagRecord.draw(seed, first, n_trees, bagging, checksum, weights.rows)
-        origins, out_of_bag = added if earlier is None else self._bags.followed_by(added), None
-        if self.oob_score:
-            check_out_of_bag(origins)
+                return self._fit_no_trees(data)
+        seed, numbers = self._number_trees()
+        checksum = Checksum.of(data.table, data.targets, data.weights.keep)
+
+        purpose = f"code a table of shape {data.table.shape} and grow one tree"
         with (
             backend.activate(),
-            name_infinite_column(schema.names),
-            explain_shortage(backend, f"code a table of shape {table.shape} and grow one tree"),
-            show_progress(len(added.keys), self.verbose) as advance,
+            name_infinite_column(data.schema.names),
+            explain_shortage(backend, purpose),
+            show_progress(len(numbers), self.verbose) as advance,
         ):
-            # A back end streams host rows itself, but the out-of-bag pass would read them again.
-            if device_of(table) or (self.oob_score and _is_small(table, backend)):
-                table = move_to(backend, table)
-            pooled = resampler.add_pool(backend, table, recipe) if resampler else None
-            trees = grow(backend, *(pooled or (table, targets, recipe)), added.keys, advance)
-            del pooled
-            model = self._finish(trees, backend, earlier)
-        if self.oob_score:
-            rows = TrainingRows(backend, model, table, targets, origins, self.n_jobs)
-            out_of_bag = self._score_out_of_bag(rows, classes)
+            data = data.placed(backend, is_read_again=bool(self.oob_score))
+            resampled, settings = self._steer_bags(backend, data, settings, seed)
+            added = BagRecord.of_fit(seed, numbers, settings.bagging, checksum, data.weights.rows)
+            bags = self._bags.followed_by(added) if self._is_warm else added
+            if self.oob_score:
+                bags.check_out_of_bag()
+            trees = grow(backend, resampled, settings, added.keys, advance)
+            del resampled  # frees any synthetic rows
+            model = self._prune_and_join(trees, backend)
 
-        self._bags, self._out_of_bag, self._n_candidates = (
-            origins,
-            out_of_bag,
-            settings.n_candidates,
+        out_of_bag = None
+        if self.oob_score:
+            rows = TrainingRows(backend, data.table, data.targets, bags)
+            out_of_bag = self._score_out_of_bag(model, rows, data.classes)
+        n_candidates = settings.growth.n_candidates
+        return self._set_fitted(
+            Fitted(model, data.schema, data.classes, backend.name, bags, n_candidates, out_of_bag)
         )
-        self._model, self._schema = model, schema
-        self.device_ = backend.name
-        self.n_outputs_ = 1
-        if classes is not None:
-            self.classes_ = classes
-        remember_columns(self, schema.n_features, schema.names)
-        return self
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """The rows in each tree's bag, once for each draw. They are drawn again on each use."""
+        return self._bags.drawn_rows()
+
+    @property
+    def oob_score_(self) -> float:
+        """Accuracy or R² out of bag, or what the callable `oob_score` returned."""
+        return self._out_of_bag.score
+
+    @property
+    def oob_error_curve_(self) -> np.ndarray:
+        """The error rate, or mean squared error, of the first tree, the first two, and so on."""
+        return self._out_of_bag.error_curve
+
+    @property
+    def oob_tree_errors_(self) -> np.ndarray:
+        """Each tree's own error rate, or mean squared error, on the rows that it did not draw."""
+        return self._out_of_bag.tree_errors
+
+    def summary(self) -> Summary:
+        """The kind and size of the forest and its out-of-bag errors, as text to print."""
+        results, classes = self._out_of_bag, getattr(self, "classes_", None)
+        return summarize(type(self).__name__, self._fitted.n_candidates, results, classes)
 
     def to_sklearn(self) -> Any:
         """This forest as scikit-learn's estimator of the same name, for tools that take those.
@@ -197,55 +158,134 @@ class BaseForest(ScoredForest, ABC):
         It predicts the same on float32 rows, NaN included. Oblique splits, categorical columns
         and times have no counterpart there, and raise a ValueError.
         """
-        from gpuforest._io import sklearn as _exchange  # scikit-learn's forests are slow to import
+        from gpuforest._io.sklearn import to_sklearn
 
-        return _exchange.to_sklearn(self)
+        return to_sklearn(self)
 
-    def _check_warm_start(self, classes: np.ndarray | None, settings: GrowthSettings) -> None:
+    @property
+    def _is_warm(self) -> bool:
+        return self.warm_start and self.__sklearn_is_fitted__()
+
+    @property
+    def _bags(self) -> BagRecord:
+        bags = self._fitted.bags
+        assert bags is not None  # every forest has a record
+        return bags
+
+    @property
+    def _out_of_bag(self) -> OutOfBag:
+        if (results := self._fitted.out_of_bag) is None:
+            self._bags.check_known()
+            raise NoOutOfBagError(
+                f"This {type(self).__name__} has no out-of-bag results. Only a fit with "
+                "oob_score=True gives them, and slices and merges of forests do not keep them."
+            )
+        return results
+
+    def _set_fitted(self, fitted: Fitted) -> Self:
+        self.n_outputs_ = 1
+        return super()._set_fitted(fitted)
+
+    def _read_dataset(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, **reuse: Any
+    ) -> Dataset:
+        """Check the parameters, then the data. `reuse` is for `read_dataset`."""
+        check_parameters(vars(self), self._criteria)
+        data = read_dataset(
+            X,
+            y,
+            sample_weight,
+            groups,
+            has_classes=is_classifier(self),
+            categorical_features=self.categorical_features,
+            class_weight=vars(self).get("class_weight"),
+            fitted_schema=self._fitted.schema if self._is_warm else None,
+            **reuse,
+        )
+        return replace(data, columns=self.trees_.columns) if self._is_warm else data
+
+    def _resolve_settings(self, data: Dataset) -> FitSettings:
+        """What the parameters mean for this dataset. No weights steer the bags yet."""
+        criterion, shape = self._criteria[self.criterion], data.table.shape
+        groups, keep = data.given["groups"], data.weights.keep
+        return FitSettings(
+            resolve_settings(vars(self), criterion, shape, data.n_classes, self._random_cuts),
+            make_bagging(data.n_given_rows, self.bootstrap, self.max_samples, groups, keep),
+            balance_bags=data.weights.balance_bags,
+            min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
+            n_tree_features=count_tree_columns(vars(self), data.schema.n_features),
+        )
+
+    def _check_warm_start(self, data: Dataset, growth: GrowthSettings) -> None:
         if self.n_estimators < len(self):
             raise ValueError(
                 f"With warm_start=True, n_estimators={self.n_estimators} must be at least the "
                 f"{len(self)} fitted trees. For fewer, take forest[:{self.n_estimators}]."
             )
-        if classes is not None and not np.array_equal(classes, self.classes_):
+        if (classes := data.classes) is not None and not np.array_equal(classes, self.classes_):
             needed = f"classes as the fitted trees, {self.classes_}, but y holds {classes}"
-        elif settings.n_terms != (n_terms := max(self.trees_.term_features.shape[1], 1)):
+        elif growth.n_terms != (n_terms := max(self.trees_.term_features.shape[1], 1)):
             needed = f"feature_combinations as the fitted trees, which combine {n_terms}"
         else:
             return
         raise ValueError(f"A warm start needs the same {needed}. Set warm_start=False to refit.")
 
-    def _number_trees(self, earlier: Trees | None) -> tuple[int, int, int]:
-        """The new trees' seed, first number and count. Only an integer reseeds a warm start."""
-        if earlier is None:
-            return resolve_seed(self.random_state), 0, int(self.n_estimators)
+    def _fit_no_trees(self, data: Dataset) -> Self:
+        warn_caller("A warm start without increasing n_estimators fits no new trees.")
+        if not self.oob_score:
+            return self
+        rows = training_rows(self, data.given["X"], data.given["y"])
+        out_of_bag = self._score_out_of_bag(self._fitted.model, rows, data.classes)
+        return self._set_fitted(replace(self._fitted, out_of_bag=out_of_bag))
+
+    def _number_trees(self) -> tuple[int, np.ndarray]:
+        """The new trees' seed, and their places among its trees. Only an integer reseeds."""
+        if not self._is_warm:
+            return resolve_seed(self.random_state), np.arange(int(self.n_estimators))
         is_drawn = isinstance(self.random_state, np.random.RandomState | np.random.Generator | None)
         seed = self._bags.seed if is_drawn else resolve_seed(self.random_state)
-        n_trees = int(self.n_estimators) - len(earlier)
-        return seed, self._bags.next_number, n_trees
+        return seed, self._bags.numbers.max() + 1 + np.arange(int(self.n_estimators) - len(self))
 
-    def _finish(self, trees: Trees, backend: Backend, earlier: Trees | None) -> Model:
+    def _steer_bags(
+        self, backend: Backend, data: Dataset, settings: FitSettings, seed: int
+    ) -> tuple[Dataset, FitSettings]:
+        """Let the weights steer the draws. A classifier's sampler may also add rows."""
+        labels = data.targets if data.n_classes else None
+        steering = Steering.of(settings.bagging, data.weights.combined(), labels)
+        return data, replace(settings, bagging=steering.bagging(), weights=steering.carried())
+
+    def _prune_and_join(self, trees: Trees, backend: Backend) -> Model:
         """Prune new trees and join them to earlier ones. Either takes them to the host."""
         limits = self.max_leaf_nodes, self.min_impurity_decrease, self.ccp_alpha
-        if earlier is None and not any(limits):
+        if not self._is_warm and not any(limits):
             return Model(trees, backend)
         trees = prune(trees.moved(backend.to_host), *limits)
-        return Model(
-            trees if earlier is None else join_trees([earlier, trees], np.concatenate), None
+        return Model(join_trees([self.trees_, trees], np.concatenate) if self._is_warm else trees)
+
+    def _score_out_of_bag(
+        self, model: Model, rows: TrainingRows, classes: np.ndarray | None
+    ) -> OutOfBag:
+        scoring = make_scoring(np.asarray(rows.targets), rows.weights, self._hard_votes())
+
+        def sum_votes(backend: Backend, predictor: Predictor) -> OobSums:
+            return predictor.sum_out_of_bag(rows.on(backend).blocks(), scoring)
+
+        sums = model.walk(rows.backend, self.n_jobs, sum_votes)
+        metric = self.oob_score if callable(self.oob_score) else None
+        return report(sums, scoring, metric, classes, rows.keep)
+
+
+def training_rows(forest: BaseForest, X: Any, y: Any = None) -> TrainingRows:
+    """ValueError unless the forest has out-of-bag rows, and was fitted on `X` (and `y`)."""
+    forest._bags.check_out_of_bag()
+    table, targets = read_again(forest._bags, forest._read, getattr(forest, "classes_", None), X, y)
+    backend = forest._fitted.model.choose_backend(forest.device, forest.n_jobs, device_of(table))
+    table = move_to(backend, table) if device_of(table) else table
+    return TrainingRows(backend, table, targets, forest._bags)
+
+
+def check_forest(forest: object) -> None:
+    if not isinstance(forest, BaseForest):
+        raise TypeError(
+            f"forest must be gpuforest's random forest or extra-trees, not {type_name(forest)}."
         )
-
-
-def _is_small(table: Array, backend: Backend) -> bool:
-    return isinstance(table, HostTable) and table.nbytes < TABLE_SHARE * backend.free_bytes()
-
-
-@contextmanager
-def show_progress(n_trees: int, verbose: int) -> Iterator[Callable[[int], object]]:
-    """A function to tell of finished trees. Even a hidden bar would start a thread."""
-    if verbose:
-        from tqdm.auto import tqdm
-
-        with tqdm(total=n_trees, unit="tree") as bar:
-            yield bar.update
-    else:
-        yield lambda n_finished: None

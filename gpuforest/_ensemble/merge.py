@@ -45,13 +45,15 @@ def merge(forests: Iterable[_Forest]) -> _Forest:
             raise ValueError(f"Cannot merge forests 0 and {number}: {difference}.")
     _refuse_repeats(parts)
 
-    merged = first._copy()
-    merged._model = Model(join_trees([part.trees_ for part in parts], np.concatenate), None)
-    merged._model.optional_device = first._model.optional_device
-    merged._bags = reduce(BagRecord.followed_by, (part._bags for part in parts))
-    raw_integers = any(part._schema.raw_integers for part in parts)
-    merged._schema = replace(first._schema, raw_integers=raw_integers)
-    merged._out_of_bag, merged.n_estimators = None, len(merged)
+    trees = join_trees([part.trees_ for part in parts], np.concatenate)
+    raw_integers = any(part._fitted.schema.raw_integers for part in parts)
+    merged = first._copy(
+        model=Model(trees, None, first._fitted.model.optional_device),
+        schema=replace(first._fitted.schema, raw_integers=raw_integers),
+        bags=reduce(BagRecord.followed_by, (part._bags for part in parts)),
+        out_of_bag=None,
+    )
+    merged.n_estimators = len(trees)
     return merged
 
 
@@ -65,7 +67,7 @@ def _list_forests(forests: Iterable[_Forest]) -> list[_Forest]:
         if not isinstance(part, BaseForest):
             kind = type_name(part)
             raise TypeError(f"merge takes gpuforest's random forests and extra-trees, not {kind}.")
-        part._fitted_model()
+        _ = part._fitted  # or NotFittedError
     return parts
 
 
@@ -77,7 +79,7 @@ def _find_difference(first: BaseForest, other: BaseForest) -> str | None:
         return f"their classes are {classes} and {other_classes}"
     if first._hard_votes() != other._hard_votes():
         return "one has hard voting, and the other soft"
-    return _compare_columns(first._schema, other._schema) or _compare_splits(
+    return _compare_columns(first._fitted.schema, other._fitted.schema) or _compare_splits(
         first.trees_, other.trees_
     )
 

@@ -9,7 +9,7 @@ from gpuforest._core.random import Stream, stream_keys
 from gpuforest._model.trees import Array
 
 MAX_SYNTHETIC_DRAWS = 30  # of one row; the histograms' 32-bit cells rely on fewer than 32
-USUAL_SYNTHETIC_DRAWS = 8  # the most that a pool is sized for, which leaves room for unlucky bags
+USUAL_SYNTHETIC_DRAWS = 8  # the most that is planned for, which leaves room for unlucky bags
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +19,8 @@ class Balance:
     sizes: np.ndarray  # int64 (n_classes,) the real rows
     targets: np.ndarray  # int64 (n_classes,) the rows that it would leave
     seed: np.uint64  # the sampler's own
-    labels: Array  # uint16: the real rows' classes, then the pool's
-    parents: Array | None = None  # int32 (2, n_pool) for an over-sampler
+    labels: Array  # uint16: the real rows' classes, then the synthetic ones'
+    parents: Array | None = None  # int32 (2, n_synthetic) for an over-sampler
     rates: np.ndarray | None = None  # float64 (n_classes,) the draws that weights leave a row
 
     def thin(self, backend: Backend, keys: np.ndarray, counts: Array | None) -> Array:
@@ -37,7 +37,7 @@ class Balance:
         return backend.thin_bags(keys, counts, self.labels, _as_rates(shares))
 
     def extend(self, backend: Backend, keys: np.ndarray, counts: Array) -> Array:
-        """The bags, followed by draws of the pool rows that have both parents in them."""
+        """The bags, followed by draws of the synthetic rows that have both parents in them."""
         keys = stream_keys(keys, Stream.BALANCE) ^ self.seed
         drawn = self._count(backend, counts)
 

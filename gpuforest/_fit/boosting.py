@@ -10,6 +10,7 @@ from gpuforest._backends.protocol import Backend, TrainingSet, TreePlans
 from gpuforest._core.random import Stream, stream_keys
 from gpuforest._core.settings import GrowthSettings
 from gpuforest._fit.category_order import WEIGHT_SUM_BITS, LevelRanker
+from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.weights import fixed_point
 from gpuforest._model.leaves import with_hard_votes
 from gpuforest._model.trees import Array, Columns, Trees
@@ -17,7 +18,7 @@ from gpuforest._tables import dense_chunks
 
 TOTAL_BITS = 49  # the rows' weights together, before each is raised to 1
 SUM_SCALE = 2.0 ** (61 - TOTAL_BITS)
-MAX_DRAWS = 20  # in a round of resampling, where a tree may be no better than chance by bad luck
+MAX_ATTEMPTS = 20  # in a round of resampling, where a tree may be no better than chance by bad luck
 # Decimal logarithms and powers are rounded correctly, so they are the same on every machine.
 _ARITHMETIC = Context(prec=34, rounding="ROUND_HALF_EVEN", Emin=-999, Emax=999, traps=[])
 
@@ -31,10 +32,7 @@ class Round:
 
 def boost(
     backend: Backend,
-    table: Array,
-    y: np.ndarray,
-    row_weights: np.ndarray | None,
-    level_starts: np.ndarray | None,
+    dataset: Dataset,
     settings: GrowthSettings,
     keys: np.ndarray,
     learning_rate: float,
@@ -42,11 +40,13 @@ def boost(
 ) -> Iterator[Round]:
     """A round for each key, until a tree is perfect or no better than chance.
 
-    `table` is uncoded, and `y` and `row_weights` are on the host. No row's weight comes back there.
+    The rows' weights stay on the device.
     """
+    table = dataset.placed(backend, is_read_again=False).table
+    y, level_starts = dataset.targets, dataset.columns.level_starts
     if isinstance(table, np.ndarray):
         table = backend.asarray(table)  # each round reads it
-    first = np.ones(len(y)) if row_weights is None else row_weights
+    first = np.ones(len(y)) if dataset.weights.rows is None else dataset.weights.rows
     weights = backend.asarray(np.maximum(first * fixed_point(first, TOTAL_BITS), 1))
     data = TrainingSet(backend.code_table(table), backend.asarray(y), weights, level_starts)
     ranker = None if level_starts is None else LevelRanker(backend, data, y, settings.n_classes)
@@ -63,7 +63,7 @@ def boost(
         return replace(tree, columns=Columns(level_starts, ranks))
 
     for key in keys[:, None]:
-        for _ in range(MAX_DRAWS if resample else 1):
+        for _ in range(MAX_ATTEMPTS if resample else 1):
             tree = grow(key)
             votes = _vote(backend, tree, table)
             right, wrong = backend.weigh_votes(votes, data.y, weights, SUM_SCALE)

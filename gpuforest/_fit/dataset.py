@@ -1,8 +1,8 @@
-"""A table that several fits, or several processes, read and code only once."""
+"""The training data of a fit: read once, and coded for the back end that grows the trees."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,58 +12,114 @@ from gpuforest._core.by_column import HostTable
 from gpuforest._core.combinations import CODE_VALUES
 from gpuforest._core.constants import MIN_EXPONENT
 from gpuforest._fit.checksum import sample_rows
-from gpuforest._model.trees import Array, Columns, Trees
-from gpuforest._tables import Schema, dense_chunks, move_to, read_training_table
+from gpuforest._fit.weights import Weights, read_weights
+from gpuforest._model.trees import Array, Columns
+from gpuforest._tables import (
+    Schema,
+    as_targets,
+    check_sample_counts,
+    dense_chunks,
+    device_of,
+    encode_labels,
+    move_to,
+    read_training_table,
+)
+from gpuforest._tables.alignment import warn_of_reordered_rows
+from gpuforest._tables.choice import chosen_columns
 
-# One table's codes, by the back end's name and by whether they are for oblique splits.
-Codings = dict[tuple[str, bool], tuple[CodedTable, Columns]]
-
+TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
 SAMPLED_CELLS = 2**18  # set the centres and factors, within these numbers of rows:
 FEWEST_SAMPLED_ROWS, MOST_SAMPLED_ROWS = 64, 2048
 NORMAL_SPREAD = 1.15  # three in four normal values lie within this many standard deviations
 
 
-class SharedTable:
-    """Stands for X in the `fit` of unfitted forests. It keeps only its latest reading."""
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """What trees are grown from. `table` and `targets` hold only the rows of positive weight."""
 
-    def __init__(self, X: Any) -> None:
-        self._X = X
-        self._request: tuple[np.ndarray, np.ndarray] | None = None
-        self._reading: tuple[Array, Schema, Codings]
+    table: Array  # numbers that are not coded yet: dense or sparse on the host, or on a GPU
+    schema: Schema
+    columns: Columns  # `level_starts`; in a warm start also the fitted `centres` and `factors`
+    targets: np.ndarray  # on the host: uint16 class numbers, or float64
+    classes: np.ndarray | None = None  # the sorted labels; None for regression
+    weights: Weights = field(default_factory=Weights)
+    given: Mapping[str, Any] = field(default_factory=dict)  # X, y and groups as the user gave them
+    # What `coded` has made, by the back end's name and by whether splits are oblique. None keeps
+    # nothing, so that a single fit frees its codes as soon as its trees are grown.
+    codes: dict[tuple[str, bool], tuple[CodedTable, Columns]] | None = None
 
-    def read(self, categorical_features: Any, keep: Any) -> tuple[Array, Schema, Codings]:
-        """What `read_training_table` returns, and the codes that fits have made of it."""
-        request = np.asarray(categorical_features), np.asarray(keep)
-        if self._request is None or not all(map(_is_same, request, self._request)):
-            self._reading = *read_training_table(self._X, categorical_features, keep), {}
-            self._request = request
-        return self._reading
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
+    def n_given_rows(self) -> int:
+        return len(self.targets if self.weights.keep is None else self.weights.keep)
+
+    def placed(self, backend: Backend, is_read_again: bool) -> "Dataset":
+        """With the table on the back end's device, unless that had better stream it."""
+        table = self.table
+        wants_copy = is_read_again and isinstance(table, HostTable)
+        if device_of(table) or (wants_copy and table.nbytes < TABLE_SHARE * backend.free_bytes()):
+            return replace(self, table=move_to(backend, table))
+        return self
+
+    def coded(self, backend: Backend, is_oblique: bool) -> tuple[CodedTable, Columns]:
+        """`TrainingSet.table`, and how the trees will read its columns."""
+        codes = {} if self.codes is None else self.codes
+        if (kind := (backend.name, is_oblique)) not in codes:
+            if is_oblique:
+                codes[kind] = standardize_table(backend, self.table, self.columns)
+            else:
+                codes[kind] = backend.code_table(self.table), self.columns
+        return codes[kind]
 
 
-class Delegation(NamedTuple):
-    """Stands for X in a `fit` whose trees are grown elsewhere."""
+def read_dataset(
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    groups: Any = None,
+    *,
+    has_classes: bool,
+    categorical_features: Any,
+    class_weight: Any = None,
+    fitted_schema: Schema | None = None,
+    is_reused: bool = False,
+    previous: Dataset | None = None,
+) -> Dataset:
+    """Check the arguments of a `fit`, and turn them into numbers.
 
-    X: Any
-    grow: Callable[..., Trees]  # in place of `grow_forest`
-    device: str  # for the rest of the fit
+    A warm start reads X by the `fitted_schema`. A table that `is_reused`, by many rounds or fits,
+    becomes one array and keeps its codes. The `previous` reading of the same X lends both, if it
+    has the same rows and categorical columns.
+    """
+    classes, targets = encode_labels(y) if has_classes else (None, as_targets(y))
+    weights = Weights()
+    if len(targets):  # else X has the clearer error
+        weights = read_weights(sample_weight, class_weight, targets, classes)
+    keep = weights.keep
+
+    codes: Any = {} if is_reused else None
+    if fitted_schema is not None:
+        table, schema = fitted_schema.read_more(X, categorical_features, keep)
+    elif previous is not None and _reads_alike(previous, categorical_features, keep):
+        table, schema, codes = previous.table, previous.schema, previous.codes
+    else:
+        table, schema = read_training_table(X, categorical_features, keep, by_column=not is_reused)
+
+    targets = targets if keep is None else targets[keep]
+    check_sample_counts(table.shape[0], len(targets))
+    warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
+    columns, given = Columns(schema.level_starts), {"X": X, "y": y, "groups": groups}
+    return Dataset(table, schema, columns, targets, classes, weights, given, codes)
 
 
-def code_once(
-    backend: Backend, table: Array, columns: Columns, is_oblique: bool, codings: Codings | None
-) -> tuple[CodedTable, Columns]:
-    """`TrainingSet.table` and the trees' columns, which `codings` may hold already."""
-    codings = {} if codings is None else codings
-    if (kind := (backend.name, is_oblique)) not in codings:
-        if is_oblique:
-            codings[kind] = standardize_table(backend, table, columns)
-        else:
-            codings[kind] = backend.code_table(table), columns
-    return codings[kind]
-
-
-def _is_same(first: np.ndarray, second: np.ndarray) -> bool:
-    """A mask is not the positions 0 and 1."""
-    return first.dtype == second.dtype and np.array_equal(first, second)
+def _reads_alike(data: Dataset, categorical_features: Any, keep: np.ndarray | None) -> bool:
+    schema = data.schema
+    chosen = chosen_columns(categorical_features, schema.names, schema.n_features)
+    has_same_rows = np.array_equal(np.asarray(keep), np.asarray(data.weights.keep))
+    return has_same_rows and chosen == schema.chosen
 
 
 def standardize_table(

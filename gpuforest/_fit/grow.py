@@ -9,9 +9,11 @@ import numpy as np
 
 from gpuforest._backends.protocol import Backend, TreePlans
 from gpuforest._core.random import hash64, mix64
+from gpuforest._core.settings import GrowthSettings
+from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.tree_inputs import FitSettings, TreeInputs
 from gpuforest._fit.workers import Job
-from gpuforest._model.trees import Array, Trees, join_trees
+from gpuforest._model.trees import Trees, join_trees
 
 
 def tree_keys(seed: int, n_trees: int, first: int = 0) -> np.ndarray:
@@ -22,22 +24,18 @@ def tree_keys(seed: int, n_trees: int, first: int = 0) -> np.ndarray:
 
 def grow_forest(
     backend: Backend,
-    table: Array,
-    y: np.ndarray,
-    recipe: FitSettings,
+    data: Dataset,
+    settings: FitSettings,
     keys: np.ndarray,
     on_batch: Callable[[int], object],
 ) -> Trees:
     """One tree for each key: on the back end's device if it has room, else on the host.
 
-    `table` is uncoded and `y` is on the host. Both hold only the rows that the recipe keeps.
     `on_batch` is told how many trees each finished batch holds. A GPU that runs out of memory
     gives up its finished trees, and goes on with smaller batches.
     """
-    grower, finished = (
-        _Grower(backend, TreeInputs(backend, table, y, recipe), recipe),
-        _Finished(backend),
-    )
+    grower = _Grower(backend, TreeInputs(backend, data, settings), settings.growth)
+    finished = _Finished(backend)
     while finished.n_trees < len(keys):
         first_on_bare_device = finished.n_trees if finished.on_host else None
         try:
@@ -56,9 +54,9 @@ def grow_forest(
 class _Grower:
     """Grows batches of at most `most_trees`."""
 
-    def __init__(self, backend: Backend, planner: TreeInputs, recipe: FitSettings) -> None:
-        self._planner = planner
-        self._job = Job(backend, planner.data, recipe.settings, planner.columns)
+    def __init__(self, backend: Backend, inputs: TreeInputs, growth: GrowthSettings) -> None:
+        self._inputs = inputs
+        self._job = Job(backend, inputs.data, growth, inputs.columns)
         self.most_trees = sys.maxsize
         self.latest_size = 1
 
@@ -66,7 +64,7 @@ class _Grower:
         self, keys: np.ndarray, finished: "_Finished", on_batch: Callable[[int], object]
     ) -> None:
         workers = self._job.choose_workers(len(keys))
-        batches = map(self._plan, _split_keys(keys, self._largest_batch, workers.number))
+        batches = map(self._prepare, _split_keys(keys, self._largest_batch, workers.number))
         for part in self._job.map(batches, workers):
             finished.add(part)
             on_batch(len(part))
@@ -75,9 +73,9 @@ class _Grower:
         job = self._job
         return min(job.backend.trees_per_batch(job.data, job.settings), self.most_trees)
 
-    def _plan(self, keys: np.ndarray) -> TreePlans:
+    def _prepare(self, keys: np.ndarray) -> TreePlans:
         self.latest_size = len(keys)
-        return self._planner.plan(keys)
+        return self._inputs.of_batch(keys)
 
 
 class _Finished:

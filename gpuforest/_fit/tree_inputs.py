@@ -1,6 +1,6 @@
-"""From a fit's recipe and each tree's key to what the grower takes. See docs/plans.md."""
+"""From a dataset, a fit's settings and each tree's key to what the grower takes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from gpuforest._core.settings import GrowthSettings
 from gpuforest._fit.bagging import Bagging, Bags
 from gpuforest._fit.balance import Balance
 from gpuforest._fit.category_order import WEIGHT_SUM_BITS, LevelRanker
-from gpuforest._fit.dataset import Codings, code_once
+from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.weights import fixed_point
-from gpuforest._model.trees import Array, Columns
+from gpuforest._model.trees import Array
 
 MAX_FACTOR = 2.0**31  # between two classes of a bag
 TOTAL_BITS = 54  # the rows' weights together; times a byte of draws, they fit in int64
@@ -22,64 +22,60 @@ DRAW_BITS = 5  # of those, the ones that a row's draws may take up
 
 @dataclass(frozen=True, eq=False)
 class FitSettings:
-    """All that decides a forest besides its table, its targets and its keys. On the host."""
+    """All that decides a forest besides its dataset and its trees' keys. On the host."""
 
-    settings: GrowthSettings
+    growth: GrowthSettings
     bagging: Bagging
     weights: np.ndarray | None = None  # float64 (n_rows,) that a draw carries; None if equal
     balance_bags: bool = False  # each bag evens out its own classes
     min_weight_fraction_leaf: float = 0.0
     n_tree_features: int | None = None  # the size of each tree's subspace; None for all columns
-    # The table's `level_starts`. A warm start adds the earlier trees' `centres` and `factors`.
-    columns: Columns = field(default_factory=Columns)
-    pool: Balance | None = None  # an over-sampler's rows, which follow the real ones in the table
-    codings: Codings | None = None  # what other fits have made of this table, on their devices
+    synthetic: Balance | None = None  # an over-sampler's rows, which follow the real ones
 
 
 class TreeInputs:
-    """Prepares a table once, and then plans any batch of trees. Threads may share it."""
+    """Codes a dataset once, and then draws what sets each tree apart. Threads may share it."""
 
-    def __init__(self, backend: Backend, table: Array, y: np.ndarray, recipe: FitSettings) -> None:
-        self._backend, self._recipe = backend, recipe
-        self._n_features = table.shape[1]
-        is_oblique = recipe.settings.n_terms > 1
-        coded, self.columns = code_once(backend, table, recipe.columns, is_oblique, recipe.codings)
+    def __init__(self, backend: Backend, data: Dataset, settings: FitSettings) -> None:
+        self._backend, self._settings = backend, settings
+        self._n_features = data.schema.n_features
+        coded, self.columns = data.coded(backend, is_oblique=settings.growth.n_terms > 1)
 
-        row_weights, level_starts = recipe.weights, recipe.columns.level_starts
+        y, row_weights, level_starts = data.targets, settings.weights, data.columns.level_starts
         self.data = TrainingSet(coded, backend.asarray(y), self._upload(row_weights), level_starts)
 
-        self._bags, self._pool = Bags(backend, recipe.bagging), recipe.pool
-        if self._pool is not None:
-            parents = self._upload(self._pool.parents)
-            self._pool = replace(self._pool, labels=self.data.y, parents=parents)
-            y = y[: self._pool.sizes.sum()]
+        self._bags, self._synthetic = Bags(backend, settings.bagging), settings.synthetic
+        if self._synthetic is not None:
+            parents = self._upload(self._synthetic.parents)
+            self._synthetic = replace(self._synthetic, labels=self.data.y, parents=parents)
+            y = y[: self._synthetic.sizes.sum()]
         self._ranker = None
         if level_starts is not None:
-            self._real = _first_rows(self.data, len(y))  # a pool is no new evidence
-            self._ranker = LevelRanker(backend, self._real, y, recipe.settings.n_classes)
+            self._real = _first_rows(self.data, len(y))  # synthetic rows are no new evidence
+            self._ranker = LevelRanker(backend, self._real, y, settings.growth.n_classes)
             self._level_scale = fixed_point(row_weights, WEIGHT_SUM_BITS)
         self._weight_scale, self._rounds_rows = 1.0, False
-        if row_weights is not None and (recipe.min_weight_fraction_leaf or recipe.balance_bags):
+        if row_weights is not None and (settings.min_weight_fraction_leaf or settings.balance_bags):
             self._weight_scale = fixed_point(row_weights, TOTAL_BITS)
             self._rounds_rows = bool(self._is_rounded(row_weights))
 
-    def plan(self, keys: np.ndarray) -> TreePlans:
-        recipe = self._recipe
+    def of_batch(self, keys: np.ndarray) -> TreePlans:
+        settings = self._settings
         counts = self._bags.draw(keys)
         ranks = None
         if self._ranker is not None:
             ranks = self._ranker.rank(keys, counts, self._real.weights, self._level_scale)
-        if self._pool is not None and counts is not None:
-            counts = self._pool.extend(self._backend, keys, counts)
+        if self._synthetic is not None and counts is not None:
+            counts = self._synthetic.extend(self._backend, keys, counts)
         factors = min_leaf_weights = None
-        balances = recipe.balance_bags and counts is not None
-        if balances or recipe.min_weight_fraction_leaf > 0:
+        balances = settings.balance_bags and counts is not None
+        if balances or settings.min_weight_fraction_leaf > 0:
             totals = self._class_totals(counts, len(keys))
             if balances:
                 factors = _balancing_factors(totals)
-            if recipe.min_weight_fraction_leaf > 0:
+            if settings.min_weight_fraction_leaf > 0:
                 min_leaf_weights = self._min_leaf_weights(totals, factors)
-        subspaces = draw_subspaces(keys, recipe.n_tree_features, self._n_features)
+        subspaces = draw_subspaces(keys, settings.n_tree_features, self._n_features)
         return TreePlans(keys, counts, factors, min_leaf_weights, subspaces, ranks)
 
     def _upload(self, array: np.ndarray | None) -> Array:
@@ -87,7 +83,7 @@ class TreeInputs:
 
     def _class_totals(self, counts: Array | None, n_trees: int) -> np.ndarray:
         """Each bag's draws times row weights, (n_trees, n_classes); regression has one class."""
-        data, n_classes = self.data, self._recipe.settings.n_classes
+        data, n_classes = self.data, self._settings.growth.n_classes
         sums = self._backend.sum_classes(
             data.y, data.weights, n_classes, counts, self._weight_scale
         )
@@ -99,13 +95,13 @@ class TreeInputs:
         if factors is not None:
             totals = totals * factors
             is_rounded = self.data.weights is not None or self._is_rounded(factors)
-        limits = self._recipe.min_weight_fraction_leaf * totals.cumsum(axis=1)[:, -1]
+        limits = self._settings.min_weight_fraction_leaf * totals.cumsum(axis=1)[:, -1]
         return np.where(is_rounded, limits * (1 + 2.0 ** (1 - SEARCH_BITS)), limits)
 
     def _is_rounded(self, weights: np.ndarray) -> np.ndarray:
         """Whether the search may change any weight along the last axis."""
-        rule = self._recipe.bagging.rule
-        repeats = rule is not None and (rule.replace or self._pool is not None)
+        rule = self._settings.bagging.rule
+        repeats = rule is not None and (rule.replace or self._synthetic is not None)
         exponents = np.frexp(weights.max(axis=-1, keepdims=True))[1]
         steps = np.ldexp(weights, SEARCH_BITS - DRAW_BITS * repeats - exponents)
         return np.asarray((steps != np.rint(steps)).any(axis=-1))

@@ -1,4 +1,4 @@
-"""Grow planned batches side by side, on threads or in processes.
+"""Grow batches of trees side by side, on threads or in processes.
 
 Worker processes import this module, so it must not import scikit-learn.
 """
@@ -25,9 +25,8 @@ from gpuforest._model.trees import Columns, Trees
 MOST_THREADS = 2
 # Less work takes about as long as processes take to start, and is slower on threads.
 SHARED_WORK = 16 * 10**7
-LONG_WORK = (
-    10 * SHARED_WORK
-)  # two processes beat two threads, and their memory is then a small part
+# From here on two processes beat two threads, and their memory is a small part.
+LONG_WORK = 10 * SHARED_WORK
 _FULL_DEPTH = 16  # about as many splits as a row passes in a tree without a limit
 _ROW_WORK = 5  # a row costs as much as this many of its candidates
 _FILE_ERROR = re.compile(r"^(OS|Permission|FileNotFound|NotADirectory)Error: .*", re.MULTILINE)

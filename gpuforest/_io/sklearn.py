@@ -1,6 +1,7 @@
 """Whole forests, to and from scikit-learn's. See docs/exchange.md."""
 
 import copy
+from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
@@ -11,14 +12,13 @@ from sklearn.base import clone
 from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
 from sklearn.utils.validation import check_is_fitted
 
-from gpuforest import forest as forests
 from gpuforest._backends.cpu.leaves.thresholds import before_rounding
 from gpuforest._backends.cpu.predict.nodes import round_down
 from gpuforest._core.constants import MAX_CLASSES
 from gpuforest._core.settings import Criterion
 from gpuforest._ensemble.base import type_name
 from gpuforest._ensemble.forest import BaseForest
-from gpuforest._ensemble.model import Model
+from gpuforest._ensemble.model import Fitted, Model
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA
 from gpuforest._model.traversal import splits_by_depth
 from gpuforest._model.trees import Trees, join_trees, take_trees
@@ -28,19 +28,18 @@ from gpuforest._tables.categories import Levels
 from gpuforest._tables.schema import EMPTY
 from gpuforest._tables.sources import column_label
 
-_KINDS = [(getattr(forests, name), getattr(ensemble, name)) for name in forests.__all__]
-
 _KNOWS_CATEGORIES = "split_kind" in NODE_DTYPE.names  # from scikit-learn 1.10 on
 _SPLIT_LEAF, _NOT_CATEGORICAL = -1, -1  # a numeric split's kind is 0
 
 
 def to_sklearn(forest: BaseForest) -> Any:
-    trees, schema = forest.trees_, forest._schema
+    trees, schema = forest.trees_, forest._fitted.schema
     _check_exportable(trees, schema)
-    exported = next(theirs for ours, theirs in _KINDS if isinstance(forest, ours))()
+    ours = next(kind for kind in type(forest).__mro__ if kind.__module__ == "gpuforest.forest")
+    exported = getattr(ensemble, ours.__name__)()
     parameters = _shared_parameters(forest, exported) | {"n_estimators": len(trees)}
     if parameters["max_features"] == "log2+1":
-        parameters["max_features"] = forest._n_candidates
+        parameters["max_features"] = forest._fitted.n_candidates
     if not forest.bootstrap:  # scikit-learn then takes every row
         parameters |= {"max_samples": None, "oob_score": False}
     if not (isinstance(forest.random_state, Integral) and 0 <= int(forest.random_state) < 2**32):
@@ -52,7 +51,7 @@ def to_sklearn(forest: BaseForest) -> Any:
     exported.estimator_ = exported.estimator
     blank = clone(exported.estimator).set_params(**tree_parameters | {"random_state": None})
     blank.n_outputs_ = exported.n_outputs_ = 1
-    blank.n_features_in_, blank.max_features_ = schema.n_features, forest._n_candidates
+    blank.n_features_in_, blank.max_features_ = schema.n_features, forest._fitted.n_candidates
     if hasattr(exported, "categorical_features"):  # from scikit-learn 1.10 on
         blank.is_categorical_ = exported.is_categorical_ = None
     remember_columns(exported, schema.n_features, copy.copy(schema.names))
@@ -70,8 +69,9 @@ def to_sklearn(forest: BaseForest) -> Any:
     return exported
 
 
-def from_sklearn(forest: Any, device: str) -> BaseForest:
-    imported: BaseForest = _importing_class(forest)(device=device)
+def import_forest(forest: Any, kinds: Mapping[str, type], device: str) -> BaseForest:
+    """`kinds` holds our classes, by the names that they share with scikit-learn's."""
+    imported: BaseForest = _importing_class(forest, kinds)(device=device)
     n_classes = getattr(forest, "n_classes_", 0)
     parts = [import_tree(estimator.tree_, n_classes) for estimator in forest.estimators_]
     trees, names = join_trees(parts, np.concatenate), getattr(forest, "feature_names_in_", None)
@@ -85,15 +85,15 @@ def from_sklearn(forest: Any, device: str) -> BaseForest:
         int(tree.random_state) if isinstance(tree.random_state, Integral) else number
         for number, tree in enumerate(forest.estimators_)
     ]
-    imported._bags = BagRecord.unknown(seeds, n_rows)
-    imported._out_of_bag, imported._n_candidates = None, int(forest.estimators_[0].max_features_)
-    imported._model = Model(trees, None)
-    imported._schema = schema = Schema(copy.copy(names), int(forest.n_features_in_))
-    imported.device_, imported.n_outputs_ = "cpu", 1
-    if n_classes:
-        imported.classes_ = forest.classes_.copy()
-    remember_columns(imported, schema.n_features, schema.names)
-    return imported
+    fitted = Fitted(
+        Model(trees),
+        Schema(copy.copy(names), int(forest.n_features_in_)),
+        forest.classes_.copy() if n_classes else None,
+        device="cpu",
+        bags=BagRecord.unknown(seeds, n_rows),
+        n_candidates=int(forest.estimators_[0].max_features_),
+    )
+    return imported._set_fitted(fitted)
 
 
 def _check_exportable(trees: Trees, schema: Schema) -> None:
@@ -116,13 +116,12 @@ def _check_exportable(trees: Trees, schema: Schema) -> None:
         )
 
 
-def _importing_class(forest: Any) -> Any:
+def _importing_class(forest: Any, kinds: Mapping[str, type]) -> Any:
     """Our class for a forest of scikit-learn's, if our trees can hold it."""
-    kind = next((ours for ours, theirs in _KINDS if isinstance(forest, theirs)), None)
+    kind = next((kinds[n] for n in kinds if isinstance(forest, getattr(ensemble, n))), None)
     if kind is None:
         raise TypeError(
-            f"from_sklearn takes scikit-learn's {', '.join(forests.__all__)}, not "
-            f"{type_name(forest)}."
+            f"from_sklearn takes scikit-learn's {', '.join(kinds)}, not {type_name(forest)}."
         )
     check_is_fitted(forest)
     if forest.n_outputs_ > 1:

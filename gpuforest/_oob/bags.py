@@ -1,4 +1,4 @@
-"""Where each tree of a forest came from: enough to draw its bag again, and to grow more trees."""
+"""What a forest keeps in place of its bags: enough to draw them again, and to grow more trees."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -27,24 +27,23 @@ class BagRecord:
     weights: Mapping[Checksum, np.ndarray | None]
 
     @classmethod
-    def draw(
+    def of_fit(
         cls,
         seed: int,
-        first: int,
-        n_trees: int,
+        numbers: np.ndarray,
         bagging: Bagging,
         checksum: Checksum,
         weights: np.ndarray | None,
     ) -> "BagRecord":
-        numbers, keys = np.arange(first, first + n_trees), tree_keys(seed, n_trees, first)
+        n_trees, keys = len(numbers), tree_keys(seed, len(numbers), int(numbers[0]))
         kept = {checksum: weights} if bagging.rule else {}  # only out-of-bag results use them
         return cls(seed, numbers, keys, (bagging,) * n_trees, (checksum,) * n_trees, kept)
 
     @classmethod
     def unknown(cls, seeds: list[int], n_rows: int) -> "BagRecord":
         """Of imported trees. Their own seeds stand in for keys, so that `merge` finds repeats."""
-        origins = cls.draw(seeds[0], 0, len(seeds), Bagging(n_rows), UNKNOWN_DATA, None)
-        return replace(origins, keys=np.array(seeds, np.uint64))
+        record = cls.of_fit(seeds[0], np.arange(len(seeds)), Bagging(n_rows), UNKNOWN_DATA, None)
+        return replace(record, keys=np.array(seeds, np.uint64))
 
     def check_known(self) -> None:
         if UNKNOWN_DATA in self.checksums:
@@ -53,9 +52,19 @@ class BagRecord:
                 "out-of-bag rows. Fit it with gpuforest to get them."
             )
 
-    @property
-    def next_number(self) -> int:
-        return int(self.numbers.max()) + 1
+    def check_out_of_bag(self) -> None:
+        """ValueError unless the trees share their data, and some leave rows out."""
+        self.check_known()
+        if all(bagging.rule is None for bagging in self.baggings):
+            raise ValueError(
+                "This forest has no out-of-bag rows, since each bag starts from all rows. "
+                "Fit with bootstrap=True, or with max_samples below 1."
+            )
+        if len(set(self.checksums)) > 1:
+            raise ValueError(
+                "Out-of-bag results need trees that were all fitted on the same training data, but "
+                "a warm start changed X, y or the rows of weight zero, or such forests were merged."
+            )
 
     def followed_by(self, later: "BagRecord") -> "BagRecord":
         numbers = np.concatenate([self.numbers, later.numbers])
@@ -73,6 +82,6 @@ class BagRecord:
             self.seed, self.numbers[trees], self.keys[trees], baggings, checksums, weights
         )
 
-    def bags(self) -> list[np.ndarray]:
+    def drawn_rows(self) -> list[np.ndarray]:
         self.check_known()
         return list(map(Bagging.rows_of, self.baggings, self.keys))

@@ -1,21 +1,18 @@
 """A forest's training rows, with the bags that its trees drew from them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from gpuforest._backends import get_backend
-from gpuforest._backends.protocol import Backend, BaggedRows, OobSums, Predictor, Scoring
-from gpuforest._ensemble.base import FittedForest, type_name
-from gpuforest._ensemble.model import Model
+from gpuforest._backends.protocol import Backend, BaggedRows
 from gpuforest._fit.bagging import Bagging, Bags
 from gpuforest._fit.checksum import Checksum
 from gpuforest._model.trees import Array
 from gpuforest._oob.bags import BagRecord
-from gpuforest._tables import as_targets, dense_chunks, device_of, move_to, number_labels, to_device
+from gpuforest._tables import as_targets, dense_chunks, device_of, move_to, number_labels
 from gpuforest._tables.sources import open_table
 
 BAG_BYTES = 2**28  # of the bags that are drawn at a time
@@ -27,52 +24,46 @@ class TrainingRows:
     """The rows of positive weight. Use it inside `backend.activate()`."""
 
     backend: Backend
-    model: Model
     table: Array  # on the host, dense or sparse, or on the back end's device
     targets: np.ndarray | None  # uint16 class numbers, or float64
-    origins: BagRecord
-    n_jobs: int | None
+    record: BagRecord
     _bags: dict[Bagging, Bags] = field(default_factory=dict)
-
-    @property
-    def predictor(self) -> Predictor:
-        return self.model.predictor(self.backend.name, self.n_jobs, None)[1]
 
     @property
     def keep(self) -> np.ndarray | None:
         """Which of the user's rows these are; None for all."""
-        return self.origins.baggings[0].keep
+        return self.record.baggings[0].keep
 
     @property
     def weights(self) -> np.ndarray | None:
         """Their sample weights, as float64 ratios on the host; None if they are equal."""
-        return self.origins.weights[self.origins.checksums[0]]
+        return self.record.weights[self.record.checksums[0]]
 
     def bags(self, first_tree: int, n_trees: int) -> Array:
         """Each tree's draws of each row: uint8 (n_trees, n_rows), on the back end's device."""
         parts, start = [], first_tree
-        for bagging, run in groupby(self.origins.baggings[first_tree : first_tree + n_trees]):
+        for bagging, run in groupby(self.record.baggings[first_tree : first_tree + n_trees]):
             stop = start + len(list(run))
-            parts.append(self._draw(bagging, self.origins.keys[start:stop]))
+            parts.append(self._draw(bagging, self.record.keys[start:stop]))
             start = stop
         return parts[0] if len(parts) == 1 else self.backend.concatenate(parts)
 
-    def sum_out_of_bag(self, scoring: Scoring) -> OobSums:
-        with self.backend.activate():
-            return self.predictor.sum_out_of_bag(self._blocks(), scoring)
-
-    def on_cpu(self) -> "TrainingRows":
-        table = to_device(self.table, None)
-        return replace(self, backend=get_backend("cpu", self.n_jobs), table=table, _bags={})
+    def on(self, backend: Backend) -> "TrainingRows":
+        """The same rows for another back end, which streams them if they are on the host."""
+        if backend is self.backend:
+            return self
+        table = move_to(backend, self.table) if device_of(self.table) else self.table
+        return replace(self, backend=backend, table=table, _bags={})
 
     def all_bags(self) -> Iterator[tuple[int, Array]]:
         """The first tree and the `bags` of each batch of trees."""
         room = min(BAG_BYTES, self.backend.free_bytes() // 4)
         size = min(max(room // self.table.shape[0], 1), MOST_BAGS)
-        for first_tree in range(0, len(self.origins.keys), size):
+        for first_tree in range(0, len(self.record.keys), size):
             yield first_tree, self.bags(first_tree, size)
 
-    def _blocks(self) -> Iterator[BaggedRows]:
+    def blocks(self) -> Iterator[BaggedRows]:
+        """Each row with each tree's bag once, in the order of the trees."""
         for first_tree, bags in self.all_bags():
             first_row = 0
             for chunk in dense_chunks(self.table):
@@ -87,40 +78,33 @@ class TrainingRows:
         return self.backend.asarray(np.ones((len(keys), self.table.shape[0]), np.uint8))
 
 
-def training_rows(forest: FittedForest, X: Any, y: Any = None) -> TrainingRows:
-    """ValueError unless the forest has out-of-bag rows, and was fitted on `X` (and `y`)."""
-    model = forest._fitted_model()
-    origins = forest._bags
-    check_out_of_bag(origins)
-    n_rows, keep = origins.baggings[0].n_rows, origins.baggings[0].keep
+def read_again(
+    record: BagRecord,
+    read_table: Callable[[Any, np.ndarray | None], Array],
+    classes: np.ndarray | None,
+    X: Any,
+    y: Any,
+) -> tuple[Array, np.ndarray | None]:
+    """The kept rows of `X` and of any `y`. ValueError unless the bags were drawn from them."""
+    n_rows, keep = record.baggings[0].n_rows, record.baggings[0].keep
     if (n_given := open_table(X).shape[0]) != n_rows:
         raise _other_data(f"X has {n_given:,} rows, but the forest was fitted on {n_rows:,}")
-    table, targets = forest._read(X, keep), None
+    table, targets = read_table(X, keep), None
     if y is not None:
-        classes = getattr(forest, "classes_", None)
         targets = as_targets(y) if classes is None else number_labels(y, classes)
         if len(targets) != n_rows:
             raise _other_data(
                 f"y has {len(targets):,} rows, but the forest was fitted on {n_rows:,}"
             )
         targets = targets if keep is None else targets[keep]
-    given, fitted = Checksum.of(table, targets, keep), origins.checksums[0]
+    given, fitted = Checksum.of(table, targets, keep), record.checksums[0]
     if given.table != fitted.table:
         raise _other_data("X is not the table that the forest was fitted on")
     if targets is not None and targets.dtype.kind == "i":
         targets = targets.astype(np.uint16) if targets.min() >= 0 else None
     if y is not None and (targets is None or given != fitted):
         raise _other_data("y is not what the forest was fitted on")
-    backend, _ = model.predictor(forest.device, forest.n_jobs, device_of(table))
-    table = move_to(backend, table) if device_of(table) else table
-    return TrainingRows(backend, model, table, targets, origins, forest.n_jobs)
-
-
-def check_forest(forest: object) -> None:
-    if not isinstance(forest, FittedForest):
-        raise TypeError(
-            f"forest must be gpuforest's random forest or extra-trees, not {type_name(forest)}."
-        )
+    return table, targets
 
 
 def check_left_out(any_left_out: bool | np.bool_) -> None:
@@ -129,21 +113,6 @@ def check_left_out(any_left_out: bool | np.bool_) -> None:
         raise ValueError(
             "This forest has no out-of-bag rows, since every tree drew every row. "
             "That takes more rows, more groups or more trees."
-        )
-
-
-def check_out_of_bag(origins: BagRecord) -> None:
-    """ValueError unless the trees share their data, and some leave rows out."""
-    origins.check_known()
-    if all(bagging.rule is None for bagging in origins.baggings):
-        raise ValueError(
-            "This forest has no out-of-bag rows, since each bag starts from all rows. "
-            "Fit with bootstrap=True, or with max_samples below 1."
-        )
-    if len(set(origins.checksums)) > 1:
-        raise ValueError(
-            "Out-of-bag results need trees that were all fitted on the same training data, but a "
-            "warm start changed X, y or the rows of weight zero, or such forests were merged."
         )
 
 

@@ -1,12 +1,17 @@
 """Out-of-bag statistics, from a back end's integer sums. See docs/out-of-bag.md."""
 
+import inspect
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from gpuforest._backends.protocol import OobSums, Scoring
 from gpuforest._core.constants import LOSS_REST_BITS, MIN_EXPONENT
+from gpuforest._core.warn import warn_caller
 from gpuforest._fit.weights import fixed_point
 
 TOTAL_BITS = 61  # the rows' weights together
@@ -43,21 +48,46 @@ def make_scoring(y: np.ndarray, weights: np.ndarray | None, hard_votes: bool) ->
     return Scoring(y, weights, weight_scale, hard_votes, span, error_scale)
 
 
-def describe(oob_sums: OobSums, scoring: Scoring) -> OutOfBag:
+def report(
+    sums: OobSums,
+    scoring: Scoring,
+    metric: Callable[..., float] | None,
+    classes: np.ndarray | None,
+    keep: np.ndarray | None,
+) -> OutOfBag:
+    """As `describe`, with the user's `metric` for the score, and a row for each of the user's."""
+    results = describe(sums, scoring)
+    if sums.n_unscored:
+        warn_caller(
+            f"Some inputs do not have OOB scores: {sums.n_unscored:,} of {len(scoring.y):,} rows "
+            "are in every tree's bag. They are NaN, and count in no out-of-bag score. "
+            "Use more trees."
+        )
+    if metric is not None:
+        score = _call_metric(metric, results.predictions, scoring, classes)
+        results = replace(results, score=score)
+    if keep is not None:
+        predictions = np.full((len(keep), *results.predictions.shape[1:]), np.nan)
+        predictions[keep] = results.predictions
+        results = replace(results, predictions=predictions)
+    return results
+
+
+def describe(sums: OobSums, scoring: Scoring) -> OutOfBag:
     """The statistics of the scored rows, with accuracy or R² for the score."""
-    by_class = oob_sums.totals[:, :-1].cumsum(axis=0)
-    curve, tree_errors = _mean_loss(by_class.sum(axis=1)), _mean_loss(oob_sums.totals[:, -1])
-    n_scored = len(scoring.y) - oob_sums.n_unscored
-    if oob_sums.confusion is not None:
-        weights, confusion = scoring.weights, oob_sums.confusion
+    by_class = sums.totals[:, :-1].cumsum(axis=0)
+    curve, tree_errors = _mean_loss(by_class.sum(axis=1)), _mean_loss(sums.totals[:, -1])
+    n_scored = len(scoring.y) - sums.n_unscored
+    if sums.confusion is not None:
+        weights, confusion = scoring.weights, sums.confusion
         if weights is None:
             confusion = confusion // int(scoring.weight_scale)
         else:
             confusion = confusion / (scoring.weight_scale * weights.mean())
         errors = ClassErrors(_mean_loss(by_class), confusion)
-        return OutOfBag(float(1 - curve[-1]), oob_sums.means, n_scored, curve, tree_errors, errors)
-    predictions = oob_sums.means[:, 0]
-    scored = ~np.isnan(predictions) if oob_sums.n_unscored else slice(None)
+        return OutOfBag(float(1 - curve[-1]), sums.means, n_scored, curve, tree_errors, errors)
+    predictions = sums.means[:, 0]
+    scored = ~np.isnan(predictions) if sums.n_unscored else slice(None)
     r2 = _explained(float(curve[-1]), scoring, scored) if n_scored else math.nan
     with np.errstate(under="ignore"):
         scale = scoring.error_scale  # its square may overflow
@@ -80,3 +110,26 @@ def _explained(scaled_error: float, scoring: Scoring, scored: np.ndarray | slice
         deviations -= np.average(deviations, weights=weights)
         variance = float(np.average(np.square(deviations, out=deviations), weights=weights))
     return 1 - scaled_error / variance if variance else float(scaled_error == 0)
+
+
+def _call_metric(
+    metric: Callable[..., float], means: np.ndarray, scoring: Scoring, classes: np.ndarray | None
+) -> float:
+    """`metric(y, predicted)` on the scored rows, with their weights if it takes any."""
+    scored = ~np.isnan(means if classes is None else means[:, 0])
+    if not scored.any():
+        return math.nan
+    y, predicted = scoring.y[scored], means[scored]
+    if classes is not None:
+        y, predicted = classes[y], classes[predicted.argmax(axis=1)]
+    arguments: dict[str, Any] = {}
+    if scoring.weights is not None:
+        if "sample_weight" in inspect.signature(metric).parameters:
+            arguments["sample_weight"] = scoring.weights[scored]
+        else:
+            message = "oob_score has no parameter sample_weight, so oob_score_ is not weighted."
+            warn_caller(message)
+    score = metric(y, predicted, **arguments)
+    if not isinstance(score, Real):
+        raise ValueError(f"oob_score must return one number, but it returned {score!r}.")
+    return float(score)

@@ -23,11 +23,11 @@ from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend, CodedTable
 from gpuforest._ensemble.base import BaseEnsemble, type_name
 from gpuforest._ensemble.forest import BaseForest
-from gpuforest._fit.dataset import Codings, Delegation, code_once
+from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.grow import grow_forest
 from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._model.trees import Array, Trees, join_trees
-from gpuforest._tables import to_host
+from gpuforest._tables import Schema, to_host
 from gpuforest.distributed._gathering import gather_rows
 
 __all__ = ["fit", "predict"]
@@ -68,6 +68,8 @@ def fit(
             "distributed.fit takes one of gpuforest's random forests or extra-trees, whose trees "
             f"do not depend on each other, not {type_name(forest)}."
         )
+    if type(forest).fit is not BaseForest.fit:
+        raise TypeError(f"distributed.fit cannot run the `fit` that {type_name(forest)} defines.")
     cluster = _Cluster(_choose_client(client), forest.device, forest.n_jobs)
     X, y, sample_weight, groups = gather_rows(
         cluster.client, X=X, y=y, sample_weight=sample_weight, groups=groups
@@ -76,10 +78,11 @@ def fit(
         get_backend(device := forest.device)
     except DeviceError:  # only the workers need a GPU
         device = "cpu"
-    forest.fit(Delegation(X, cluster.grow, device), y, sample_weight, groups)
-    forest.device_ = cluster.first_device or forest.device_
+    forest._fit_dataset(forest._read_dataset(X, y, sample_weight, groups), device, cluster.grow)
     if device != forest.device:
-        forest._model.optional_device = forest.device
+        forest._fitted.model.optional_device = forest.device
+    if cluster.first_device:
+        forest._set_fitted(replace(forest._fitted, device=cluster.first_device))
     return forest
 
 
@@ -125,15 +128,15 @@ class _Job:
     """All that a worker needs besides the trees' keys. It arrives on the host."""
 
     table: CodedTable
-    y: np.ndarray
-    recipe: FitSettings  # with the coded table's `columns`
+    data: Dataset  # the coded table's columns and targets. Its `codes` fill on the worker.
+    settings: FitSettings
     device: str
     n_jobs: int | None
-    _codings: Codings = field(default_factory=dict)  # the table on the worker's device
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Job, (self.table, self.y, self.recipe, self.device, self.n_jobs)
+        data = replace(self.data, codes={})
+        return _Job, (self.table, data, self.settings, self.device, self.n_jobs)
 
     def grow(self, keys: np.ndarray) -> tuple[Trees, str]:
         """Some trees on the host, and the device that grew them."""
@@ -145,18 +148,17 @@ class _Job:
             explain_shortage(backend, purpose),
         ):
             self._place_table(backend)
-            recipe = replace(self.recipe, codings=self._codings)
-            trees = grow_forest(backend, self.table.codes, self.y, recipe, keys, lambda _: None)
+            trees = grow_forest(backend, self.data, self.settings, keys, lambda _: None)
             return trees.moved(backend.to_host), backend.name
 
     def _place_table(self, backend: Backend) -> None:
-        kind = backend.name, self.recipe.settings.n_terms > 1
+        codes, kind = self.data.codes, (backend.name, self.settings.growth.n_terms > 1)
         with self._lock:
-            if kind not in self._codings:
+            if codes is not None and kind not in codes:
                 table = _move_table(self.table, backend.asarray)
                 if backend.name == "cpu":
                     table = replace(table, codes=np.asfortranarray(table.codes))
-                self._codings[kind] = table, self.recipe.columns
+                codes[kind] = table, self.data.columns
 
 
 @dataclass
@@ -169,17 +171,16 @@ class _Cluster:
     def grow(
         self,
         backend: Backend,
-        table: Array,
-        y: np.ndarray,
-        recipe: FitSettings,
+        data: Dataset,
+        settings: FitSettings,
         keys: np.ndarray,
         on_batch: Callable[[int], object],
     ) -> Trees:
         """As `grow_forest`, but `backend` only codes the table."""
-        is_oblique = recipe.settings.n_terms > 1
-        coded, columns = code_once(backend, table, recipe.columns, is_oblique, None)
+        coded, columns = data.coded(backend, is_oblique=settings.growth.n_terms > 1)
         coded = _move_table(coded, backend.to_host)
-        job = _Job(coded, y, replace(recipe, columns=columns), self.device, self.n_jobs)
+        bare = Dataset(None, Schema(None, data.schema.n_features), columns, data.targets, codes={})
+        job = _Job(coded, bare, settings, self.device, self.n_jobs)
         n_threads = max(sum(self.client.nthreads().values()), 1)
         ranges = np.array_split(keys, min(RANGES_PER_THREAD * n_threads, len(keys)))
         grown: dict[int, tuple[Trees, str]] = {}

@@ -12,7 +12,7 @@ from scipy.linalg import eigh
 from scipy.sparse import csr_matrix
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from gpuforest._ensemble.base import FittedForest
+from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.parameters import _is_count
 from gpuforest._model.trees import Array
 from gpuforest._tables import device_of, to_device
@@ -25,7 +25,7 @@ DENSE_ROWS = 500  # up to here, a full decomposition is the quicker one
 Product = Callable[[np.ndarray], np.ndarray]  # a symmetric matrix times a vector or a matrix
 
 
-def embed(forest: FittedForest, X: Any, n_components: int = 2, oob: bool = False) -> Array:
+def embed(forest: BaseForest, X: Any, n_components: int = 2, oob: bool = False) -> Array:
     """Coordinates in which rows that share many leaves lie close together, as R's `MDSplot`.
 
     They are exact up to 10,000 rows, and beyond that while rows meet few others. Otherwise the

@@ -1,21 +1,21 @@
 """Out-of-bag importance: the parameters, and the statistics over trees."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuforest._backends.importance import Permutation
-from gpuforest._backends.memory import explain_shortage
+from gpuforest._backends.protocol import Backend, Predictor
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.constants import MIN_EXPONENT
 from gpuforest._core.random import hash64, mix64
 from gpuforest._core.seeds import RandomState, resolve_seed
-from gpuforest._ensemble.forest import BaseForest
+from gpuforest._ensemble.forest import BaseForest, check_forest, training_rows
 from gpuforest._ensemble.parameters import _is_count
 from gpuforest._fit.weights import fixed_point
-from gpuforest._model.trees import Array
-from gpuforest._oob.rows import TrainingRows, check_forest, check_left_out, training_rows
+from gpuforest._oob.rows import TrainingRows, check_left_out
 from gpuforest._tables import dense_chunks
 from gpuforest.inspection._leaves import check_host_room
 from gpuforest.inspection._losses import choose_loss
@@ -49,7 +49,7 @@ def oob_importance(
         Shuffle the column among each tree's out-of-bag rows; replace it there by noise with the
         column's range, or with its mean and deviation; or shuffle it and fit the forest again.
     n_repeats : int, default=1
-        How many shuffles or draws to average.
+        How many shuffles, or columns of noise, to average.
     local : bool, default=False
         Whether to find each row's own importances too.
     random_state : int, RandomState or Generator, default=None
@@ -87,12 +87,16 @@ def oob_importance(
     if method == "retrain":
         increases = retrain(forest, rows, table, targets, unit, loss, repeat_keys, local)
     else:
-        with rows.backend.activate(), explain_shortage(rows.backend, "measure importance"):
-            noise = None
+
+        def disturb(backend: Backend, predictor: Predictor) -> Increases:
+            here, noise = replace(rows, table=table).on(backend), None
             if method != "permute":
-                table, starts = rows.backend.asarray(table), forest._schema.level_starts
-                noise = noise_rows(rows.backend, table, starts, method == "gaussian")
-            increases = _disturb_trees(rows, table, noise, targets, unit, loss, repeat_keys, local)
+                here = replace(here, table=backend.asarray(here.table))
+                starts = forest._fitted.schema.level_starts
+                noise = noise_rows(backend, here.table, starts, method == "gaussian")
+            return _disturb_trees(predictor, here, noise, targets, unit, loss, repeat_keys, local)
+
+        increases = forest._fitted.model.walk(rows.backend, forest.n_jobs, disturb)
 
     with np.errstate(over="ignore"):
         means, errors = np.ldexp([increases.means, increases.errors], 2 * exponent)
@@ -100,7 +104,7 @@ def oob_importance(
     if by_row is not None and rows.keep is not None:
         kept, by_row = by_row, np.full((len(rows.keep), table.shape[1]), np.nan)
         by_row[rows.keep] = kept
-    names = forest._schema.names
+    names = forest._fitted.schema.names
     return Importances(
         importances_mean=means[:, 0].copy(),
         standard_errors=errors[:, 0].copy(),
@@ -117,8 +121,8 @@ def oob_importance(
 
 
 def _disturb_trees(
+    predictor: Predictor,
     rows: TrainingRows,
-    table: Array,
     noise: np.ndarray | None,
     targets: np.ndarray,
     unit: float,
@@ -126,16 +130,16 @@ def _disturb_trees(
     repeat_keys: np.ndarray,
     local: bool,
 ) -> Increases:
-    keys = mix64(rows.origins.keys[:, None] ^ repeat_keys)
+    keys = mix64(rows.record.keys[:, None] ^ repeat_keys)
     weights = np.ones(len(targets)) if rows.weights is None else rows.weights
     weights = weights * fixed_point(weights, SUM_BITS - len(repeat_keys).bit_length())
     local_scale = math.ldexp(1, SUM_BITS - keys.size.bit_length()) if local else None
     moments = _Moments()
     permutation = Permutation(
-        table, noise, targets, unit, weights, local_scale, keys, rows.bags, moments.add,
+        rows.table, noise, targets, unit, weights, local_scale, keys, rows.bags, moments.add,
         hard_votes=loss == "error",
     )  # fmt: skip
-    by_row = rows.predictor.sum_increases(permutation)
+    by_row = predictor.sum_increases(permutation)
     check_left_out(moments.has_rows)
     with np.errstate(invalid="ignore"):
         by_row = by_row[:, :-1] / by_row[:, -1:]

@@ -10,8 +10,8 @@ from scipy.sparse import csr_matrix, eye
 
 from gpuforest._backends import get_backend
 from gpuforest._core.threads import count_threads, map_threads
-from gpuforest._ensemble.base import FittedForest
-from gpuforest._oob.rows import check_forest, check_left_out, training_rows
+from gpuforest._ensemble.forest import BaseForest, check_forest, training_rows
+from gpuforest._oob.rows import check_left_out
 from gpuforest._tables import to_host
 
 BLOCK_ENTRIES = 2**21  # a thread works on about this many proximities at once
@@ -30,7 +30,7 @@ class Leaves:
     keep: np.ndarray | None = None  # bool (n_rows,), with `out_of_bag` the rows of positive weight
 
     @classmethod
-    def of(cls, forest: FittedForest, X: Any, oob: bool) -> "Leaves":
+    def of(cls, forest: BaseForest, X: Any, oob: bool) -> "Leaves":
         check_forest(forest)
         if not isinstance(oob, bool | np.bool_):
             raise ValueError(f"oob must be True or False, not {oob!r}.")
@@ -136,11 +136,11 @@ def check_host_room(n_bytes: int, what: str, advice: str) -> None:
         )
 
 
-def _out_of_bag_mask(forest: FittedForest, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def _out_of_bag_mask(forest: BaseForest, X: Any) -> tuple[np.ndarray, np.ndarray | None]:
     """`Leaves.out_of_bag` and `keep`. Rows of weight zero are as good as absent."""
     rows = training_rows(forest, X)
     kept = slice(None) if rows.keep is None else rows.keep
-    mask = np.zeros((rows.origins.baggings[0].n_rows, len(forest)), bool)
+    mask = np.zeros((rows.record.baggings[0].n_rows, len(forest)), bool)
     with rows.backend.activate():
         for first, bags in rows.all_bags():
             mask[kept, first : first + len(bags)] = rows.backend.to_host(bags).T == 0

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix, vstack
 
-from gpuforest._ensemble.base import FittedForest
+from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.parameters import _is_count
 from gpuforest._model.trees import Array
 from gpuforest._tables import check_sample_counts, device_of, encode_labels, to_device
@@ -21,7 +21,7 @@ MEDIAN_TO_SIGMA, MEAN_TO_SIGMA = 1.4826, 1.2533
 
 
 def proximity(
-    forest: FittedForest, X: Any, oob: bool = False, top_k: int | None = None
+    forest: BaseForest, X: Any, oob: bool = False, top_k: int | None = None
 ) -> Array | csr_matrix:
     """For each pair of rows, the share of trees in which they reach the same leaf.
 
@@ -54,7 +54,7 @@ def proximity(
     return top_proximities(Leaves.of(forest, X, oob), n_kept)
 
 
-def outlier_scores(forest: FittedForest, X: Any, y: Any = None, oob: bool = False) -> Array:
+def outlier_scores(forest: BaseForest, X: Any, y: Any = None, oob: bool = False) -> Array:
     """How far each row is from the other rows of its class. Above 10 is worth a look.
 
     The score is one over the sum of the row's squared proximities within its class, less the

@@ -26,7 +26,7 @@ def retrain(
 ) -> Increases:
     """The increase in the whole forest's loss on each row. All fits draw the same bags."""
     table = np.array(to_host(table))
-    classes, rule = getattr(forest, "classes_", None), rows.origins.baggings[-1].rule
+    classes, rule = getattr(forest, "classes_", None), rows.record.baggings[-1].rule
     y = np.asarray(rows.targets if classes is None else classes[rows.targets])
     copy = _copy_for_table(forest, rows, y)
     # A class that has no kept row is no class of the copy.
@@ -55,12 +55,12 @@ def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> Ba
     """An unfitted forest for the kept rows, whose categorical columns are now numbers."""
     copy: BaseForest = clone(forest).set_params(
         n_estimators=len(forest),
-        random_state=rows.origins.seed,
+        random_state=rows.record.seed,
         device=rows.backend.name,
         oob_score=True,
         warm_start=False,
     )
-    mark_categories(copy, forest._schema.level_starts, slice(None))
+    mark_categories(copy, forest._fitted.schema.level_starts, slice(None))
     if rows.keep is not None and isinstance(named := vars(forest).get("class_weight"), Mapping):
         copy.set_params(class_weight={label: named.get(label, 1) for label in np.unique(y)})
     if "sampler__categorical_features" in copy.get_params():

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from gpuforest._ensemble.forest import check_forest
 from gpuforest._ensemble.parameters import _is_count
-from gpuforest._oob.rows import check_forest
 from gpuforest.forest import ForestClassifier
 from gpuforest.inspection._losses import LOSSES
 from gpuforest.inspection._ranking import Importances

@@ -110,14 +110,14 @@ def decision_boundary(
         raise ValueError(f"n_trees must be from 1 to the {len(forest)} trees, not {n_trees!r}.")
     if not _is_count(resolution, 2):
         raise ValueError(f"resolution must be an integer of at least 2, not {resolution!r}.")
-    table, plane = forest._read(X), Plane.choose(forest._schema, features)
+    table, plane = forest._read(X), Plane.choose(forest._fitted.schema, features)
     points, classes = plane.points(table), forest.classes_
     numbers = None if y is None else number_labels(y, classes)
     if numbers is not None and (numbers < 0).any():
         raise ValueError(f"y holds labels other than the forest's classes, {classes.tolist()}.")
     low, high = _limits(points)
     grid = low + (high - low) * (np.indices((resolution,) * 2).T.reshape(-1, 2) + 0.5) / resolution
-    row = typical_row(table, forest._schema)
+    row = typical_row(table, forest._fitted.schema)
     tints = to_rgba_array([colour(number) for number in range(len(classes))], TINT)
 
     panels = _panels(ax, len(counts))
@@ -205,8 +205,7 @@ def _limits(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _predict_grid(forest: Any, row: np.ndarray, plane: Plane, grid: np.ndarray) -> np.ndarray:
     """Class numbers. `row` is as the trees read it, so the forest must take it as it is."""
-    forest = forest._copy()
-    forest._schema = Schema(None, len(row))
+    forest = forest._copy(schema=Schema(None, len(row)))
     parts = []
     for points in np.array_split(grid, min(len(grid) * len(row) // GRID_CELLS + 1, len(grid))):
         rows = np.tile(row, (len(points), 1))

@@ -11,6 +11,7 @@ from gpuforest._core.constants import MAX_ROWS
 from gpuforest._core.seeds import resolve_seed
 from gpuforest._fit.bagging import Bagging
 from gpuforest._fit.balance import Balance, count_synthetic_rows
+from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.steering import Steering
 from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._fit.weights import Weights, normalize
@@ -26,12 +27,25 @@ from gpuforest.sampling._plan import Problem, label_list, new_rows, stream
 _STREAM = 2**63  # no tree's number, so the sampler's draws are none of a bag's
 
 
-class Resampler:
-    """What a sampler asks of the kept rows, whose class numbers are `y`."""
+def resample_bags(
+    sampler: Any,
+    backend: Backend,
+    data: Dataset,
+    settings: FitSettings,
+    seed: int,
+    balanced_weights: bool,
+) -> tuple[Dataset, FitSettings]:
+    """The dataset with any synthetic rows, and the settings whose bags the sampler steers."""
+    resampler = _Resampler(sampler, data, seed)
+    bagging, carried = resampler.steer(settings.bagging, data.weights, balanced_weights)
+    return resampler.add_rows(backend, data, replace(settings, bagging=bagging, weights=carried))
 
-    def __init__(
-        self, sampler: Any, classes: np.ndarray, y: np.ndarray, schema: Schema, seed: int
-    ) -> None:
+
+class _Resampler:
+    """What a sampler asks of a dataset."""
+
+    def __init__(self, sampler: Any, data: Dataset, seed: int) -> None:
+        classes, y = np.asarray(data.classes), data.targets
         if not isinstance(sampler, BaseSampler):
             raise ValueError(
                 "sampler must be None or a sampler from gpuforest.sampling, such as SMOTE(), but "
@@ -44,7 +58,7 @@ class Resampler:
                 "Leave the sampler's replacement at False."
             )
         self._sampler, self._labels = sampler, label_list(classes)
-        self._is_categorical = _categorical_columns(sampler, schema)
+        self._is_categorical = _categorical_columns(sampler, data.schema)
         sizes = np.bincount(y, minlength=len(classes))
         counts = {label: n for label, n in zip(self._labels, sizes.tolist(), strict=True) if n}
         given = classes[y] if callable(sampler.sampling_strategy) else None
@@ -55,7 +69,7 @@ class Resampler:
         if sampler.random_state is not None:
             seed = resolve_seed(sampler.random_state)
         self._balance = Balance(sizes, targets, stream(seed, _STREAM), y)
-        self._n_pool = np.zeros_like(sizes)
+        self._n_synthetic = np.zeros_like(sizes)
 
     def steer(
         self, plain: Bagging, weights: Weights, balanced_weights: bool
@@ -63,7 +77,7 @@ class Resampler:
         """The bags, and the weights that their draws carry. The sampler multiplies the weights."""
         balance = self._balance
         sizes, targets, labels = balance.sizes, balance.targets, balance.labels
-        self._n_pool = count_synthetic_rows(np.maximum(targets - sizes, 0), plain.rule)
+        self._n_synthetic = count_synthetic_rows(np.maximum(targets - sizes, 0), plain.rule)
         growth = np.maximum(targets, 1) / np.maximum(sizes, 1)
         if balanced_weights:  # they even out only what the sampler leaves uneven
             before = 1.0 if weights.classes is None else weights.classes
@@ -75,8 +89,8 @@ class Resampler:
             return replace(steering.bagging(), balance=self._balance), steering.carried()
         if not (isinstance(self._sampler, RandomOverSampler) and plain.rule and growth.max() > 1):
             return steering.bagging(), steering.carried()
-        # Copies act as weights, so they steer too. The pool makes up for what that does to a
-        # class as a whole, which leaves its draws to carry only the differences between its rows.
+        # Copies act as weights, so they steer too. Their own draws make up for what that does to a
+        # class as a whole, so a draw carries only the differences between the class's rows.
         given = 1.0 if steering.weights is None else steering.weights
         copies = Steering.of(plain, normalize(given * growth[labels]), labels)
         carried = None
@@ -85,40 +99,40 @@ class Resampler:
             carried = normalize(factors if (rest := copies.carried()) is None else rest * factors)
         return copies.bagging(), carried
 
-    def add_pool(
-        self, backend: Backend, table: Array, recipe: FitSettings
-    ) -> tuple[Array, np.ndarray, FitSettings]:
-        """The table, its classes and the recipe, with any new rows after the real ones."""
-        balance, weights = self._balance, recipe.weights
-        if not self._n_pool.any():
-            return table, balance.labels, recipe
-        table, parents, new_labels = self._make_pool(backend, table, self._n_pool)
-        y = np.concatenate([balance.labels, new_labels])
+    def add_rows(
+        self, backend: Backend, data: Dataset, settings: FitSettings
+    ) -> tuple[Dataset, FitSettings]:
+        """With any synthetic rows after the real ones."""
+        if not self._n_synthetic.any():
+            return data, settings
+        table, parents, new_labels = self._make_rows(backend, data.table, self._n_synthetic)
+        y, weights = np.concatenate([data.targets, new_labels]), settings.weights
         if weights is not None:
             weights = np.concatenate([weights, (weights[parents[0]] + weights[parents[1]]) / 2])
-        pool = replace(balance, labels=y, parents=parents)
-        return table, y, replace(recipe, weights=weights, pool=pool, codings=None)
+        synthetic = replace(self._balance, labels=y, parents=parents)
+        longer = replace(data, table=table, targets=y, codes=None)
+        return longer, replace(settings, weights=weights, synthetic=synthetic)
 
-    def _make_pool(
+    def _make_rows(
         self, backend: Backend, table: Array, n_new: np.ndarray
     ) -> tuple[Array, np.ndarray, np.ndarray]:
         """The longer table, and the parents and classes of its new rows."""
-        balance, interpolations = self._balance, isinstance(self._sampler, SMOTE)
+        balance, interpolates = self._balance, isinstance(self._sampler, SMOTE)
         if not isinstance(table, SparseTable):
             table = move_to(backend, table)
-        elif interpolations:
+        elif interpolates:
             raise ValueError(
                 f"{type(self._sampler).__name__} cannot interpolate the rows of a sparse X. "
                 "Pass X.toarray(), or use RandomOverSampler or RandomUnderSampler."
             )
-        _check_pool(backend, table, sum(n_new.tolist()))
+        _check_size(backend, table, sum(n_new.tolist()))
         totals = dict(zip(self._labels, (balance.sizes + n_new).tolist(), strict=True))
         problem = Problem(
             backend, table, balance.labels, self._labels, self._is_categorical, scale=True
         )
         plan = self._sampler._plan(problem, totals, int(balance.seed))
         pairs = plan.parents(backend)
-        if interpolations:
+        if interpolates:
             table = backend.concatenate(
                 [table, *(new_rows(problem, b) for b in plan.synthetic_rows)]
             )
@@ -143,8 +157,8 @@ def _categorical_columns(sampler: BaseSampler, schema: Schema) -> np.ndarray | N
     return mask
 
 
-def _check_pool(backend: Backend, table: Array, n_new: int) -> None:
-    what = f"{len(table) + n_new:,} rows of X and the sampler's pool (a low max_samples adds to it)"
+def _check_size(backend: Backend, table: Array, n_new: int) -> None:
+    what = f"{len(table) + n_new:,} real and synthetic rows (a low max_samples adds to them)"
     if len(table) + n_new > MAX_ROWS:
         raise ValueError(f"A forest takes at most {MAX_ROWS:,} rows, not the {what}.")
     cell_bytes = 0 if isinstance(table, SparseTable) else table.dtype.itemsize

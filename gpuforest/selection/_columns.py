@@ -11,15 +11,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest._ensemble.base import open_like
-from gpuforest._ensemble.forest import BaseForest
-from gpuforest._oob.rows import check_left_out, training_rows
+from gpuforest._ensemble.forest import BaseForest, training_rows
+from gpuforest._oob.rows import check_left_out
 from gpuforest._tables import Schema, device_of, remember_columns, to_device, to_host
 from gpuforest._tables.sources import open_table
 from gpuforest.inspection import oob_importance
 from gpuforest.inspection._losses import LOSSES, choose_loss, mean_and_error, row_losses
 from gpuforest.inspection._retraining import mark_categories
-from gpuforest.selection._candidates import scoring_copy
-from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows
+from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows, scoring_copy
 
 JACKKNIFE_PARTS = 10
 
@@ -76,7 +75,7 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         loss = choose_loss(template, self.scoring if names_loss else None)
         scorer = None if names_loss else find_scorer(template, self.scoring)
         forest = clone(template).fit(X, y, sample_weight, groups)
-        schema, table, columns = forest._schema, X, np.arange(n_features)
+        schema, table, columns = forest._fitted.schema, X, np.arange(n_features)
         last_rounds, errors = np.zeros(n_features, int), np.empty((0, 2))
         while True:
             last_rounds[columns] = len(errors)

@@ -1,17 +1,29 @@
-"""scikit-learn's scorers, on a forest's out-of-bag predictions."""
+"""Forests that score themselves out of bag, and scikit-learn's scorers on their predictions."""
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import check_scoring
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
+from gpuforest._core.seeds import resolve_seed
+from gpuforest._ensemble.forest import BaseForest, check_forest
 from gpuforest._tables import to_host
 
 Scorer = Callable[..., float]
+
+
+def scoring_copy(forest: BaseForest) -> BaseForest:
+    """An unfitted copy that scores itself. Its clones share a seed, and so their bags."""
+    check_forest(forest)
+    copy: BaseForest = clone(forest)
+    if not isinstance(copy.random_state, Integral):
+        copy.set_params(random_state=resolve_seed(copy.random_state))
+    return copy.set_params(oob_score=copy.oob_score or True)  # type: ignore[no-any-return]
 
 
 def find_scorer(forest: Any, scoring: object) -> Scorer:

@@ -14,12 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.forest import BaseForest
-from gpuforest._fit.dataset import SharedTable
 from gpuforest._model.trees import Array
 from gpuforest._tables import device_of, number_labels, to_host
 from gpuforest.inspection._losses import mean_and_error, row_losses
-from gpuforest.selection._candidates import scoring_copy
-from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows
+from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows, scoring_copy
 
 Grid = Mapping[str, Sequence[Any]]
 
@@ -65,11 +63,16 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         if any("oob_score" in point for point in grid):
             raise ValueError("param_grid cannot set oob_score. Choose the score with scoring.")
         untried = [clone(template).set_params(**clone(point, safe=False)) for point in grid]
-        table, scores, seconds = SharedTable(X), np.full(len(grid), np.nan), np.zeros(len(grid))
+        data, scores, seconds = None, np.full(len(grid), np.nan), np.zeros(len(grid))
         best, keeps, tie_scores = None, set(), np.zeros(len(grid))
         for index in range(len(grid)):
             forest, start = untried.pop(0), time.perf_counter()  # only the best stays in memory
-            forest.fit(table, y, sample_weight, groups)
+            if type(forest).fit is BaseForest.fit:
+                arguments = X, y, sample_weight, groups
+                data = forest._read_dataset(*arguments, is_reused=True, previous=data)
+                forest._fit_dataset(data, forest.device)
+            else:  # a subclass's own `fit` may change the data
+                forest.fit(X, y, sample_weight, groups)
             seconds[index] = time.perf_counter() - start
             scores[index], tie_scores[index] = _score(forest, scorer, y, sample_weight)
             keep = forest._bags.baggings[0].keep

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from gpuforest import load
+from gpuforest._ensemble.forest import training_rows
 from gpuforest._io.files import container
 from gpuforest._io.files.container import read_file, write_file
-from gpuforest._oob.rows import training_rows
 from gpuforest.sampling import RandomUnderSampler
 from tests.forest.common import classifier
 

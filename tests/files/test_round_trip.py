@@ -61,7 +61,7 @@ def test_each_kind_of_column_comes_back(terms, tmp_path):
     assert np.count_nonzero(forest.feature_importances_) >= 13
     loaded = round_trip(forest, tmp_path)
     assert_same_model(loaded, forest, frame)
-    assert loaded._schema.encodings == forest._schema.encodings
+    assert loaded._fitted.schema.encodings == forest._fitted.schema.encodings
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from gpuforest._fit.tree_inputs import draw_subspaces
 from gpuforest._model.trees import Columns
 from gpuforest._tables import read_training_table
 from tests.backends.growing import assert_same_trees
-from tests.fit.planning import CPU, make_settings, plan
+from tests.fit.planning import CPU, make_dataset, make_settings, plan
 
 
 def standardized(backend, X, columns=None):
@@ -136,16 +136,17 @@ def test_trees_and_their_ranks_do_not_depend_on_the_batches(monkeypatch):
     random = np.random.default_rng(0)
     X = np.c_[np.arange(200) % 9, random.normal(size=(200, 3))]
     y = X[:, 0] % 2 + X[:, 1]
-    options = {"n_levels": [9, 0, 0, 0], "n_tree_features": 3, "min_weight_fraction_leaf": 0.05}
-    settings = make_settings(y, **options)
-    settings = replace(settings, settings=replace(settings.settings, n_terms=2))
-    whole = grow_forest(CPU, X, y, settings, tree_keys(0, 5), lambda n_trees: None)
+    n_levels, options = [9, 0, 0, 0], {"n_tree_features": 3, "min_weight_fraction_leaf": 0.05}
+    data, settings = make_dataset(X, y, n_levels), make_settings(y, **options)
+    settings = replace(settings, growth=replace(settings.growth, n_terms=2))
+    whole = grow_forest(CPU, data, settings, tree_keys(0, 5), lambda n_trees: None)
 
     monkeypatch.setattr(CPU, "trees_per_batch", lambda data, settings: 2)
     sizes = []
-    parts = grow_forest(CPU, X, y, settings, tree_keys(0, 5), sizes.append)
+    parts = grow_forest(CPU, data, settings, tree_keys(0, 5), sizes.append)
 
     assert sizes == [2, 2, 1]
     assert_same_trees(parts, whole)
-    assert (parts.columns.level_ranks == plan(CPU, y, X, **options).level_ranks).all()
+    planned = plan(CPU, y, X, n_levels=n_levels, **options)
+    assert (parts.columns.level_ranks == planned.level_ranks).all()
     assert parts.columns.centres == pytest.approx([0, *np.sort(X[:, 1:], axis=0)[99]])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gpuforest._backends.cuda import bagging
 from gpuforest._fit.grow import grow_forest, tree_keys
 from gpuforest._fit.weights import fixed_point, read_weights
-from tests.fit.planning import CPU, as_targets, assert_same_plans, make_settings, plan
+from tests.fit.planning import CPU, assert_same_plans, make_dataset, make_settings, plan
 
 Y = np.uint16([0, 0, 0, 1])
 CLASSES = np.array(["a", "b"])
@@ -133,7 +133,7 @@ def test_real_leaf_weights_respect_the_limit(class_weight, weight):
         min_weight_fraction_leaf=fraction,
     )  # fmt: skip
 
-    trees = grow_forest(CPU, X, as_targets(y), settings, tree_keys(0, 4), lambda n: None)
+    trees = grow_forest(CPU, make_dataset(X, y), settings, tree_keys(0, 4), lambda n: None)
 
     for leaves in np.split(trees.leaf_weight, trees.split_starts[1:-1] + np.arange(1, 4)):
         assert fraction <= leaves.min() / leaves.sum() < 1.2 * fraction

@@ -97,7 +97,7 @@ def test_ctrl_c_ends_the_worker_processes(monkeypatch, press_ctrl_c):
         started.update(set(multiprocessing.active_children()) - others)
         press_ctrl_c()
 
-    inject(monkeypatch, TreeInputs, "plan", 6, interrupt)  # once a first batch is back
+    inject(monkeypatch, TreeInputs, "of_batch", 6, interrupt)  # once a first batch is back
     with pytest.raises(KeyboardInterrupt):
         forest.set_params(n_estimators=1000, max_depth=2).fit(rows, rows.sum(axis=1))
 

@@ -8,12 +8,13 @@ from numpy.testing import assert_array_equal
 
 from gpuforest._backends.cuda.backend import CudaBackend
 from gpuforest._backends.cuda.grow import growth
-from gpuforest._backends.cuda.predict import groups
 from gpuforest._tables import device_of, to_host
+from gpuforest.inspection import oob_importance
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, make_kind, regressor
 
 X, Y = NORMAL[:300], NORMAL[:300, 0]
 SHORTAGE = r'cuda:0 has [\d,]+ bytes free, too few to {}.* allocating [\d,]+ bytes.*device="cpu"'
+ON_THE_CPU = "cuda:0 has no room for all the trees"
 
 
 @pytest.fixture(autouse=True)
@@ -30,9 +31,7 @@ def peak_of_one_tree(emulator):
 
 
 @pytest.mark.parametrize("kind", ["balanced multiclass hard", "categories", "extra regression"])
-@pytest.mark.parametrize("share", [0.5, 10])  # groups of the second size must be halved
-def test_a_forest_larger_than_the_gpu_predicts_the_same_bits(emulator, monkeypatch, kind, share):
-    monkeypatch.setattr(groups, "GROUP_MEMORY_SHARE", share)
+def test_a_forest_larger_than_the_gpu_predicts_the_same_bits(emulator, kind):
     forest, rows, y, _ = make_kind(kind)
     forest.set_params(n_estimators=25).fit(rows, y)
     methods = [name for name in ("predict", "predict_proba", "apply") if hasattr(forest, name)]
@@ -42,9 +41,22 @@ def test_a_forest_larger_than_the_gpu_predicts_the_same_bits(emulator, monkeypat
     forest.set_params(device="cuda")
 
     for method, result in zip(methods, expected, strict=True):
-        assert_array_equal(getattr(forest, method)(rows[:20]), result, strict=True)
-    assert emulator.launches["pack_nodes"] > len(methods)
-    assert emulator.used_bytes == 0
+        with pytest.warns(RuntimeWarning, match=ON_THE_CPU):
+            assert_array_equal(getattr(forest, method)(rows[:20]), result, strict=True)
+    assert emulator.peak_bytes == 0
+
+
+@pytest.mark.parametrize("method", ["permute", "gaussian"])
+def test_a_forest_larger_than_the_gpu_has_the_same_importances(emulator, method):
+    forest = regressor("cpu", 8).fit(X, Y)
+    expected = oob_importance(forest, X, Y, method, random_state=0)
+    rows = emulator.upload(X)
+    emulator.total_bytes = emulator.used_bytes + forest.trees_.nbytes // 2
+
+    with pytest.warns(RuntimeWarning, match=ON_THE_CPU):
+        found = oob_importance(forest.set_params(device="cuda"), rows, Y, method, random_state=0)
+
+    assert_array_equal(found.importances_mean, expected.importances_mean)
 
 
 def test_trees_on_a_gpu_that_has_since_filled_up_predict_gpu_rows(emulator):
@@ -52,13 +64,20 @@ def test_trees_on_a_gpu_that_has_since_filled_up_predict_gpu_rows(emulator):
     expected = regressor("cpu", 8).fit(X, Y)
     emulator.total_bytes = emulator.used_bytes + expected.trees_.nbytes // 3
 
-    predicted = forest.predict(rows)
+    with pytest.warns(RuntimeWarning, match=ON_THE_CPU):
+        predicted = forest.predict(rows)
 
     assert device_of(predicted) == "cuda:0"
     assert_array_equal(to_host(predicted), expected.predict(X[:9]))
-    emulator.total_bytes = emulator.used_bytes + 1000
-    with pytest.raises(MemoryError, match=SHORTAGE.format("predict with one tree")):
+    emulator.total_bytes = emulator.used_bytes
+    with (
+        pytest.warns(RuntimeWarning, match=ON_THE_CPU),
+        pytest.raises(MemoryError, match=SHORTAGE.format("hold the predictions")),
+    ):
         forest.predict(rows)
+    emulator.total_bytes = 2**30
+    forest.predict(rows)
+    assert emulator.launches["pack_nodes"] == 1  # the GPU is used again once it has room
 
 
 @pytest.mark.parametrize("trees_with_room", [1.3, 4])

@@ -1,6 +1,7 @@
 """Out-of-bag results, against a slow recomputation and across devices."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,9 +13,8 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix, r2_score,
 from gpuforest import ExtraTreesClassifier
 from gpuforest._backends import sparse
 from gpuforest._backends.cpu.predict import predictor as cpu_prediction
-from gpuforest._backends.cuda.predict import groups
 from gpuforest._backends.cuda.predict import predictor as cuda_prediction
-from gpuforest._ensemble import forest as _base
+from gpuforest._fit import dataset
 from gpuforest._oob import rows as _out_of_bag
 from gpuforest._tables import to_device
 from tests.forest.common import KINDS, LABELS, NORMAL, classifier, make_kind, regressor
@@ -119,14 +119,14 @@ def test_devices_batches_and_threads_change_no_bit(device, monkeypatch, kind):
 
 @pytest.mark.parametrize("route", ["uploaded", "streamed", "given"])
 def test_a_fit_on_any_device_gives_the_same_bits(device, monkeypatch, route):
-    monkeypatch.setattr(_base, "TABLE_SHARE", 0.1 * (route == "uploaded"))
+    monkeypatch.setattr(dataset, "TABLE_SHARE", 0.1 * (route == "uploaded"))
     rows = to_device(X, device) if route == "given" and device != "cpu" else X
     forest = classifier(device, max_depth=3, oob_score=True).fit(rows, Y)
     assert_same_results(forest, classifier(max_depth=3, oob_score=True).fit(X, Y))
 
 
 def test_a_gpu_without_room_for_the_trees_leaves_the_work_to_the_cpu(emulator, monkeypatch):
-    monkeypatch.setattr(groups.GroupingPredictor, "_whole_if_it_may_fit", lambda _: None)
+    monkeypatch.setattr(cuda_prediction, "Predictor", mock.Mock(side_effect=MemoryError))
     with pytest.warns(RuntimeWarning, match="cuda:0 has no room for all the trees"):
         forest = classifier("cuda", max_depth=3, oob_score=True).fit(X, Y)
     assert_same_results(forest, classifier(max_depth=3, oob_score=True).fit(X, Y))

@@ -14,8 +14,8 @@ from sklearn.model_selection import GridSearchCV
 
 from gpuforest import ExtraTreesClassifier, RandomForestClassifier
 from gpuforest._backends import get_backend
+from gpuforest._ensemble.forest import training_rows
 from gpuforest._fit.balance import MAX_SYNTHETIC_DRAWS, Balance
-from gpuforest._oob.rows import training_rows
 from gpuforest._tables import to_device
 from gpuforest.sampling import (
     ADASYN,
@@ -145,11 +145,11 @@ def test_every_device_grows_the_same_forest(device, kind):
 
 
 @given(st.sampled_from([1, 33, 1025]), st.sampled_from([1, 33, 1025]), st.integers(0, 99))
-def test_the_kernels_equal_their_twins(cuda_backend, n_rows, n_pool, seed):
+def test_the_kernels_equal_their_twins(cuda_backend, n_rows, n_synthetic, seed):
     draw = np.random.default_rng(seed).integers
     keys, rates = draw(2**64, size=2, dtype="u8"), draw(2**32 + 1, size=(2, 3), dtype="u8")
-    arrays = draw(3, size=(2, n_rows), dtype="u1"), draw(3, size=n_rows + n_pool, dtype="u2")
-    arrays += (draw(n_rows, size=(2, n_pool), dtype="i4"),)
+    arrays = draw(3, size=(2, n_rows), dtype="u1"), draw(3, size=n_rows + n_synthetic, dtype="u2")
+    arrays += (draw(n_rows, size=(2, n_synthetic), dtype="i4"),)
 
     def steps(backend):
         counts, labels, parents = map(backend.asarray, arrays)
@@ -161,7 +161,7 @@ def test_the_kernels_equal_their_twins(cuda_backend, n_rows, n_pool, seed):
         assert_array_equal(found, expected)
 
 
-def test_a_pool_row_is_never_drawn_more_often_than_a_histogram_can_count():
+def test_a_synthetic_row_is_never_drawn_more_often_than_a_histogram_can_count():
     labels, parents = np.uint16([0] * 500 + [1] * 4), np.int32([[500, 500], [500, 501]])
     balance = Balance(np.array([500, 2]), np.array([500, 500]), np.uint64(0), labels, parents)
     counts = np.uint8([[1] * 501 + [0]])
@@ -193,11 +193,11 @@ def test_the_samplers_own_seed_counts_and_it_stays_unfitted(kind):
 
 def test_new_rows_are_no_evidence_for_the_order_of_levels():
     table = np.c_[X, np.arange(1000) % 100]
-    plain, pooled = (
+    plain, resampled = (
         forest(sampler, max_depth=1, categorical_features=[4]).fit(table, RARE).trees_.columns
         for sampler in (None, SMOTE())
     )
-    assert_array_equal(pooled.level_ranks, plain.level_ranks)
+    assert_array_equal(resampled.level_ranks, plain.level_ranks)
 
 
 def test_distances_inside_a_forest_ignore_units():
@@ -227,7 +227,7 @@ def test_random_samplers_take_sparse_tables(kind):
         (SMOTE(k_neighbors=0), X, "k_neighbors"),
         (SMOTE(), sparse.csr_array(X), "sparse X"),
         (SMOTE(categorical_features=[1]), X, "on the forest alone"),
-        (SMOTE(sampling_strategy={True: 2**31}), X, "sampler's pool"),
+        (SMOTE(sampling_strategy={True: 2**31}), X, "real and synthetic rows"),
         (RandomOverSampler(), np.where(X > 3, np.inf, X), "inf"),
         (RandomUnderSampler(sampling_strategy={False: 0, True: 0}), X, "leaves no row"),
         (RandomUnderSampler(replacement=True), X, "bootstrap decides"),

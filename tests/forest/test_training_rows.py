@@ -9,8 +9,8 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpuforest import merge
+from gpuforest._ensemble.forest import training_rows
 from gpuforest._fit import checksum
-from gpuforest._oob.rows import training_rows
 from gpuforest._tables import to_device
 from tests.forest.common import LABELS, NORMAL, classifier, make_kind, regressor
 

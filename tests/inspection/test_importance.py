@@ -44,7 +44,8 @@ def half_brier(shares, classes, y):
 def plain_importance(forest, X, y, weights, method, n_repeats, scoring):
     """Predict every out-of-bag row anew for each tree, repeat and column, with seed 0."""
     table, cpu = np.concatenate(list(dense_chunks(forest._read(X)))), get_backend("cpu")
-    noise = noise_rows(cpu, table[weights > 0], forest._schema.level_starts, method == "gaussian")
+    level_starts = forest._fitted.schema.level_starts
+    noise = noise_rows(cpu, table[weights > 0], level_starts, method == "gaussian")
     classes = forest.classes_ if is_classifier(forest) else []
     by_tree = np.zeros((len(forest), table.shape[1], 1 + len(classes)))
     local, counts = np.zeros(table.shape), np.zeros((len(table), 1))
@@ -217,13 +218,6 @@ def test_a_sampler_changes_the_bags_but_adds_no_row_to_score(sampler):
     forest, X, y, _ = make_kind("categories")
     assert_is_plain(forest.set_params(sampler=sampler).fit(X, y), X, y, np.ones(len(y)))
     assert oob_importance(forest, X, y, "retrain", random_state=0).ranking[0] == 0
-
-
-def test_a_gpu_without_room_says_what_to_do(emulator, monkeypatch):
-    forest = classifier().fit(NORMAL, LABELS).set_params(device="cuda")
-    monkeypatch.setattr(emulator, "free_bytes", lambda: 100)
-    with pytest.raises(MemoryError, match='too few to measure importance.*device="cpu"'):
-        oob_importance(forest, NORMAL, LABELS)
 
 
 def test_slices_and_warm_starts_use_their_own_bags():

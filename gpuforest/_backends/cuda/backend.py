@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest._backends.cuda import bagging, neighbors, smote
 from gpuforest._backends.cuda.coding import table as coding
 from gpuforest._backends.cuda.grow import growth
-from gpuforest._backends.cuda.predict import groups
+from gpuforest._backends.cuda.predict import predictor as prediction
 from gpuforest._backends.cuda.runtime import Runtime
 from gpuforest._backends.protocol import (
     BagRule,
@@ -128,7 +128,7 @@ class CudaBackend:
         return 3 * n_bytes < self.runtime.free_bytes()
 
     def predictor(self, trees: Trees) -> Predictor:
-        return groups.GroupingPredictor(self.runtime, trees)
+        return prediction.Predictor(self.runtime, trees)
 
     def free_bytes(self) -> int:
         return self.runtime.free_bytes()
