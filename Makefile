@@ -39,10 +39,12 @@ test-newest:
 	PYTHONDONTWRITEBYTECODE= $(ONE_THREAD) $(NEWEST)/bin/python -m pytest -q -n auto --maxprocesses 8 \
 		tests/forest tests/test_exchange.py tests/test_selection.py $(CPU_ONLY) $(ARGS)
 
+# Style, types, and the layers that imports must respect.
 lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # The manual, in build/docs. A warning, such as a broken link, is an error.
 docs: .venv/.installed-dev
