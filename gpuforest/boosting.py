@@ -13,7 +13,7 @@ from gpuforest._backends.memory import explain_shortage
 from gpuforest._core.seeds import RandomState, resolve_seed
 from gpuforest._core.settings import Criterion
 from gpuforest._ensemble.base import show_progress
-from gpuforest._ensemble.model import Fitted, Model
+from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._ensemble.parameters import check_parameters, resolve_settings
 from gpuforest._fit.boosting import boost, with_weighted_votes
 from gpuforest._fit.dataset import read_dataset

@@ -17,7 +17,7 @@ from gpuforest._backends import get_backend
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend, Output, Predictor
 from gpuforest._core.warn import warn_caller
-from gpuforest._ensemble.model import Fitted, Model
+from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._model import traversal
 from gpuforest._model.trees import Array, Trees, take_trees
 from gpuforest._tables import (

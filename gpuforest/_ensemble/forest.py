@@ -16,7 +16,7 @@ from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.base import BaseEnsemble, show_progress, type_name
 from gpuforest._ensemble.declarations import declares_parameters
-from gpuforest._ensemble.model import Fitted, Model
+from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._ensemble.parameters import check_parameters, count_tree_columns, resolve_settings
 from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.checksum import Checksum

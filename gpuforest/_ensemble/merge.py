@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 
 from gpuforest._ensemble.base import type_name
+from gpuforest._ensemble.fitted import Model
 from gpuforest._ensemble.forest import BaseForest
-from gpuforest._ensemble.model import Model
 from gpuforest._model.trees import Trees, join_trees
 from gpuforest._oob.bags import BagRecord
 from gpuforest._tables import Schema

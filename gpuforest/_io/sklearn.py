@@ -17,8 +17,8 @@ from gpuforest._backends.cpu.predict.nodes import round_down
 from gpuforest._core.constants import MAX_CLASSES
 from gpuforest._core.settings import Criterion
 from gpuforest._ensemble.base import type_name
+from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._ensemble.forest import BaseForest
-from gpuforest._ensemble.model import Fitted, Model
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA
 from gpuforest._model.traversal import splits_by_depth
 from gpuforest._model.trees import Trees, join_trees, take_trees

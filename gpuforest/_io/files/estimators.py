@@ -11,8 +11,8 @@ from sklearn.base import is_classifier
 
 from gpuforest._core.version import __version__
 from gpuforest._core.warn import warn_caller
+from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._ensemble.forest import BaseForest
-from gpuforest._ensemble.model import Fitted, Model
 from gpuforest._io.files import bags, tables, trees
 from gpuforest._io.files.container import ModelFileError, read_file, replacing, write_file
 from gpuforest._io.files.fields import LARGEST, Fields
