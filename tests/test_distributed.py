@@ -28,7 +28,7 @@ dask = pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
 from gpuforest import distributed  # noqa: E402
-from gpuforest._gathering import gather_rows  # noqa: E402
+from gpuforest.distributed._gathering import gather_rows  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
@@ -182,12 +182,20 @@ def test_a_table_coded_on_one_device_grows_on_the_other(kind, workers_device, ru
     expected, own_device = clone(forest).fit(X, y, **arguments), {"cpu": "cuda", "cuda": "cpu"}
     with dask.Client(n_workers=1, processes=False, protocol="tcp", **LOCAL) as client:
         cluster = distributed._Cluster(client, workers_device, None)
-        forest.fit(
-            distributed.Delegation(X, cluster.grow, own_device[workers_device]), y, **arguments
-        )
+        data = forest._read_dataset(X, y, arguments.get("sample_weight"), arguments.get("groups"))
+        forest._fit_dataset(data, own_device[workers_device], cluster.grow)
 
     assert cluster.first_device.startswith(workers_device)
     assert_same_trees(forest, expected)
+
+
+def test_a_subclass_with_its_own_fit_is_refused():
+    class Custom(type(classifier())):
+        def fit(self, X, y):
+            return super().fit(X, y)
+
+    with pytest.raises(TypeError, match="cannot run the `fit` that tests.Custom defines"):
+        distributed.fit(Custom(), NORMAL, LABELS)
 
 
 @pytest.fixture(scope="module")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from gpuforest._ensemble.model import Model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -17,7 +18,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 import gpuforest
 from gpuforest import from_sklearn, inspection
-from gpuforest._ensemble.model import Model
 from tests.forest.common import (
     ESTIMATORS,
     KINDS,

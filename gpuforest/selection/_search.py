@@ -1,7 +1,6 @@
 """A grid search that scores each forest on its own out-of-bag rows."""
 
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -13,8 +12,8 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.forest import BaseForest
-from gpuforest._fit.dataset import SharedTable
 from gpuforest._model.trees import Array
 from gpuforest._tables import device_of, number_labels, to_host
 from gpuforest.inspection._losses import (
@@ -23,8 +22,7 @@ from gpuforest.inspection._losses import (
     row_losses,
     shifts_shares,
 )
-from gpuforest.selection._candidates import scoring_copy
-from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows
+from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows, scoring_copy
 
 Grid = Mapping[str, Sequence[Any]]
 
@@ -70,15 +68,20 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
         if any("oob_score" in point for point in grid):
             raise ValueError("param_grid cannot set oob_score. Choose the score with scoring.")
         untried = [clone(template).set_params(**clone(point, safe=False)) for point in grid]
-        table, scores, seconds = SharedTable(X), np.full(len(grid), np.nan), np.zeros(len(grid))
+        data, scores, seconds = None, np.full(len(grid), np.nan), np.zeros(len(grid))
         best, keeps, tie_scores = None, set(), np.zeros(len(grid))
         calibrate = all(map(shifts_shares, untried))  # all ties are settled by one loss
         for index in range(len(grid)):
             forest, start = untried.pop(0), time.perf_counter()  # only the best stays in memory
-            forest.fit(table, y, sample_weight, groups)
+            if type(forest).fit is BaseForest.fit:
+                arguments = X, y, sample_weight, groups
+                data = forest._read_dataset(*arguments, is_reused=True, previous=data)
+                forest._fit_dataset(data, forest.device)
+            else:  # a subclass's own `fit` may change the data
+                forest.fit(X, y, sample_weight, groups)
             seconds[index] = time.perf_counter() - start
             scores[index], tie_scores[index] = _score(forest, scorer, y, sample_weight, calibrate)
-            keep = forest._origins.baggings[0].keep
+            keep = forest._bags.baggings[0].keep
             keeps.add(None if keep is None else np.packbits(keep).tobytes())
             if not np.isnan(scores[index]) and (
                 best is None
@@ -91,11 +94,9 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
                 f"that n_samples={len(to_host(y))} leaves rows out of the bags."
             )
         if len(keeps) > 1:
-            warnings.warn(
+            warn_caller(
                 "The scores are of different rows, and so not comparable: a forest is not scored "
-                "on a class whose class_weight is zero. Give that class a small weight.",
-                UserWarning,
-                stacklevel=2,
+                "on a class whose class_weight is zero. Give that class a small weight."
             )
         if scorer is None and callable(template.oob_score):
             _warn_of_loss(template.oob_score, to_host(y).ravel(), scores[best[0]])
@@ -181,10 +182,8 @@ def _rank(scores: np.ndarray, tie_scores: np.ndarray) -> np.ndarray:
 
 def _warn_of_loss(metric: Callable[..., float], y: np.ndarray, best_score: float) -> None:
     if metric(y, y) < best_score:
-        warnings.warn(
+        warn_caller(
             "The forest's oob_score is lower for perfect predictions, so it seems to be an error, "
             "and the search has kept the highest. Pass scoring, such as "
-            "make_scorer(metric, greater_is_better=False).",
-            UserWarning,
-            stacklevel=3,
+            "make_scorer(metric, greater_is_better=False)."
         )
