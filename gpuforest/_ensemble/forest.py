@@ -155,7 +155,7 @@ class BaseForest(BaseEnsemble):
     def to_sklearn(self) -> Any:
         """This forest as scikit-learn's estimator of the same name, for tools that take those.
 
-        It predicts the same for all rows, NaN included. Oblique splits, categorical columns, times and
+        It predicts the same, NaN included. Oblique splits, categorical columns, times and
         columns too fine for float32 have no counterpart there, and raise a ValueError.
         """
         from gpuforest._io.sklearn import to_sklearn
