@@ -1,6 +1,7 @@
 """Categorical columns as level numbers. Levels are matched by value."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -25,7 +26,8 @@ from gpuforest._tables.spelling import numbers_in
 from gpuforest._tables.text import Warn
 
 MAX_LEVELS = MISSING_CODE
-FEW_VALUES = 100  # a column with more may name its rows, so it keeps only its common values
+FEW_VALUES = 100  # a column with more may name its rows, so a model spells only its common values
+COMMON_SHARE = 0.02  # of the values; with fewer common ones, later rows seldom repeat a rare one
 _TOTALS = {"total", "totals", "total:", "grand total", "subtotal", "sum"}
 
 
@@ -38,6 +40,11 @@ class Levels:
     # A digest of the declared levels, if they have an order. `numbers` are then places among them,
     # which the trees take for plain numbers.
     order: str | None = None
+    # From the digests of rare levels, which have the numbers that `numbers` leaves out.
+    rare: dict[int, int] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.numbers) + len(self.rare)
 
     def encode(self, column: Column) -> np.ndarray:
         """Each row's level number, which float32 holds; NaN if it is missing or was not seen."""
@@ -47,7 +54,7 @@ class Levels:
             return np.full(len(column), np.nan, np.float32)
         column = with_index(column)
         keys, index = _keys(column, column.values), column.index
-        if self.any_spelling and column.kind == Kind.TEXT and len(keys) > 2 * len(self.numbers):
+        if self.n_dropped and column.kind == Kind.TEXT and len(keys) > 2 * len(self.numbers):
             return column.spread(self._match_texts(keys))  # most have no exact match
         numbers = list(map(self.numbers.get, keys, repeat(np.nan)))
         if np.nan not in numbers:
@@ -56,13 +63,31 @@ class Levels:
             return column.spread(np.array(numbers, np.float32))
         found = np.fromiter(numbers, np.float32, len(keys))
         unseen = np.isnan(found)
-        values = column.values[unseen]
-        found[unseen] = self._match_unseen(_keys(column, values), column.kind)
+        keys = _keys(column, column.values[unseen])
+        matched = self._match_unseen(keys, column.kind)
+        found[unseen] = self._match_rare(keys, matched) if self.rare else matched
         return column.spread(found)
+
+    def hide(self, keys: list[Any]) -> "Levels":
+        """With digests in place of these levels. Only look-alikes need their exact spelling."""
+        if not keys:
+            return self
+        aliases = dict(zip(self.numbers, _aliases(list(self.numbers)), strict=True))
+        n_alike, numbers = Counter(aliases.values()), dict(self.numbers)
+        texts = [aliases[key] if n_alike[aliases[key]] == 1 else _exactly(key) for key in keys]
+        rare = dict(zip(_digests(texts), map(numbers.pop, keys), strict=True))
+        return replace(self, numbers=numbers, rare=rare)
 
     def has_numbers(self) -> bool:
         """Whether some level of text spells a number."""
         return bool(self._by_number)
+
+    def _match_rare(self, keys: list[Any], matched: np.ndarray) -> np.ndarray:
+        """`matched`, which knows only the common levels, with the rare ones."""
+        found = _look_up(self.rare, _digests(_aliases(keys)))
+        rest = np.flatnonzero(np.isnan(found))
+        found[rest] = _look_up(self.rare, _digests(_exactly(keys[i]) for i in rest))
+        return np.where(np.isnan(found), matched, found)
 
     def _match_unseen(self, keys: list[Any], kind: Kind) -> np.ndarray:
         """The number of the one level that each of these can mean, or NaN."""
@@ -108,27 +133,29 @@ class Levels:
         return numbers
 
 
-def learn_levels(column: Column, warn: Warn, is_declared: bool) -> Levels:
-    """`is_declared` says that the user calls the column categorical."""
-    column = _join_spellings(with_index(column))
-    counts = _count_rows(column)
+def learn_levels(column: Column, warn: Warn, is_declared: bool) -> tuple[Levels, np.ndarray]:
+    """The levels, and the column as their numbers. `is_declared`: the user calls it categorical."""
+    joined = _join_spellings(with_index(column))
+    counts = _count_rows(joined)
     if not is_declared:
-        _warn_of_slips(column, counts, warn)
-    kept = _keep(counts, counts > 0)
+        _warn_of_slips(joined, counts, warn)
+    kept, hidden = _keep(counts, counts > 0)
     if (n_kept := np.count_nonzero(kept)) > MAX_LEVELS:
         raise ColumnError(
             f"has {n_kept:,} levels that each occur {COMMON_ROWS} times or more, and the limit is "
             f"{MAX_LEVELS:,}. Group the rarer ones, or drop the column."
         )
     n_dropped = int(np.count_nonzero(counts) - n_kept)
-    if counts[~kept].sum() > counts[kept].sum():
+    if n_dropped and counts[~kept].sum() > counts[kept].sum():
         warn(
             f"looks like an identifier, so its {n_dropped:,} values that occur fewer than "
             f"{COMMON_ROWS} times count as missing. Drop the column."
         )
-    keys = _sorted(set(_keys(column, column.values[kept])))
+    keys = _sorted(set(_keys(joined, joined.values[kept])))
     kind = column.kind if keys or n_dropped else Kind.NOTHING  # it held only blanks
-    return Levels(kind, dict(zip(keys, range(len(keys)), strict=True)), n_dropped, True)
+    levels = Levels(kind, dict(zip(keys, range(len(keys)), strict=True)), n_dropped, True)
+    rare = _sorted(set(_keys(joined, joined.values[hidden])))
+    return levels.hide(rare), levels.encode(joined)
 
 
 def learn_order(column: Column) -> Levels:
@@ -138,10 +165,11 @@ def learn_order(column: Column) -> Levels:
             f"declares {len(column.values):,} ordered levels, and the limit is {MAX_LEVELS:,}. "
             "Pass its codes, or drop the column."
         )
-    kept = _keep(_count_rows(column), np.ones(len(column.values), bool))
+    kept, hidden = _keep(_count_rows(column), np.ones(len(column.values), bool))
     places = dict(zip(_keys(column, column.values[kept]), kept.nonzero()[0].tolist(), strict=True))
     numbers = {key: places[key] for key in _sorted(places)}
-    return Levels(column.kind, numbers, len(kept) - len(numbers), True, _digest(column))
+    levels = Levels(column.kind, numbers, len(kept) - len(numbers), True, _digest(column))
+    return levels.hide(_sorted(set(_keys(column, column.values[hidden]))))
 
 
 def with_index(column: Column) -> Column:
@@ -162,9 +190,14 @@ def _count_rows(column: Column) -> np.ndarray:
     return counts
 
 
-def _keep(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Of a mask of values, those that a model may hold."""
-    return counts >= COMMON_ROWS if np.count_nonzero(values) > FEW_VALUES else values
+def _keep(counts: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a mask of values, those that become levels, and those of them that need a digest."""
+    n_values, is_common = np.count_nonzero(values), counts >= COMMON_ROWS
+    if n_values <= FEW_VALUES:
+        return values, np.zeros_like(values)
+    if n_values > MAX_LEVELS or np.count_nonzero(is_common) < COMMON_SHARE * n_values:
+        return is_common, np.zeros_like(values)
+    return values, values & ~is_common
 
 
 def _join_spellings(column: Column) -> Column:
@@ -249,6 +282,30 @@ def _texts(keys: Iterable[Any]) -> list[str]:
 def _digest(column: Column) -> str:
     """Of all the declared levels together, so that it gives none of them away."""
     return hashlib.sha256(ascii(_keys(column, column.values)).encode()).hexdigest()
+
+
+def _digests(texts: Iterable[str]) -> list[int]:
+    """64 bits of each, so that no two levels share one."""
+    encoded = (text.encode(errors="surrogatepass") for text in texts)
+    joined = b"".join([hashlib.blake2s(text, digest_size=8).digest() for text in encoded])
+    return np.frombuffer(joined, "<u8").tolist()
+
+
+def _aliases(keys: list[Any]) -> Iterator[str]:
+    """What a level's other spellings share: no case, type, leading zeros or digits past float32."""
+    texts = [key if isinstance(key, str) else _spell(key, np.float32) for key in keys]
+    return map(str.lstrip, _letters(texts), repeat("0"))
+
+
+def _exactly(key: Any) -> str:
+    """It starts with a zero, which no alias does."""
+    return "0" + (normalize("NFC", key.strip()) if isinstance(key, str) else _spell(key, float))
+
+
+def _spell(number: Any, precision: type) -> str:
+    if isinstance(number, float) and not number.is_integer():
+        return str(precision(number))
+    return str(int(number))
 
 
 def _is_fraction(key: Any) -> bool:

@@ -1,7 +1,5 @@
 """Rare levels that only seem common, because over-sampling has copied their rows."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from gpuforest._backends.cpu.bagging import mark_distinct_rows
@@ -14,29 +12,26 @@ SAMPLE_ROWS = 2**13  # if these are all distinct, copies are too few to matter
 MIN_DISTINCT_ROWS = 30
 
 
-def drop_copied_levels(table: HostTable, levels: dict[int, Levels]) -> dict[int, Levels]:
-    """Of columns that have dropped their rare levels, those that drop more if copies count once.
+def find_copied_levels(table: HostTable, levels: dict[int, Levels]) -> dict[int, np.ndarray]:
+    """Of columns with rare levels, those that have more if copies count once; the rows that count.
 
-    Otherwise only the enlarged class would keep its rare levels, and having one would mark it.
+    Otherwise a model would spell out the rare levels of the enlarged class, and in an identifier
+    keep only those, so that having one would mark the class.
     """
     if _is_first(table[:: -(-len(table) // SAMPLE_ROWS)]).all():
         return {}
-    is_first, changed = _is_first(table), {}
+    blanked, counted = np.array(table), {}
     for position, found in levels.items():
-        numbers = np.asarray(table[:, position : position + 1])[:, 0]
-        is_missing = np.isnan(numbers)
-        if is_first[is_missing].sum() < max(is_missing.sum() / 2, MIN_DISTINCT_ROWS):
+        blanked[np.isin(blanked[:, position], list(found.rare.values())), position] = np.nan
+    is_first = _is_first(blanked)
+    for position, found in levels.items():
+        is_rare = np.isnan(numbers := blanked[:, position])
+        if is_first[is_rare].sum() < max(is_rare.sum() / 2, MIN_DISTINCT_ROWS):
             continue  # the other columns may let rows repeat by chance
-        counted = numbers[is_first & ~is_missing].astype(np.intp)
-        is_common = np.bincount(counted, minlength=len(found.numbers)) >= COMMON_ROWS
-        if not is_common.all():
-            keys = [key for key, number in found.numbers.items() if is_common[number]]
-            changed[position] = replace(
-                found,
-                numbers=dict(zip(keys, range(len(keys)), strict=True)),
-                n_dropped=found.n_dropped + len(found.numbers) - len(keys),
-            )
-    return changed
+        counts = np.bincount(numbers[is_first & ~is_rare].astype(np.intp))
+        if np.count_nonzero(counts >= COMMON_ROWS) < len(found.numbers):
+            counted[position] = np.flatnonzero(is_first | is_rare)
+    return counted
 
 
 def _is_first(table: HostTable) -> np.ndarray:

@@ -19,7 +19,7 @@ from gpuforest._model.trees import Array
 from gpuforest._tables.categories import Levels, learn_levels, learn_order, with_index
 from gpuforest._tables.choice import chosen_columns
 from gpuforest._tables.columns import SECOND, TEXTS, Column, ColumnError, Kind, is_wide
-from gpuforest._tables.copied_categories import drop_copied_levels
+from gpuforest._tables.copied_categories import find_copied_levels
 from gpuforest._tables.dlpack import device_of, to_device, to_host
 from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
 from gpuforest._tables.sources import Labels, Source, column_warnings, labels_differ, open_table
@@ -105,10 +105,12 @@ class Schema:
         values, encoding = self._encode(position, column, warn), self.encodings.get(position)
         if isinstance(encoding, Levels) and not encoding.order:
             found = set(np.unique(values).tolist())
-            if absent := [key for key, number in encoding.numbers.items() if number not in found]:
+            if n_absent := len(set(range(len(encoding))) - found):
+                absent = (repr(key) for key, n in encoding.numbers.items() if n not in found)
                 raise ColumnError(
-                    f"lacks {len(absent):,} of its fitted levels, such as {absent[0]!r}. A warm "
-                    "start needs a row of each: add some, or set warm_start=False to refit."
+                    f"lacks {n_absent:,} of its fitted levels, such as "
+                    f"{next(absent, 'a rare one')}. A warm start needs a row of each: add some, "
+                    "or set warm_start=False to refit."
                 )
         return values
 
@@ -178,7 +180,8 @@ def read_training_table(
         elif is_chosen or column.kind in TEXTS:
             column = with_index(column)
             _refuse_infinity(position, column)
-            learned[position] = learn_levels(column, warn, is_declared)
+            learned[position], numbers = learn_levels(column, warn, is_declared)
+            return numbers
         else:
             learned[position] = learn_scale(column)
         return learned[position].encode(column)
@@ -188,16 +191,19 @@ def read_training_table(
     thinned = {
         j: found
         for j, found in learned.items()
-        if isinstance(found, Levels) and found.n_dropped and _n_levels(found)
+        if isinstance(found, Levels) and (found.n_dropped or found.rare) and _n_levels(found)
     }
     if thinned and not isinstance(table, SparseTable):
         on_host = to_host(table) if device_of(table) else table
-        if changed := drop_copied_levels(on_host, thinned):
-            learned |= changed
+        if counted := find_copied_levels(on_host, thinned):
             first = {j: column for j, column in enumerate(np.asarray(on_host).T) if j in learned}
 
             def again(position: int, column: Column) -> np.ndarray:
-                return changed[position].encode(column) if position in changed else first[position]
+                if position not in counted:
+                    return first[position]
+                originals = column.take(counted[position])
+                learned[position], _ = learn_levels(originals, lambda _: None, is_declared=True)
+                return learned[position].encode(column)
 
             table = _fill(source, sorted(learned), again, by_column)
     encodings = {j: learned[j] for j in sorted(learned) if learned[j] != PLAIN}
@@ -303,7 +309,7 @@ def _wide_columns(block: Array) -> set[int]:
 
 
 def _n_levels(encoding: Encoding) -> int:
-    return len(encoding.numbers) if isinstance(encoding, Levels) and not encoding.order else 0
+    return len(encoding) if isinstance(encoding, Levels) and not encoding.order else 0
 
 
 def _is_comparable(column: Column, levels: Levels) -> bool:
@@ -314,7 +320,7 @@ def _is_comparable(column: Column, levels: Levels) -> bool:
     if Kind.MIXED in kinds:
         return True
     if column.kind == Kind.NUMBERS:
-        return levels.has_numbers() or (levels.n_dropped > 0 and not levels.order)
+        return levels.has_numbers() or (bool(levels.n_dropped or levels.rare) and not levels.order)
     return bool((Texts(column.values).forms <= Form.TRUTH).any())
 
 

@@ -28,3 +28,15 @@ def test_levels_whose_rows_repeat_by_chance_are_kept():
     X, y = pd.DataFrame({"shop": pd.Categorical(levels)}), (levels < 200) & (levels % 2 == 0)
 
     assert RandomForestClassifier(20, random_state=0, device="cpu").fit(X, y).score(X, y) == 1
+
+
+@pytest.mark.parametrize("n_shops", [500, 10**9])
+def test_copies_do_not_spell_out_a_rare_level(n_shops):
+    shops, y = np.random.default_rng(0).integers(0, n_shops, 1000), np.arange(1000) < 200
+    X = pd.DataFrame({"a": np.arange(1000), "shop": [f"<shop {shop}>" for shop in shops]})
+    forest = RandomForestClassifier(5, random_state=0, device="cpu")
+
+    content = pickle.dumps(forest.fit(*RandomOverSampler(random_state=0).fit_resample(X, y)))
+
+    for name, n_rows in X["shop"].value_counts().items():
+        assert (name.encode() in content) == (n_rows >= 3)

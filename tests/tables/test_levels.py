@@ -151,9 +151,54 @@ def test_no_rare_value_of_many_reaches_a_file_or_a_pickle(tmp_path, n_values, n_
         assert b"@example" not in content
 
 
-def test_rare_values_are_kept_among_a_hundred_and_dropped_quietly_among_more():
-    for n_common, n_kept in ((99, 100), (100, 100)):
-        X = frame(x=[f"town {n}" for n in range(n_common)] * 3 + ["rare"])
-        table, fitted = read_training_table(X)
-        assert fitted.level_starts[1] == n_kept
-        assert np.isnan(table[-1, 0]) == (n_common == 100)
+@pytest.mark.parametrize(
+    ("n_common", "n_rare", "n_spelled", "n_levels"),
+    [(99, 1, 100, 100), (100, 1, 100, 101), (4, 196, 4, 200), (4, 197, 4, 4)],
+)
+def test_rare_values_are_levels_unless_nearly_all_are_rare(n_common, n_rare, n_spelled, n_levels):
+    X = frame(x=[f"town {n}" for n in [*range(n_common)] * 50 + [*range(-n_rare, 0)]])
+    table, fitted = read_training_table(X)
+    assert (len(fitted.encodings[0].numbers), fitted.level_starts[1]) == (n_spelled, n_levels)
+    assert np.isnan(table[-1, 0]) == (n_levels == n_common)
+
+
+SHOPS = np.random.default_rng(0).integers(0, 140, 400)
+IS_RARE = np.bincount(SHOPS)[SHOPS] < 3
+
+
+@pytest.mark.parametrize("is_ordered", [False, True])
+def test_rare_levels_predict_as_in_the_fit_but_are_in_no_file(tmp_path, is_ordered):
+    names = np.array([f"shop{n:03}@example.org" for n in SHOPS])
+    X, y = frame(x=pd.Categorical(names, ordered=is_ordered)), np.sin(SHOPS)
+    forest = regressor("cpu", 1, bootstrap=False).fit(X, y)
+    forest.save(tmp_path / "model")
+
+    for content in ((tmp_path / "model").read_bytes(), pickle.dumps(forest)):
+        assert [name.encode() not in content for name in names] == IS_RARE.tolist()
+    for model in (forest, load(tmp_path / "model")):
+        for later in (X, frame(x=names), frame(x=np.strings.upper(names))):
+            assert model.score(later, y) > 0.99
+        assert model.predict([{"x": "new"}]) == model.predict([{"x": None}])
+
+
+@pytest.mark.parametrize(
+    ("spell", "respell"),
+    [
+        (int, float), (int, str), ("{:05}".format, int), (lambda n: n / 7, np.float32),
+        (lambda n: np.datetime64(int(n), "D"), str),
+        (lambda n: f"{'mM'[n % 2]}W{n // 2}", " {} ".format),
+    ],
+)  # fmt: skip
+def test_a_rare_level_is_found_in_another_type_and_kept_apart_from_its_like(spell, respell):
+    fitted = list(map(spell, SHOPS))
+    expected = np.unique(fitted, return_inverse=True)[1]
+    assert_array_equal(numbers_of(map(respell, fitted), fitted, [0]), expected)
+
+
+def test_merges_and_warm_starts_need_the_rare_levels_too():
+    X, other = frame(x=SHOPS), frame(x=np.where(IS_RARE, SHOPS + 0.5, SHOPS))
+    forest = regressor(categorical_features=[0]).fit(X, SHOPS)
+    with pytest.raises(ValueError, match="read column 'x' differently"):
+        merge([forest, regressor(categorical_features=[0]).fit(other, SHOPS)])
+    with pytest.raises(ValueError, match="lacks .* levels, such as a rare one"):
+        forest.set_params(warm_start=True, n_estimators=99).fit(other, SHOPS)

@@ -57,6 +57,10 @@ def _write_encoding(position: int, encoding: Encoding) -> dict[str, Any]:
             "n_dropped": encoding.n_dropped,
             "any_spelling": encoding.any_spelling,
             "order": encoding.order and {"digest": encoding.order, "places": places},
+            "rare": {
+                "digests": np.array(list(encoding.rare), np.uint64),
+                "places": np.array(list(encoding.rare.values()), np.uint16),
+            },
         }
     return common | {
         "levels": None,
@@ -107,19 +111,30 @@ def _read_levels(fields: Fields, kind: Kind) -> Levels:
     n_numbers = sum(not isinstance(level, str) for level in levels)  # they come before text
     is_sorted = _is_rising(levels[:n_numbers]) and _is_rising(levels[n_numbers:])
     fields.check("levels", is_sorted, "are not in order")
-    places, digest = list(range(len(levels))), None
     if "any_spelling" not in fields.entries:  # format 1
-        return Levels(kind, dict(zip(levels, places, strict=True)))
+        return Levels(kind, dict(zip(levels, range(len(levels)), strict=True)))
+    rare, digest = _read_rare(fields.part("rare")), None
+    n_levels = len(levels) + len(rare)
+    fields.check("rare", n_levels <= MAX_LEVELS, "has too many levels")
     if fields.has("order"):
         order = fields.part("order")
         places = order.array("places", np.uint16, (len(levels),)).tolist()
         digest = order.get("digest", str)
         order.check("digest", len(digest) == 64, "is malformed")
-    numbers, n_dropped = (
-        dict(zip(levels, places, strict=True)),
-        fields.integer("n_dropped", 0, 2**31),
-    )
-    return Levels(kind, numbers, n_dropped, fields.get("any_spelling", bool), digest)
+    else:
+        places = sorted(set(range(n_levels)) - set(rare.values()))
+        fields.check("rare", len(places) == len(levels), "has places that repeat or lie outside")
+    numbers = dict(zip(levels, places, strict=True))
+    n_dropped = fields.integer("n_dropped", 0, 2**31)
+    return Levels(kind, numbers, n_dropped, fields.get("any_spelling", bool), digest, rare)
+
+
+def _read_rare(fields: Fields) -> dict[int, int]:
+    shape = (fields.get("digests", np.ndarray).size,)
+    digests = fields.array("digests", np.uint64, shape).tolist()
+    rare = dict(zip(digests, fields.array("places", np.uint16, shape).tolist(), strict=True))
+    fields.check("digests", len(rare) == len(digests), "repeat")
+    return rare
 
 
 def write_classes(classes: np.ndarray) -> dict[str, Any]:
