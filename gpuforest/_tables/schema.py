@@ -3,7 +3,7 @@
 A table of plain numbers passes through unread: the back ends look for inf as they work.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from scipy import sparse
 from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
-from gpuforest._core.by_column import ColumnTable
+from gpuforest._core.by_column import ColumnTable, HostTable
 from gpuforest._core.constants import MAX_ROWS
 from gpuforest._model.trees import Array
 from gpuforest._tables.categories import Levels, learn_levels, learn_order, with_index
@@ -22,10 +22,18 @@ from gpuforest._tables.columns import SECOND, TEXTS, Column, ColumnError, Kind, 
 from gpuforest._tables.copied_categories import find_copied_levels
 from gpuforest._tables.dlpack import device_of, to_device, to_host
 from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
-from gpuforest._tables.sources import Labels, Source, column_warnings, labels_differ, open_table
+from gpuforest._tables.sources import (
+    Labels,
+    Source,
+    column_label,
+    column_warnings,
+    labels_differ,
+    open_table,
+)
 from gpuforest._tables.spelling import Form, Texts
 from gpuforest._tables.targets import check_sample_counts
 from gpuforest._tables.text import Warn, interpret, parse
+from gpuforest._tables.totals import find_totals
 
 MAX_FEATURES = 2**24
 MAX_TOTAL_LEVELS = 2**31 - 1  # `level_starts` is int32
@@ -86,9 +94,12 @@ class Schema:
         elif chosen_columns(categorical_features, self.names, self.n_features) != self.chosen:
             needed = "categorical_features as the fitted trees"
         elif source.block is not None and not self.encodings:
+            _refuse_totals(source.block, source.names, ())
             return source.block, replace(self, raw_integers=self.raw_integers or _is_raw(source))
         else:
-            return self._assemble(source, self._encode_every_level, by_column=True), self
+            table = self._assemble(source, self._encode_every_level, by_column=True)
+            _refuse_totals(table, source.names, self.encodings)
+            return table, self
         raise ValueError(f"A warm start needs the same {needed}. Set warm_start=False to refit.")
 
     def has_headings(self, names: np.ndarray | None, labels: Labels | None) -> bool:
@@ -161,6 +172,7 @@ def read_training_table(
     if block is not None and (chosen or source.is_frame):
         special = special | _wide_columns(block)
     if block is not None and not special:
+        _refuse_totals(block, source.names, ())
         return block, Schema(source.names, n_features, {}, _is_raw(source), chosen, source.labels)
 
     learned: dict[int, Encoding] = {}
@@ -207,6 +219,7 @@ def read_training_table(
 
             table = _fill(source, sorted(learned), again, by_column)
     encodings = {j: learned[j] for j in sorted(learned) if learned[j] != PLAIN}
+    _refuse_totals(table, source.names, encodings)
     _check_limit(sum(map(_n_levels, encodings.values())), MAX_TOTAL_LEVELS, "levels in all")
     return table, Schema(source.names, n_features, encodings, chosen=chosen, labels=source.labels)
 
@@ -355,6 +368,18 @@ def _describe(column: Column) -> str:
         return column.kind
     example = next(value for value in column.values if isinstance(value, str))
     return f"{column.kind} (such as {example[:40]!r})"
+
+
+def _refuse_totals(table: Array, names: np.ndarray | None, encoded: Collection[int]) -> None:
+    """Spreadsheets give neither sparse tables nor GPU arrays."""
+    columns = range(table.shape[1])
+    numeric = [j for j in columns if j not in encoded] if encoded else columns
+    if isinstance(table, HostTable) and (found := find_totals(table, numeric)):
+        end, position, total = found
+        raise ValueError(
+            f"The {end} row of X holds totals: its {total:.10g} in column "
+            f"{column_label(names, position)} is the sum of the other rows. Drop that row."
+        )
 
 
 def _refuse_infinity(position: int, column: Column) -> None:

@@ -14,6 +14,7 @@ from gpuforest._tables.columns import EXACT_LIMIT, ColumnError, Kind, list_objec
 from gpuforest._tables.dlpack import as_array, to_host, without_cudf
 from gpuforest._tables.series import number_values, take_rows
 from gpuforest._tables.text import parse
+from gpuforest._tables.totals import find_totals
 
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
 
@@ -77,6 +78,11 @@ def as_targets(y: Any) -> np.ndarray:
     if not max(-targets.min(initial=0), targets.max(initial=0)) <= MAX_TARGET:
         _check_finite(targets)
         raise ValueError(f"y holds values beyond the limit of {MAX_TARGET:g}. Scale it down.")
+    if found := find_totals(targets[:, None], range(1)):
+        raise ValueError(
+            f"The {found[0]} row of y is a total: its {found[2]:.10g} is the sum of the other "
+            "rows. Drop that row from X and y."
+        )
     return targets
 
 
