@@ -1,6 +1,8 @@
 """From a user's y to class numbers or float64 targets, on the host."""
 
+import re
 import warnings
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -13,16 +15,31 @@ from gpuforest._model.trees import Array
 from gpuforest._tables.columns import EXACT_LIMIT, ColumnError, Kind, list_objects, pick, read_array
 from gpuforest._tables.dlpack import as_array, to_host, without_cudf
 from gpuforest._tables.series import number_values, take_rows
-from gpuforest._tables.text import parse
+from gpuforest._tables.spelling import Form, Texts
+from gpuforest._tables.text import FEW_CODES, MOST_VALUES, parse
 from gpuforest._tables.totals import find_totals
 
+_DECLARED = ("categor", "enum", "dictionary")  # how the names of category dtypes start
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
+_MANY_CLASSES, _THIN_ROWS = (
+    100,
+    10,
+)  # fractions are continuous with more classes, or fewer rows each
 
 
 def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes in y's dtype, and each row's class number as uint16."""
+    classes, codes = _encode_labels(y)
+    if texts := _text_labels(classes):
+        _check_spelling(texts)
+        if not str(getattr(y, "dtype", getattr(y, "type", ""))).lower().startswith(_DECLARED):
+            _refuse_spelled_fractions(texts, len(codes))
+    return classes, codes
+
+
+def _encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     examples, places = _list_labels(without_cudf(y))
-    labels = _as_vector(examples)
+    labels = _as_vector(examples, stacklevel=6)
     if labels.dtype.kind in "SU" and isinstance(examples, list | tuple):
         as_given = np.array(examples, object).ravel()  # NumPy has turned any numbers into text
         if not all(issubclass(kind, str | bytes) for kind in set(map(type, as_given))):
@@ -33,7 +50,7 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def number_labels(y: Any, classes: np.ndarray) -> np.ndarray:
     """Each row's place in the sorted `classes`, or -1 if its label is none of them."""
-    labels, codes = encode_labels(y)
+    labels, codes = _encode_labels(y)
     if not {labels.dtype.kind, classes.dtype.kind} <= set("mM"):
         labels, classes = labels.astype(object), classes.astype(object)  # these compare exactly
     try:
@@ -42,7 +59,10 @@ def number_labels(y: Any, classes: np.ndarray) -> np.ndarray:
         raise ValueError(
             f"y holds labels such as {labels[0]!r}, but the classes are like {classes[0]!r}."
         ) from None
-    return np.where(classes.take(places, mode="clip") == labels, places, -1)[codes]
+    is_known = classes.take(places, mode="clip") == labels
+    if unknown := _text_labels(labels[~is_known]):
+        _check_spelling(unknown, _text_labels(classes))
+    return np.where(is_known, places, -1)[codes]
 
 
 def as_labels(y: Any) -> Array:
@@ -101,7 +121,7 @@ def _parse_targets(texts: np.ndarray) -> np.ndarray:
     return column.spread(column.values.astype(np.float64))
 
 
-def _as_vector(y: Any) -> np.ndarray:
+def _as_vector(y: Any, stacklevel: int = 5) -> np.ndarray:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     if issparse(y):
@@ -113,7 +133,7 @@ def _as_vector(y: Any) -> np.ndarray:
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Pass y.ravel().",
             DataConversionWarning,
-            stacklevel=5,
+            stacklevel=stacklevel,
         )
         vector = vector[:, 0]
     if vector.ndim != 1:
@@ -216,6 +236,40 @@ def _check_classes(labels: np.ndarray) -> None:
         raise ValueError(
             "Unknown label type: continuous. y holds fractions, and a classifier needs discrete "
             "classes. Use a regressor, or turn the labels into integers or strings."
+        )
+
+
+def _text_labels(labels: np.ndarray) -> list[str]:
+    listed = labels.tolist() if labels.dtype.kind in "OSUT" else []
+    decoded = (v.decode(errors="surrogateescape") if isinstance(v, bytes) else v for v in listed)
+    return [label for label in decoded if isinstance(label, str)]
+
+
+def _check_spelling(labels: list[str], classes: Sequence[str] = ()) -> None:
+    """Labels come back as they were given, so they cannot be tidied as levels are."""
+    spellings = {label.strip(): label for label in classes}
+    for label in labels:
+        if not label.strip():
+            raise ValueError(f"y contains missing values (blank text, {label!r}). Drop those rows.")
+        if (other := spellings.setdefault(label.strip(), label)) != label:
+            raise ValueError(
+                f"y holds {label!r}, which differs from the class {other!r} only by spaces at "
+                "the ends. Strip the labels."
+            )
+
+
+def _refuse_spelled_fractions(labels: list[str], n_rows: int) -> None:
+    """A few well-filled classes may have names such as "2.5"."""
+    if len(labels) <= max(FEW_CODES, min(_MANY_CLASSES, n_rows / _THIN_ROWS)):
+        return
+    texts = Texts(np.array(labels, object))
+    is_number = np.isin(texts.forms, [Form.NUMBER, Form.OTHER_NUMBER])
+    fractions = texts.texts[is_number & texts.have_shape("0[.,]0")]
+    fraction = next((text for text in fractions if re.search(r"[.,]0*[1-9]", text)), None)
+    if fraction and is_number.mean() >= MOST_VALUES:
+        raise ValueError(
+            f"Unknown label type: continuous. y holds {len(labels):,} texts such as {fraction!r}, "
+            "which spell numbers. Use a regressor, or give y a category dtype if they are classes."
         )
 
 

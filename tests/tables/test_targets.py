@@ -8,7 +8,7 @@ from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
-from gpuforest._tables import as_targets, encode_labels, read_training_table
+from gpuforest._tables import as_targets, encode_labels, number_labels, read_training_table
 from tests.forest.common import NORMAL, classifier, regressor
 
 
@@ -76,7 +76,7 @@ def stored(y):
 
 @pytest.mark.parametrize("n_rows", [3, 9000])
 def test_text_in_any_column_is_ranked_and_may_not_be_missing(n_rows):
-    y = np.random.default_rng(0).choice(["é", "b", "", "Bb"], n_rows).tolist()
+    y = np.random.default_rng(0).choice(["é", "b", " c", "Bb"], n_rows).tolist()
     y[1] = "a rare one"
     for column in stored(y):
         assert_encodes_like_unique(column)
@@ -216,3 +216,26 @@ def test_a_cudf_series_may_be_labels_targets_weights_or_groups():
         assert forest.score(X, *map(CudfSeries, given[:2])) == expected.score(X, *given[:2])
     with pytest.raises(ValueError, match="y contains missing"):
         encode_labels(CudfSeries(["a", None]))
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [("", "missing values .blank"), (" ", "missing values"), ("a ", "'a ', .* 'a' .* Strip")],
+)
+def test_blank_labels_and_stray_spaces_are_refused_in_fits_and_in_scores(odd, message):
+    y = ["a", "b", odd]
+    for column in (y, np.array(y), np.array(y, "S"), *stored(y)):
+        with pytest.raises(ValueError, match=message):
+            encode_labels(column)
+    with pytest.raises(ValueError, match=message):
+        number_labels([odd], np.array(["a", "b"]))
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_text_that_spells_continuous_numbers_is_no_label_unless_it_is_declared(mark):
+    y = [f"{n}{mark}5" for n in range(30)]
+    with pytest.raises(ValueError, match=f"continuous.*'0{mark}5'.*regressor.*category dtype"):
+        encode_labels(y)
+    for classes in (pd.Series(y, dtype="category"), y * 10, y[:20], [f"{n}.0" for n in range(200)]):
+        assert_encodes_like_unique(classes)
+    assert number_labels(y, np.unique(y)).min() == 0
