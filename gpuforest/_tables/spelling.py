@@ -1,4 +1,4 @@
-"""What texts spell. Only plain numbers and ISO 8601 are read, since the rest depends on a locale.
+"""What texts spell. Only plain numbers, ISO 8601 and quarters are read: the rest needs a locale.
 
 A text's *shape* has 0 for each digit. Patterns see only the shapes, of which a column has few.
 """
@@ -30,8 +30,9 @@ class Form(IntEnum):
     INSTANT = 4
     CLOCK = 5
     OTHER_NUMBER = 6  # with separators, a decimal comma or a unit
-    OTHER_TIME = 7
-    WORD = 8
+    OTHER_SPAN = 7  # a duration or a time of day
+    OTHER_DATE = 8
+    WORD = 9
 
 
 _CLOCK = r"00:00(?::00)?"
@@ -39,8 +40,12 @@ _FRACTION = r"(?:(?<=:00:00)\.(?P<fraction>0{1,9}))?"
 _ISO = rf"(?P<time>0000-00-00(?:(?-i:[T ]){_CLOCK})?|0000-00){_FRACTION}"
 _GROUPED = r"0{1,3}(?:(?:\.000)+(?:,0*)?|(?:,00)*(?:,000)+(?:\.0*)?|(?:['\u2019\s]000)+(?:[.,]0*)?)"
 _CURRENCY = r"(?:[a-z]{0,2}[$£¥\u20a0-\u20c0]|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|kr\.?|rs\.?)"
-_BEFORE = rf"(?:[-+\u2212\u2013(<>=≤≥~≈±'\"\s]|{_CURRENCY}){{0,5}}"
-_UNIT = r"\s?(?:(?:sq|square|cu|cubic|fl|per|deg|degrees)\.? )?(?:[^\s0]{1,12}(?:(?<=m)0)?)?\)?"
+_BEFORE = rf"(?:[-+\u2212\u2013(\[<>=≤≥~≈±'\"\s]|{_CURRENCY}){{0,5}}"
+_UNIT = (
+    r"\s?(?:(?:sq|square|cu|cubic|fl|per|deg|degrees)\.? )?(?:[^\s0]{1,12}(?:(?<=m)0)?)?[)\]]?"
+    r"|\s?[^\W0]{1,4} ?/ ?0+ ?[^\W0]{1,4}| (?:years|yrs|months) old"
+    r"| ?(?:±|\+/-|out of) ?0+(?:[.,]0+)?"
+)
 _NAMED = r"[^\W0]{1,4}\.? (?=0+[.,]0)"  # only a fraction tells "SEK 1.50" from "Zone 1"
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?"
@@ -54,9 +59,15 @@ _OTHER_DATES = [
     rf"{_MONTH}[-/ ]?(?:{_DAY}[-/, ]+)?(?:{_YEAR}|{_DAY})",
     rf"0000[-/ ]{_MONTH}(?:[-/ ]00?)?",
     r"00?\.? (?:de )?[^\W0]{3,10}\.? (?:de )?0000",
-    r"00?/0000|0000/00?|0000-w00(?:-0)?|00000000(?=t0000)|-?0+ days?",
+    r"00?/0000|0000/00?|0000-w00(?:-0)?|00000000(?=[t_]0000)",
+    rf"(?:fy ?)?(?:{_YEAR}[-/ ]?q0|q0[-/' ]*(?:fy ?)?{_YEAR})|0q ?{_YEAR}",
 ]
-_OTHER_TIME = r"0+:00(?::00)?(?:[.,]0+)?\s?(?:[ap]\.?m\.?)?"
+_OTHER_SPANS = [
+    r"0+:00(?::00)?(?:[.,]0+)?\s?(?:[ap]\.?m\.?)?(?:z|(?:\+|(?<=:00:00)-)00:?00)?",
+    r"-?0+ days?(?:,? \+?0+:00.{0,30})?",
+    r"(?:0+(?:\.0+)? ?(?:[ywdhms]|(?:yr|year|mo|month|week|day|hr|hour|min|minute|sec|second)s?)"
+    r",? ?){2,4}|0+ ?h ?00|p(?:0+[ymwd])*t(?:0+(?:\.0+)?[hms])+",
+]
 _PATTERNS = {
     Form.MISSING: (
         r"[-\u2013\u2014?.*#]*|n[/.]?a\.?|na[nt]|<na>|\(?(?:null|none|blank)\)?|nil|\\n|missing"
@@ -64,15 +75,16 @@ _PATTERNS = {
     ),
     Form.NUMBER: r"[-+]?(?:(?:0+(?:\.0*)?|\.0+)(?:e[-+]?0+)?|(?a:inf|infinity))",
     Form.TRUTH: "(?a:true|false)",
-    Form.DATE: _ISO,
+    Form.DATE: rf"{_ISO}|0000-?(?-i:Q)0",
     Form.INSTANT: rf"{_ISO}(?<=.{{16}}) ?(?-i:Z|UTC|(?P<zone>[-+]00(?::?00)?))",
     Form.CLOCK: rf"(?P<time>{_CLOCK}){_FRACTION}",
-    Form.OTHER_TIME: (
-        rf"(?:[a-z]{{3,9}},? )?(?:{'|'.join(_OTHER_DATES)})(?:[t, ]+\+?0+[:.0]0.{{0,30}})?"
-        rf"|{_OTHER_TIME}(?:z|[-+]00:?00)?"
+    Form.OTHER_DATE: (
+        rf"['\[]?(?:[a-z]{{3,9}},? )?(?:{'|'.join(_OTHER_DATES)})"
+        r"(?:(?:[t,:_ ]+| at | - )0+[-:.0]0.{0,30})?\]?"
     ),
+    Form.OTHER_SPAN: "|".join(_OTHER_SPANS),
     Form.OTHER_NUMBER: (
-        rf"(?:{_BEFORE}|{_NAMED})(?:{_GROUPED}|0+(?:[.,]0*)?|[.,]0+)(?:e[-+]?0+)?{_UNIT}"
+        rf"(?:{_BEFORE}|{_NAMED})(?:{_GROUPED}|0+(?:[.,]0*)?|[.,]0+)(?:e[-+]?0+)?(?:{_UNIT})"
     ),
 }
 _COMPILED = {form: re.compile(pattern, re.IGNORECASE) for form, pattern in _PATTERNS.items()}
@@ -154,7 +166,7 @@ def _form_of(shape: str) -> Form:
     if len(shape) > MAX_LENGTH:
         return Form.WORD
     latin = re.sub(r"\d", "0", shape)  # the digits of other scripts are recognised, but not read
-    forms = _COMPILED if latin == shape else (Form.OTHER_TIME, Form.OTHER_NUMBER)
+    forms = _COMPILED if latin == shape else (Form.OTHER_DATE, Form.OTHER_SPAN, Form.OTHER_NUMBER)
     return next((form for form in forms if _COMPILED[form].fullmatch(latin)), Form.WORD)
 
 
@@ -162,6 +174,8 @@ def _read_times(texts: list[str], shape: str, form: Form) -> tuple[np.ndarray, n
     """Seconds in UTC and nanoseconds. Texts of one shape have their parts in the same places."""
     parts = _COMPILED[form].fullmatch(shape)
     assert parts is not None
+    if "Q" in shape:  # a quarter is its first day, as a period is
+        texts = [f"{text[:4]}-{3 * int(text[-1]) - 2:02}" for text in texts]
     # NumPy gets lists, since its cast of an array of strings crashes on a day that does not exist.
     if form == Form.DATE and not parts["fraction"]:
         return np.array(texts, "M8[s]").view(np.int64), 0

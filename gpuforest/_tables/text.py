@@ -5,7 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuforest._tables.columns import Column, ColumnError, Kind, index_of, missing_column
+from gpuforest._tables.columns import (
+    COMMON_ROWS,
+    Column,
+    ColumnError,
+    Kind,
+    index_of,
+    missing_column,
+)
 from gpuforest._tables.spelling import Form, Texts, forms_of
 
 Warn = Callable[[str], None]  # takes text that continues "Column 'name' of X ..."
@@ -15,6 +22,7 @@ MIN_VALUES = 3  # fewer divide the rows in the same way, be they levels or numbe
 FEW_CODES = 20  # whole numbers beside words, as in 1, 2, 3 and "X", may be this many
 MOST_VALUES = 0.9
 MOST_ROWS = 0.95
+LONE_ROWS = 0.1  # the share of rows, alone in their values, up to which a column is well filled
 
 _NUMBERS = [Form.NUMBER, Form.TRUTH]
 _TIMES = [Form.DATE, Form.INSTANT, Form.CLOCK]
@@ -29,19 +37,30 @@ def interpret(column: Column, warn: Warn) -> Column:
     if n_words > 7 / 8 * len(forms) or (step == 1 and n_words + n_missing == len(forms)):
         return column
     texts = _as_texts(column)
-    if _are_padded_codes(texts) or (_is_odd(texts).any() and not _mean_values(column, texts)):
+    is_odd = _is_odd(texts)
+    if _are_padded_codes(texts) or _are_seasons(texts):
+        return column
+    if is_odd.any() and not _mean_values(column, texts, is_odd):
         return column
     try:
         _refuse_thousands_points(texts)
-        return _convert(column, texts, warn)
+        found, marks = _convert(texts)
+        if twins := _find_twins(texts, found):
+            raise ColumnError(
+                f"holds both {twins[0]!r} and {twins[1]!r}, which are one number. If that is "
+                "meant, convert the column to numbers."
+            )
     except ColumnError as error:
+        if not is_odd.any() and _is_short_list(column, texts) and not _has_dates(texts):
+            return column
         raise ColumnError(f"{error}{_OR_LEVELS}") from None
+    return _relist(column, found, marks, warn)
 
 
 def parse(column: Column, warn: Warn) -> Column:
     """A column that has to hold numbers or times."""
     column = column.in_use() if column.is_category else column
-    return _convert(column, _as_texts(column), warn)
+    return _relist(column, *_convert(_as_texts(column)), warn)
 
 
 def _as_texts(column: Column) -> Texts:
@@ -73,6 +92,65 @@ def _are_padded_codes(texts: Texts) -> bool:
     return bool(is_digits.any()) and not _is_measured(texts) and min(texts.texts[is_digits]) < "1"
 
 
+def _are_seasons(texts: Texts) -> bool:
+    """Such as 2010-11 and 2011-12, which are no months."""
+    if not any(re.fullmatch("0000[-/]00", shape) for shape in texts.shapes):
+        return False
+    filled = texts.texts[texts.forms != Form.MISSING]
+    years = (re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", text) for text in filled)
+    return len(filled) > 1 and all(y and (int(y[1]) + 1) % 100 == int(y[2]) for y in years)
+
+
+def _are_codes(texts: Texts, is_odd: np.ndarray) -> bool:
+    """Whether some are plainly codes, so that those which resemble numbers or dates are too."""
+    is_code = texts.have_shape(r"^(?:[A-Za-z]{1,2}0[.0]*|00000-0000|0+(?:\.0+){2,})$")
+    if (is_code & (texts.forms == Form.WORD)).sum() >= max(2, is_odd.sum() / 10):
+        return True
+    letters = {shape[-1].upper() for shape in texts.shapes if re.fullmatch(r"0+ ?[A-Fa-f]", shape)}
+    return "A" in letters and len(letters) > 1  # seats and flats
+
+
+def _count_rows(column: Column, texts: Texts) -> np.ndarray:
+    """How many hold each text, or none if it is missing."""
+    assert column.index is not None
+    return np.bincount(column.index[column.index >= 0]) * (texts.forms != Form.MISSING)
+
+
+def _is_short_list(column: Column, texts: Texts) -> bool:
+    """Whether the values are so few and well filled that levels serve as well as numbers."""
+    if (n_values := np.count_nonzero(texts.forms != Form.MISSING)) > FEW_CODES:
+        return False
+    n_rows = _count_rows(column, texts)
+    return bool(n_rows.sum() >= max(COMMON_ROWS * n_values, (n_rows == 1).sum() / LONE_ROWS))
+
+
+def _has_dates(texts: Texts) -> bool:
+    """Later rows bring new dates, however few there are now. 3.9.18 is a version."""
+    if texts.have_shape(r"^0\.00?\.00$|^00\.0\.00$").any():
+        return False
+    is_date = np.isin(texts.forms, [Form.DATE, Form.INSTANT, Form.OTHER_DATE])
+    return bool(2 * is_date.sum() >= np.count_nonzero(texts.forms != Form.MISSING))
+
+
+def _find_twins(texts: Texts, found: Column) -> tuple[str, str] | None:
+    """Two texts of one number, such as 3.1 and 3.10, that may be two codes. 3 and 3.0 are not."""
+    endings = {shape.partition(".")[2] for shape in texts.shapes} - {""}
+    is_plain = not any(re.search("0[eE]", shape) for shape in texts.shapes)
+    if found.kind != Kind.NUMBERS or (is_plain and len(endings) < 2):
+        return None
+    ordered = np.sort(found.values)
+    if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+        return None
+    is_repeated, first = np.isin(found.values, repeated), {}
+    filled = texts.texts[texts.forms != Form.MISSING][is_repeated]
+    for text, number in sorted(zip(filled, found.values[is_repeated].tolist(), strict=True)):
+        is_zeros = re.fullmatch(r"[^.eE]*(?:\.0*)?|(?i:true|false)", text)
+        ending = "" if is_zeros else text.lower().rpartition(".")[2]
+        if (other := first.setdefault(number, (text, ending)))[1] != ending:
+            return other[0], text
+    return None
+
+
 def _refuse_thousands_points(texts: Texts) -> None:
     """Whoever writes 950 for a round number does not write 1.250 for a fraction."""
     shapes = {shape.lstrip("-") for shape in texts.shapes if "0" in shape}
@@ -85,24 +163,28 @@ def _refuse_thousands_points(texts: Texts) -> None:
             )
 
 
-def _mean_values(column: Column, texts: Texts) -> bool:
+def _mean_values(column: Column, texts: Texts, is_odd: np.ndarray) -> bool:
     """Whether a column that cannot be read looks like numbers or times, more than like levels."""
     is_filled = texts.forms != Form.MISSING
     is_value = is_filled & (texts.forms != Form.WORD)
     n_values, n_filled = is_value.sum(), is_filled.sum()
-    if n_values < max(MIN_VALUES, n_filled / 2):
+    if n_values < max(MIN_VALUES, n_filled / 2) or _are_codes(texts, is_odd):
         return False
+    n_rows = _count_rows(column, texts)
+    if _is_short_list(column, texts) and not _has_dates(texts):
+        is_stray = is_odd & ~texts.have_shape(r"^0+\+$")  # "3+" is a level, however rare
+        if not 0 < n_rows[is_stray].sum() < COMMON_ROWS:
+            return False
     if _is_measured(texts) or (n_values > FEW_CODES and n_values >= MOST_VALUES * n_filled):
         return True
-    assert column.index is not None
-    n_rows = np.bincount(column.index[column.index >= 0])
     units = [re.sub(r"^-|[0\s]", "", shape) for shape in texts.shapes]
     unit_of = np.unique(units, return_inverse=True)[1][texts.shape_of]
     in_one_unit = np.bincount(unit_of[is_value], n_rows[is_value]).max()
-    return bool(in_one_unit >= MOST_ROWS * n_rows[is_filled].sum())
+    return bool(in_one_unit >= MOST_ROWS * n_rows.sum())
 
 
-def _convert(column: Column, texts: Texts, warn: Warn) -> Column:
+def _convert(texts: Texts) -> tuple[Column, np.ndarray]:
+    """A row for each text, and the texts that stand for missing values."""
     if (is_odd := _is_odd(texts)).any():
         raise ColumnError(_explain(texts, is_odd))
     form, is_filled = _main_form(texts), texts.forms != Form.MISSING
@@ -115,11 +197,15 @@ def _convert(column: Column, texts: Texts, warn: Warn) -> Column:
             found = texts.times(form)
         except ValueError as error:
             raise ColumnError(f"holds a time that does not exist: {error}. Correct it.") from None
-    if marks := sorted(set(texts.texts[~is_filled]) - {""}):
-        warn(
-            f"holds {', '.join(map(repr, marks[:5]))} in place of a value. That counts as missing."
-        )
-    return column.relisted(found if is_filled.all() else found.look_up(index_of(~is_filled)))
+    return found if is_filled.all() else found.look_up(index_of(~is_filled)), texts.texts[
+        ~is_filled
+    ]
+
+
+def _relist(column: Column, found: Column, marks: np.ndarray, warn: Warn) -> Column:
+    if shown := ", ".join(map(repr, sorted(set(marks) - {""})[:5])):
+        warn(f"holds {shown} in place of a value. That counts as missing.")
+    return column.relisted(found)
 
 
 def _explain(texts: Texts, is_odd: np.ndarray) -> str:
@@ -127,8 +213,11 @@ def _explain(texts: Texts, is_odd: np.ndarray) -> str:
     if form == Form.OTHER_NUMBER:
         fault = "a number with separators, a decimal comma, a unit or a sign beside it"
         fix = "Give the CSV reader its decimal and thousands marks, or leave plain numbers"
-    elif form == Form.OTHER_TIME:
-        fault = "a date or time that is not in ISO 8601"
+    elif form == Form.OTHER_SPAN:
+        fault = "a duration, or a time of day that is not in ISO 8601"
+        fix = "Convert it, as pandas.to_timedelta(...) or pandas.to_datetime(..., format=...) does"
+    elif form == Form.OTHER_DATE:
+        fault = "a date that is not in ISO 8601"
         fix = "Convert the column with its format, as pandas.to_datetime(..., format=...) does"
     elif form == Form.WORD:
         fault = "text among numbers or dates"

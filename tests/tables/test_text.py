@@ -160,6 +160,8 @@ NUMBER_SPELLINGS = [
     *(f"{{:.0f}}{unit}".format for unit in (" kg", "kg", "%", " €", " m2", " km/h", "-", " sq ft")),
     *(f"{sign}{{:.0f}}".format for sign in ("$", "-$", "€ ", "USD ", "R$ ", "<", "\N{MINUS SIGN}")),
     "({:.0f})".format,
+    *(f"{{:.1f}} {unit}".format for unit in ("L/100km", "± 0.5", "out of 10", "years old")),
+    "[{:.2f}]".format,
     "SEK {:.2f}".format,
     lambda x: f"{x:.0f}".translate({ord("0") + n: 0x660 + n for n in range(10)}),
 ]
@@ -168,6 +170,8 @@ DATE_FORMATS = [
     "%B %d, %Y", "%A, %B %d, %Y", "%b-%y", "%b %Y", "%m/%Y", "%d-%b", "%m/%d/%Y %I:%M %p",
     "%Y-%m-%d %H:%M:%S CET", "%Y%m%dT%H%M%S", "%Y年%m月%d日", "%a %b %d %H:%M:%S %Y",
     "%a, %d %b %Y %H:%M:%S GMT", "%d days %H:%M:%S", "%I:%d %p", "%G-W%V",
+    "%d/%b/%Y:%H:%M:%S +0000", "[%d/%b/%Y:%H:%M:%S]", "%Y-%m-%d_%H-%M-%S", "'%Y-%m-%d", "%d.%m.%y",
+    "%m/%d/%Y at %I:%M%p", "%dh %mm", "%d hours, %m min", "PT%dM%mS",
 ]  # fmt: skip
 
 
@@ -175,7 +179,15 @@ DATE_FORMATS = [
     "texts",
     [list(map(spell, PRICES[:300] * 20)) for spell in NUMBER_SPELLINGS]
     + [DAYS.strftime(spelling).tolist() for spelling in DATE_FORMATS]
-    + [[f"{n} kg" for n in range(1, 6)] * 20, ["1,5", "2", "2,5"], ["9:30", "10:15", "11:00"]],
+    + [
+        [f"{n} kg" for n in range(1, 22)] * 20,
+        [f"Q{n % 4 + 1} {2010 + n // 4}" for n in range(8)] * 9,
+    ]
+    + [
+        ["01/02/2024", "01/03/2024", "01/04/2024"] * 50,
+        ["1,5", "2", "2,5"],
+        ["9:30", "10:15", "11:00"],
+    ],
     ids=lambda texts: texts[1],
 )
 def test_text_that_needs_a_locale_or_a_unit_is_refused_with_the_fix(texts):
@@ -221,6 +233,44 @@ def test_one_cell_that_is_no_date_is_named(odd):
 def test_codes_stay_levels(levels):
     encoding = read_training_table([[level] for level in levels * 3])[1].encodings[0]
     assert set(encoding.numbers) == set(levels)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        "3G,4G,5G", "36 months,60 months,84 months", "10 kg,20 kg,50 kg", "$10,$20,$50",
+        "7 days,30 days,90 days", "9:00 AM,1:00 PM,5:00 PM", "7,7.5,8,8.5,One size",
+        "08:00,16:00,24:00", "2009-10,2010-11,2011-12", "2011-12,2012-13", "2019/20,2020/21,2021/22",
+        "3.1,3.10,3.2,3.20", "12E3,120E2,1E5", "3.10.12,3.11.10,3.9.18", "1.0.10,1.1.10,1.2.11",
+        ",".join(f"{n:02}:00-{n + 1:02}:00" for n in range(24)),
+        ",".join(f"{n}.{m}.{k}" for n in (1, 2) for m in range(12) for k in range(5, 30)),
+        ",".join(f"{n}{letter}" for n in range(1, 30) for letter in "ABCDEF"),
+        ",".join([*(f"250.{n}" for n in range(60)), "428", "V57", "E885.1"]),
+        ",".join([*map(str, range(91000, 91200)), "91001-1234", "91007-5678"]),
+    ],
+    ids=lambda levels: levels[:20],
+)  # fmt: skip
+def test_short_lists_and_codes_that_resemble_measurements_are_levels(levels):
+    encoding = read_training_table(frame(x=levels.split(",") * 10))[1].encodings[0]
+    assert set(encoding.numbers) == set(levels.split(","))
+
+
+@pytest.mark.parametrize("n_rows", [1, 4])
+def test_an_open_ended_class_is_a_level_however_rare(n_rows):
+    assert read(["0", "1", "2"] * 100 + ["3+"] * n_rows)[-1] == 3
+
+
+def test_texts_of_one_number_merge_only_if_they_differ_by_zeros_after_a_whole_one():
+    many = list(map(str, np.arange(30) + 0.5))
+    with pytest.raises(ValueError, match="'x' of X holds both '3.5' and '3.50'.*convert.*categ"):
+        read([*many, "3.50"])
+    assert_array_equal(read([*many, "3", "3.0", "3.00", " 3.5"])[30:], [3, 3, 3, 3.5])
+
+
+@pytest.mark.parametrize("spelling", ["%YQ%q", "%Y-Q%q"])
+def test_quarters_are_read_as_their_periods(spelling):
+    quarters = pd.period_range("2010Q1", periods=9, freq="Q")
+    assert_reads_as(quarters.strftime(spelling).tolist(), quarters)
 
 
 @pytest.mark.parametrize("texts", [["10", "9", "8"], ["3 kg", "2 kg", "1 kg"], ["2024-01-01"]])
