@@ -1,7 +1,8 @@
 """Categorical columns as level numbers. Levels are matched by value."""
 
 import hashlib
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -28,6 +29,7 @@ from gpuforest._tables.text import Warn
 MAX_LEVELS = MISSING_CODE
 FEW_VALUES = 100  # a column with more may name its rows, so a model spells only its common values
 COMMON_SHARE = 0.02  # of the values; with fewer common ones, later rows seldom repeat a rare one
+SLIP_RATIO = 10  # a spelling with this many times the rows of the others is the intended one
 _TOTALS = {"total", "totals", "total:", "grand total", "subtotal", "sum"}
 
 
@@ -137,8 +139,8 @@ def learn_levels(column: Column, warn: Warn, is_declared: bool) -> tuple[Levels,
     """The levels, and the column as their numbers. `is_declared`: the user calls it categorical."""
     joined = _join_spellings(with_index(column))
     counts = _count_rows(joined)
-    if not is_declared:
-        _warn_of_slips(joined, counts, warn)
+    if joined.kind == Kind.TEXT and not column.is_category and len(counts) <= MAX_LEVELS:
+        joined, counts = _mend_slips(joined, counts, (lambda _: None) if is_declared else warn)
     kept, hidden = _keep(counts, counts > 0)
     if (n_kept := np.count_nonzero(kept)) > MAX_LEVELS:
         raise ColumnError(
@@ -222,24 +224,52 @@ def _join_spellings(column: Column) -> Column:
     return column.relisted(replace(column, values=distinct, index=places))
 
 
-def _warn_of_slips(column: Column, counts: np.ndarray, warn: Warn) -> None:
-    """Of what only the user can judge, in text that is too short a list to be an identifier."""
-    if column.kind != Kind.TEXT or np.count_nonzero(counts) > MAX_LEVELS:
-        return
-    texts = column.values[counts > 0].tolist()
-    letters = list(map(str.rstrip, _letters(texts), repeat(".")))
+def _mend_slips(column: Column, counts: np.ndarray, warn: Warn) -> tuple[Column, np.ndarray]:
+    """Join what differs only by a slip of case, and warn of what only the user can judge."""
+    letters = list(map(str.rstrip, _letters(column.values.tolist()), repeat(".")))
     if len(distinct := set(letters)) < len(letters):
-        listed, places = list_objects(letters)
-        twins = np.flatnonzero(np.bincount(places) > 1)
-        shared = min(listed[i] for i in twins)
-        first, second = sorted(t for t, x in zip(texts, letters, strict=True) if x == shared)[:2]
-        warn(
-            f"holds both {first[:40]!r} and {second[:40]!r}, which are two levels. If they mean "
-            "the same, spell them alike. If not, give the column a category dtype."
-        )
+        column = _join_cases(column)
+        counts = column.counts()
+        alike = defaultdict(list)
+        for place in np.flatnonzero(counts):
+            alike[letters[place]].append(column.values[place])
+        if twins := min((sorted(texts) for texts in alike.values() if len(texts) > 1), default=[]):
+            warn(
+                f"holds both {twins[0][:40]!r} and {twins[1][:40]!r}, which are two levels. If "
+                "they mean the same, spell them alike. If not, give the column a category dtype."
+            )
     for total in sorted(distinct & _TOTALS):
-        if counts[counts > 0][place := letters.index(total)] == 1:
-            warn(f"holds {texts[place]!r} in one row. If that row sums the others, drop it.")
+        if counts[is_total := np.equal(letters, total)].sum() == 1:
+            text = column.values[is_total][0]
+            warn(f"holds {text!r} in one row. If that row sums the others, drop it.")
+    return column, counts
+
+
+def _join_cases(column: Column) -> Column:
+    """With each word in its commonest spelling, unless case seems to carry meaning."""
+    assert column.index is not None
+    texts, alike = column.values.tolist(), defaultdict(list)
+    n_rows = np.bincount(column.index[column.index >= 0], minlength=len(texts)).tolist()
+    for place, letters in enumerate(_letters(texts)):
+        alike[letters].append(place)
+    words, short, n_codes = [], [], 0
+    for places in (places for places in alike.values() if len(places) > 1):
+        places.sort(key=lambda place: (-n_rows[place], texts[place]))
+        n_letters = max(map(len, re.findall(r"[^\W\d_]*", texts[places[0]])))
+        is_usual = n_rows[places[0]] >= SLIP_RATIO * sum(n_rows[place] for place in places[1:])
+        if all(_is_plain_case(texts[place]) for place in places) or (is_usual and n_letters > 3):
+            (words if n_letters > 2 else short).append(places)  # "no" follows "yes"; "mg" may not
+        else:
+            n_codes += 1
+    index = np.arange(len(texts))
+    for places in words + short if len(words) > n_codes else []:
+        index[places] = places[0]
+    return column.relisted(replace(column, index=index))
+
+
+def _is_plain_case(text: str) -> bool:
+    """Whether people and spreadsheets write any word so, unlike "mW" or "AaBb"."""
+    return text in (text.lower(), text.upper(), text.title(), text.capitalize())
 
 
 def _list_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

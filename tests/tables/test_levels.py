@@ -79,13 +79,42 @@ def test_a_column_with_no_fitted_value_is_named_with_both_spellings():
 
 @pytest.mark.parametrize(
     ("odd", "message"),
-    [("OSLO", "both 'OSLO' and 'Oslo'"), ("Oslo.", "both 'Oslo' and"), ("Total", "'Total' in one")],
+    [("MW", "both 'MW' and 'mW'"), ("Oslo.", "both 'Oslo' and"), ("Total", "'Total' in one")],
 )
 def test_a_likely_slip_is_pointed_out_unless_the_levels_are_declared(odd, message):
-    X = frame(town=["Oslo", "Lima"] * 9 + [odd])
+    X = frame(town=["Oslo", "mW"] * 9 + [odd])
     with pytest.warns(UserWarning, match=f"'town' of X holds {message}"):
         table, _ = read_training_table(X)
     assert_array_equal(read_training_table(X.astype("category"))[0], table)
+
+
+@pytest.mark.parametrize("choice", ["from_dtype", ["x"]])
+@pytest.mark.parametrize(
+    ("clean", "typed"),
+    [
+        (["NEAR BAY", "<1H OCEAN", "INLAND"], ["Near Bay", "<1h ocean", "Inland"] * 5),
+        (["Yes", "No"], ["yes", "no", "YES", "NO"]),
+        (["McDonald", "Oslo", "Évry"], ["MCDONALD", "OSlo", "ÉVRY"]),
+    ],
+)
+def test_slips_of_case_give_the_clean_table(length, clean, typed, choice):
+    meant = [next(word for word in clean if word.lower() == text.lower()) for text in typed]
+    expected, schema = read_training_table(frame(x=meant + clean * 10))
+    table, fitted = read_training_table(X := frame(x=typed + clean * 10), choice)
+    assert fitted.encodings == schema.encodings
+    assert_array_equal(table, expected)
+    assert_array_equal(fitted.read(X), expected)
+    assert read_training_table(X.astype("category"))[1].level_starts[1] == len({*clean, *typed})
+
+
+@pytest.mark.parametrize(
+    "codes", ["mW MW", "Co CO", "AA Aa aa", "MPa mPa", "AaBb AABB aabb", "abc ABC xYz XyZ pQr PqR"]
+)
+def test_codes_that_differ_in_case_stay_apart(codes):
+    codes = codes.split()
+    with pytest.warns(UserWarning, match="which are two levels"):
+        _, fitted = read_training_table(frame(x=codes + codes[:1] * 15))
+    assert set(fitted.encodings[0].numbers) == set(codes)
 
 
 def ordered(codes, declared):
