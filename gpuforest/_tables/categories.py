@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -70,15 +70,23 @@ class Levels:
         found[unseen] = self._match_rare(keys, matched) if self.rare else matched
         return column.spread(found)
 
-    def hide(self, keys: list[Any]) -> "Levels":
-        """With digests in place of these levels. Only look-alikes need their exact spelling."""
-        if not keys:
+    def hide(self, column: Column, hidden: np.ndarray | None) -> "Levels":
+        """With digests for the values that a mask picks. Look-alikes need their exact spelling."""
+        if hidden is None:
             return self
-        aliases = dict(zip(self.numbers, _aliases(list(self.numbers)), strict=True))
-        n_alike, numbers = Counter(aliases.values()), dict(self.numbers)
-        texts = [aliases[key] if n_alike[aliases[key]] == 1 else _exactly(key) for key in keys]
-        rare = dict(zip(_digests(texts), map(numbers.pop, keys), strict=True))
-        return replace(self, numbers=numbers, rare=rare)
+        is_rare = np.zeros(len(column.values), bool)  # by number
+        is_rare[list(map(self.numbers.get, _keys(column, column.values[hidden])))] = True
+        keys, numbers = np.fromiter(self.numbers, object), np.fromiter(self.numbers.values(), int)
+        texts, is_rare = np.fromiter(_aliases(keys.tolist()), object), is_rare[numbers]
+        if len(set(texts)) < len(texts):
+            places = list_objects(texts.tolist())[1]
+            are_alike = np.bincount(places)[places] > 1
+            texts[are_alike] = list(map(_exactly, keys[are_alike]))
+        return replace(
+            self,
+            numbers=dict(zip(keys[~is_rare], numbers[~is_rare].tolist(), strict=True)),
+            rare=dict(zip(_digests(texts[is_rare]), numbers[is_rare].tolist(), strict=True)),
+        )
 
     def has_numbers(self) -> bool:
         """Whether some level of text spells a number."""
@@ -153,11 +161,10 @@ def learn_levels(column: Column, warn: Warn, is_declared: bool) -> tuple[Levels,
             f"looks like an identifier, so its {n_dropped:,} values that occur fewer than "
             f"{COMMON_ROWS} times count as missing. Drop the column."
         )
-    keys = _sorted(set(_keys(joined, joined.values[kept])))
+    keys = _sorted(dict.fromkeys(_keys(joined, joined.values[kept])))
     kind = column.kind if keys or n_dropped else Kind.NOTHING  # it held only blanks
     levels = Levels(kind, dict(zip(keys, range(len(keys)), strict=True)), n_dropped, True)
-    rare = _sorted(set(_keys(joined, joined.values[hidden])))
-    return levels.hide(rare), levels.encode(joined)
+    return levels.hide(joined, hidden), levels.encode(joined)
 
 
 def learn_order(column: Column) -> Levels:
@@ -171,7 +178,7 @@ def learn_order(column: Column) -> Levels:
     places = dict(zip(_keys(column, column.values[kept]), kept.nonzero()[0].tolist(), strict=True))
     numbers = {key: places[key] for key in _sorted(places)}
     levels = Levels(column.kind, numbers, len(kept) - len(numbers), True, _digest(column))
-    return levels.hide(_sorted(set(_keys(column, column.values[hidden]))))
+    return levels.hide(column, hidden)
 
 
 def with_index(column: Column) -> Column:
@@ -192,13 +199,13 @@ def _count_rows(column: Column) -> np.ndarray:
     return counts
 
 
-def _keep(counts: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of a mask of values, those that become levels, and those of them that need a digest."""
-    n_values, is_common = np.count_nonzero(values), counts >= COMMON_ROWS
-    if n_values <= FEW_VALUES:
-        return values, np.zeros_like(values)
-    if n_values > MAX_LEVELS or np.count_nonzero(is_common) < COMMON_SHARE * n_values:
-        return is_common, np.zeros_like(values)
+def _keep(counts: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Of a mask of values, those that become levels, and any of them that need a digest."""
+    if (n_values := np.count_nonzero(values)) <= FEW_VALUES:
+        return values, None
+    n_common = np.count_nonzero(is_common := counts >= COMMON_ROWS)
+    if n_values > MAX_LEVELS or not COMMON_SHARE * n_values <= n_common < n_values:
+        return is_common, None
     return values, values & ~is_common
 
 
@@ -302,6 +309,8 @@ def _look_up(numbers: dict[Any, Any], keys: Iterable[Any]) -> np.ndarray:
 
 def _sorted(keys: Collection[Any]) -> list[Any]:
     """Numbers, then text."""
+    if len(set(map(type, keys))) == 1:
+        return sorted(keys)
     return [*sorted(key for key in keys if not isinstance(key, str)), *sorted(_texts(keys))]
 
 
@@ -316,7 +325,7 @@ def _digest(column: Column) -> str:
 
 def _digests(texts: Iterable[str]) -> list[int]:
     """64 bits of each, so that no two levels share one."""
-    encoded = (text.encode(errors="surrogatepass") for text in texts)
+    encoded = map(str.encode, texts, repeat("utf-8"), repeat("surrogatepass"))
     joined = b"".join([hashlib.blake2s(text, digest_size=8).digest() for text in encoded])
     return np.frombuffer(joined, "<u8").tolist()
 

@@ -18,20 +18,36 @@ def find_copied_levels(table: HostTable, levels: dict[int, Levels]) -> dict[int,
     Otherwise a model would spell out the rare levels of the enlarged class, and in an identifier
     keep only those, so that having one would mark the class.
     """
-    if _is_first(table[:: -(-len(table) // SAMPLE_ROWS)]).all():
+    if _is_first(sample := table[:: -(-len(table) // SAMPLE_ROWS)]).all():
         return {}
-    blanked, counted = np.array(table), {}
-    for position, found in levels.items():
-        blanked[np.isin(blanked[:, position], list(found.rare.values())), position] = np.nan
-    is_first = _is_first(blanked)
-    for position, found in levels.items():
-        is_rare = np.isnan(numbers := blanked[:, position])
-        if is_first[is_rare].sum() < max(is_rare.sum() / 2, MIN_DISTINCT_ROWS):
-            continue  # the other columns may let rows repeat by chance
+    if not _find_originals(sample, levels, 0)[1]:
+        return {}
+    (is_first, columns), counted = _find_originals(table, levels, MIN_DISTINCT_ROWS), {}
+    for position, numbers in columns.items():
+        is_rare = np.isnan(numbers)
         counts = np.bincount(numbers[is_first & ~is_rare].astype(np.intp))
-        if np.count_nonzero(counts >= COMMON_ROWS) < len(found.numbers):
+        if np.count_nonzero(counts >= COMMON_ROWS) < len(levels[position].numbers):
             counted[position] = np.flatnonzero(is_first | is_rare)
     return counted
+
+
+def _find_originals(
+    table: HostTable, levels: dict[int, Levels], n_needed: int
+) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """A mask of the rows that are no copies, and the columns where it counts, with NaN for rare.
+
+    It counts if the other columns tell most rare rows apart, so that rows do not repeat by chance.
+    """
+    blanked = np.array(table)
+    for position, found in levels.items():
+        is_rare = np.isin(blanked[:, position], list(found.rare.values()))
+        blanked[is_rare, position] = np.nan
+    is_first, columns = _is_first(blanked), {}
+    for position in levels:
+        is_rare = np.isnan(blanked[:, position])
+        if is_first[is_rare].sum() >= max(is_rare.sum() / 2, n_needed):
+            columns[position] = blanked[:, position]
+    return is_first, columns
 
 
 def _is_first(table: HostTable) -> np.ndarray:

@@ -11,6 +11,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from gpuforest._core.random import mix64
 from gpuforest._tables.columns import (
     EXACT_LIMIT,
     SECOND,
@@ -90,6 +91,7 @@ _PATTERNS = {
 _COMPILED = {form: re.compile(pattern, re.IGNORECASE) for form, pattern in _PATTERNS.items()}
 _ZEROS = str.maketrans("123456789", "0" * 9)
 _TIME_KINDS = {Form.DATE: Kind.DATES, Form.INSTANT: Kind.INSTANTS, Form.CLOCK: Kind.CLOCK}
+HASHED_TEXTS, HASHED_BYTES = 1000, 16  # fewer or longer shapes are listed sooner by a dict
 MAX_LENGTH = 100  # anything longer is a word
 
 
@@ -158,7 +160,27 @@ def _list_shapes(texts: list[str]) -> tuple[list[str], np.ndarray]:
     first = texts[0].translate(_ZEROS)
     if joined == f"{first}\0" * (len(texts) - 1) + first:
         return [first], np.zeros(len(texts), np.intp)
-    return list_objects(joined.split("\0"))
+    data = joined.encode(errors="surrogatepass") + bytes(HASHED_BYTES + 8)
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)[: len(texts)]
+    lengths = np.diff(ends, prepend=-1) - 1
+    if len(texts) < HASHED_TEXTS or lengths.max() > HASHED_BYTES:
+        return list_objects(joined.split("\0"))
+    hashes = _hash_bytes(data, ends - lengths, lengths)
+    places = np.unique(hashes).searchsorted(hashes)
+    examples = np.empty(places.max() + 1, np.intp)
+    examples[places] = np.arange(len(texts))
+    return [texts[i].translate(_ZEROS) for i in examples], places
+
+
+def _hash_bytes(data: bytes, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """64 bits for each run of bytes, taken eight at a time. It spares making a string of each."""
+    words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+    masks, hashes = np.array([256**n - 1 for n in range(9)], np.uint64), np.zeros(1, np.uint64)
+    for offset in range(0, lengths.max(), 8):
+        hashes = mix64(hashes) ^ (
+            words[offset:][starts] & masks.take(lengths - offset, mode="clip")
+        )
+    return hashes
 
 
 @lru_cache(1024)

@@ -20,7 +20,8 @@ def find_totals(table: HostTable, numeric: list[int] | range) -> tuple[str, int,
     n_rows = len(table)
     if n_rows <= MIN_TERMS or not (numeric := numeric[:: len(numeric) // PROBE + 1]):
         return None
-    rows = np.arange(0, n_rows + (step := n_rows // PROBE + 1) - 1, step)
+    step = n_rows // PROBE + 1
+    rows = np.arange(0, n_rows + step - 1, step)
     rows[-1] = n_rows - 1
     if isinstance(table, np.ndarray):
         sample = table[rows[:, None], numeric]
@@ -28,10 +29,10 @@ def find_totals(table: HostTable, numeric: list[int] | range) -> tuple[str, int,
         sample = np.array([table.columns[j][rows] for j in numeric]).T
     sizes = np.abs(sample, dtype=np.float64)
     are_large = sizes[:: len(rows) - 1] / MIN_RATIO > np.fmax.reduce(sizes[1:-1], initial=0)
-    for end in np.flatnonzero(are_large.any(axis=1)) * -1:
+    for end in (0, -1) if are_large.any() else ():
         large = [numeric[j] for j in np.flatnonzero(are_large[end])]
         needed = max(min(np.count_nonzero(sizes[end] > 0), 2), len(large) / 2)
-        if len(large) < needed:
+        if not large or len(large) < needed:
             continue
         ratio, sums = LONE_RATIO if needed <= 1 else MIN_RATIO, []
         for position in large:
