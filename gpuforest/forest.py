@@ -21,7 +21,7 @@ from gpuforest._tables import (
     to_device,
     to_host,
 )
-from gpuforest._tables.alignment import warn_of_reordered_rows
+from gpuforest._tables.rows import warn_of_reordered_rows
 
 __all__ = [
     "ExtraTreesClassifier",

@@ -40,7 +40,7 @@ from gpuforest._tables import (
     read_training_table,
     remember_columns,
 )
-from gpuforest._tables.alignment import warn_of_reordered_rows
+from gpuforest._tables.rows import warn_of_reordered_rows
 
 TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
 

@@ -16,11 +16,10 @@ from gpuforest._fit.steering import Steering
 from gpuforest._fit.weights import Weights, normalize
 from gpuforest._model.trees import Array
 from gpuforest._tables import Schema, move_to
-from gpuforest._tables.choice import chosen_columns
+from gpuforest._tables.sources import chosen_columns
 from gpuforest.sampling import SMOTE, RandomOverSampler, RandomUnderSampler
-from gpuforest.sampling._arrays import check_room
 from gpuforest.sampling._base import BaseSampler
-from gpuforest.sampling._output import PLAN_BYTES
+from gpuforest.sampling._output import PLAN_BYTES, check_room
 from gpuforest.sampling._plan import Problem, label_list, new_rows, stream
 
 _STREAM = 2**63  # no tree's number, so the sampler's draws are none of a bag's

@@ -17,14 +17,14 @@ from gpuforest._core.by_column import ColumnTable, HostTable
 from gpuforest._core.constants import MAX_ROWS
 from gpuforest._model.trees import Array
 from gpuforest._tables.categories import Levels, learn_levels, learn_order, with_index
-from gpuforest._tables.choice import chosen_columns
 from gpuforest._tables.columns import SECOND, TEXTS, Column, ColumnError, Kind, is_wide
-from gpuforest._tables.copied_categories import find_copied_levels
 from gpuforest._tables.dlpack import device_of, to_device, to_host
+from gpuforest._tables.rows import find_copied_levels, find_totals
 from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
 from gpuforest._tables.sources import (
     Labels,
     Source,
+    chosen_columns,
     column_label,
     column_warnings,
     labels_differ,
@@ -33,7 +33,6 @@ from gpuforest._tables.sources import (
 from gpuforest._tables.spelling import Form, Texts
 from gpuforest._tables.targets import check_sample_counts
 from gpuforest._tables.text import Warn, interpret, parse
-from gpuforest._tables.totals import find_totals
 
 MAX_FEATURES = 2**24
 MAX_TOTAL_LEVELS = 2**31 - 1  # `level_starts` is int32

@@ -14,10 +14,10 @@ from gpuforest._core.constants import MAX_CLASSES, MAX_TARGET
 from gpuforest._model.trees import Array
 from gpuforest._tables.columns import EXACT_LIMIT, ColumnError, Kind, list_objects, pick, read_array
 from gpuforest._tables.dlpack import as_array, to_host, without_cudf
+from gpuforest._tables.rows import find_totals
 from gpuforest._tables.series import number_values, take_rows
 from gpuforest._tables.spelling import Form, Texts
 from gpuforest._tables.text import FEW_CODES, MOST_VALUES, parse
-from gpuforest._tables.totals import find_totals
 
 _DECLARED = ("categor", "enum", "dictionary")  # how the names of category dtypes start
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes

@@ -15,7 +15,7 @@ from gpuforest._tables import (
     name_infinite_column,
     remember_columns,
 )
-from gpuforest._tables.alignment import warn_of_reordered_rows
+from gpuforest._tables.rows import warn_of_reordered_rows
 from gpuforest.sampling._input import Input
 from gpuforest.sampling._output import carry_out, check_output, take_labels
 from gpuforest.sampling._plan import Plan, Problem, label_list

@@ -8,10 +8,10 @@ import numpy as np
 from gpuforest._backends.moments import fixed_point_steps
 from gpuforest._backends.protocol import Backend
 from gpuforest._core.seeds import RandomState
+from gpuforest.sampling._metric import Space
 from gpuforest.sampling._neighbors import check_neighbor_count
 from gpuforest.sampling._plan import draw_distinct, draw_from, stream
 from gpuforest.sampling._smote import SMOTE, Demand
-from gpuforest.sampling._space import Space
 from gpuforest.sampling._strategy import Strategy
 
 SAMPLE_ROWS = 512  # for each cluster; more would hardly move a centre

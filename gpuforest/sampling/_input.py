@@ -12,10 +12,9 @@ from gpuforest._backends.sparse import SparseTable
 from gpuforest._model.trees import Array
 from gpuforest._tables import device_of, move_to, read_training_table
 from gpuforest._tables.categories import Levels
-from gpuforest._tables.choice import chosen_columns
 from gpuforest._tables.numeric import refuse_sparse
 from gpuforest._tables.scales import Scale
-from gpuforest._tables.sources import Source, open_table
+from gpuforest._tables.sources import Source, chosen_columns, open_table
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,8 @@ from gpuforest._tables import (
     to_device,
 )
 from gpuforest._tables.sources import labels_differ, open_table
-from gpuforest.sampling._arrays import check_room
 from gpuforest.sampling._metric import choose_metric, shift_wide_integers
+from gpuforest.sampling._output import check_room
 
 
 def nearest_neighbors(

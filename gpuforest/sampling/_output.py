@@ -1,5 +1,7 @@
 """Carry out a plan, in the containers that the input came in."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
@@ -8,17 +10,20 @@ import numpy as np
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.moments import finite_ranges
+from gpuforest._backends.protocol import Backend, InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._model.trees import Array
 from gpuforest._tables import as_labels, device_of, to_device
 from gpuforest._tables.frames import Frame, as_frame
-from gpuforest.sampling._arrays import check_room, copy_finite_rows
 from gpuforest.sampling._columns import Interpolator, interpolate_array, interpolate_frame
 from gpuforest.sampling._input import Input
 from gpuforest.sampling._plan import Plan, Problem, new_rows
 
 PLAN_BYTES = 40  # per new row: its draws, its two parents and its label
 CELL_BYTES = 8  # of a table whose columns differ
+
+COPY_BYTES = 2**22  # per task; a copy is still in cache when it is checked
+MAX_COPY_THREADS = 8  # they share out the page faults of a fresh array
 
 
 def check_output(given: Input, n_rows: int) -> None:
@@ -130,3 +135,32 @@ def _frame_like(X: Any, native: Any) -> Any:
     if nw.dependencies.is_pyarrow_table(X):
         return native.cast(X.schema)
     return native if isinstance(native, type(X)) else type(X)(native)
+
+
+def check_room(backend: Backend, n_bytes: int, what: str) -> None:
+    """Refuse early, since a system may grant memory and then kill the process that uses it."""
+    if n_bytes > (free := backend.free_bytes()):
+        raise MemoryError(
+            f"The {what} would take {n_bytes:,} bytes, but {backend.name} has at most {free:,}. "
+            "Ask for fewer."
+        )
+
+
+def copy_finite_rows(rows: np.ndarray, out: np.ndarray) -> None:
+    """Copy host rows; InfiniteValueError if one holds infinity."""
+    chunk_rows = max(COPY_BYTES // out[0].nbytes, 1)
+
+    def copy(start: int) -> int:
+        """Returns the first column with infinity, or the number of columns."""
+        chunk = out[start : start + chunk_rows]
+        chunk[:] = rows[start : start + chunk_rows]
+        is_infinite = np.isinf(chunk)
+        return int(is_infinite.any(axis=0).argmax() if is_infinite.any() else out.shape[1])
+
+    if len(rows) <= chunk_rows:
+        column = copy(0)
+    else:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_COPY_THREADS)) as pool:
+            column = min(pool.map(copy, range(0, len(rows), chunk_rows)))
+    if column < out.shape[1]:
+        raise InfiniteValueError(column)

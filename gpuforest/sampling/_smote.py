@@ -14,9 +14,9 @@ from gpuforest._core.seeds import RandomState
 from gpuforest.sampling._base import BaseSampler, check_flag
 from gpuforest.sampling._donors import donated_shares, draw_donors
 from gpuforest.sampling._input import Input, read_for_interpolation
+from gpuforest.sampling._metric import Space, make_space
 from gpuforest.sampling._neighbors import check_neighbor_count
 from gpuforest.sampling._plan import Plan, Problem, SyntheticRows, stream
-from gpuforest.sampling._space import Space, make_space
 from gpuforest.sampling._strategy import Strategy
 
 ROWS_PER_QUERY = 4  # a class with more for each new row searches only from the rows that are drawn

@@ -20,8 +20,8 @@ from gpuforest.sampling import (
     RandomUnderSampler,
     _clusters,
 )
+from gpuforest.sampling._metric import make_space
 from gpuforest.sampling._plan import Problem, new_rows
-from gpuforest.sampling._space import make_space
 
 BLENDING = [SMOTE, ClusterSMOTE, BorderlineSMOTE, ADASYN]
 COPYING = [RandomOverSampler, RandomUnderSampler]

@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 
 from gpuforest._backends import get_backend
 from gpuforest.sampling import SMOTE, RandomOverSampler, RandomUnderSampler
-from gpuforest.sampling._space import MAX_AXES, make_space
+from gpuforest.sampling._metric import MAX_AXES, make_space
 
 ROWS = np.arange(100)
 RARE = ROWS < 10

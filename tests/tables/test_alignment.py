@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest import AdaBoostClassifier
-from gpuforest._tables.alignment import warn_of_reordered_rows
+from gpuforest._tables.rows import warn_of_reordered_rows
 from tests.forest.common import LABELS, NORMAL, classifier, regressor
 
 pytestmark = pytest.mark.filterwarnings("error")
