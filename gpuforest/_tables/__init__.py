@@ -1,4 +1,14 @@
-"""Users' tables and targets, checked and turned into what a back end takes."""
+"""Users' tables and targets, checked and turned into what a back end takes.
+
+A table goes one way, and `schema` leads it:
+
+1. `sources` opens the container, with `frames` for data frames and `dlpack` for other arrays.
+2. `series` and `columns` read each column's values. `text` finds the numbers and times that
+   `spelling` sees in text. `categories` and `scales` then encode the column.
+3. `assembly` joins the columns into one table, which `rows` searches for totals and copies.
+
+`numeric` takes the same way without encoding, for distances, and `targets` reads y.
+"""
 
 from gpuforest._tables.dlpack import as_array, device_of, move_to, to_device, to_host
 from gpuforest._tables.numeric import as_table

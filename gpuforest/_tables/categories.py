@@ -20,11 +20,11 @@ from gpuforest._tables.columns import (
     Column,
     ColumnError,
     Kind,
+    Warn,
     list_objects,
     pick,
 )
 from gpuforest._tables.spelling import numbers_in
-from gpuforest._tables.text import Warn
 
 MAX_LEVELS = MISSING_CODE
 FEW_VALUES = 100  # a column with more may name its rows, so a model spells only its common values
@@ -75,7 +75,7 @@ class Levels:
         if hidden is None:
             return self
         is_rare = np.zeros(len(column.values), bool)  # by number
-        is_rare[list(map(self.numbers.get, _keys(column, column.values[hidden])))] = True
+        is_rare[[self.numbers[key] for key in _keys(column, column.values[hidden])]] = True
         keys, numbers = np.fromiter(self.numbers, object), np.fromiter(self.numbers.values(), int)
         texts, is_rare = np.fromiter(_aliases(keys.tolist()), object), is_rare[numbers]
         if len(set(texts)) < len(texts):
@@ -259,7 +259,9 @@ def _join_cases(column: Column) -> Column:
     n_rows = np.bincount(column.index[column.index >= 0], minlength=len(texts)).tolist()
     for place, letters in enumerate(_letters(texts)):
         alike[letters].append(place)
-    words, short, n_codes = [], [], 0
+    words: list[list[int]] = []
+    short: list[list[int]] = []
+    n_codes = 0
     for places in (places for places in alike.values() if len(places) > 1):
         places.sort(key=lambda place: (-n_rows[place], texts[place]))
         n_letters = max(map(len, re.findall(r"[^\W\d_]*", texts[places[0]])))

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum, StrEnum
@@ -37,6 +37,9 @@ class Kind(StrEnum):
 
 
 TEXTS = (Kind.TEXT, Kind.MIXED)
+
+
+Warn = Callable[[str], None]  # takes text that continues "Column 'name' of X ..."
 
 
 class ColumnError(Exception):

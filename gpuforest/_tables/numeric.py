@@ -7,9 +7,10 @@ import numpy as np
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.by_column import ColumnTable
 from gpuforest._model.trees import Array
-from gpuforest._tables.columns import TEXTS, Column, ColumnError, Kind, is_wide
+from gpuforest._tables.assembly import stack
+from gpuforest._tables.columns import TEXTS, Column, ColumnError, Kind, Warn, is_wide
 from gpuforest._tables.sources import Source, column_warnings, open_table
-from gpuforest._tables.text import Warn, interpret
+from gpuforest._tables.text import interpret
 
 
 def as_table(X: Any) -> Array:
@@ -24,7 +25,7 @@ def as_table(X: Any) -> Array:
     common = np.result_type(*{values.dtype for values in columns})
     if common == np.float64:
         columns = source.map_columns(lambda j: _exact_floats(columns[j]), positions)
-    return source.stack(ColumnTable(columns, common))
+    return stack(source, ColumnTable(columns, common))
 
 
 def refuse_sparse(source: Source) -> None:

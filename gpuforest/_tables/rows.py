@@ -42,7 +42,7 @@ def find_totals(table: HostTable, numeric: list[int] | range) -> tuple[str, int,
     are_large = sizes[:: len(rows) - 1] / MIN_RATIO > np.fmax.reduce(sizes[1:-1], initial=0)
     for end in (0, -1) if are_large.any() else ():
         large = [numeric[j] for j in np.flatnonzero(are_large[end])]
-        needed = max(min(np.count_nonzero(sizes[end] > 0), 2), len(large) / 2)
+        needed = max(min(int(np.count_nonzero(sizes[end] > 0)), 2), len(large) / 2)
         if not large or len(large) < needed:
             continue
         ratio, sums = LONE_RATIO if needed <= 1 else MIN_RATIO, []

@@ -3,43 +3,40 @@
 A table of plain numbers passes through unread: the back ends look for inf as they work.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
-from gpuforest._core.by_column import ColumnTable, HostTable
+from gpuforest._core.by_column import HostTable
 from gpuforest._core.constants import MAX_ROWS
 from gpuforest._model.trees import Array
+from gpuforest._tables.assembly import Encoder, assemble
 from gpuforest._tables.categories import Levels, learn_levels, learn_order, with_index
-from gpuforest._tables.columns import SECOND, TEXTS, Column, ColumnError, Kind, is_wide
-from gpuforest._tables.dlpack import device_of, to_device, to_host
+from gpuforest._tables.columns import SECOND, TEXTS, Column, ColumnError, Kind, Warn, is_wide
+from gpuforest._tables.dlpack import device_of, to_host
 from gpuforest._tables.rows import find_copied_levels, find_totals
-from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
+from gpuforest._tables.scales import PLAIN, Scale, learn_scale
 from gpuforest._tables.sources import (
     Labels,
     Source,
     chosen_columns,
     column_label,
-    column_warnings,
     labels_differ,
     open_table,
 )
 from gpuforest._tables.spelling import Form, Texts
 from gpuforest._tables.targets import check_sample_counts
-from gpuforest._tables.text import Warn, interpret, parse
+from gpuforest._tables.text import interpret, parse
 
 MAX_FEATURES = 2**24
 MAX_TOTAL_LEVELS = 2**31 - 1  # `level_starts` is int32
 TELLING_ROWS = 10  # fewer may all have new levels by chance
 
 Encoding = Scale | Levels
-Encoder = Callable[[int, Column, Warn], np.ndarray]  # takes a column's position too
 EMPTY = Levels(Kind.NOTHING, {})  # no tree can use the column, so anything may stand in it later
 
 
@@ -78,7 +75,7 @@ class Schema:
                 f"{self.n_features} features as input."
             )
         if keep is not None:
-            source = _take_rows(source, np.flatnonzero(keep))
+            source = source.take(np.flatnonzero(keep))
         if source.block is not None and not self.encodings:
             return source.block
         return self._assemble(source, self._encode, by_column)
@@ -108,7 +105,7 @@ class Schema:
     def _assemble(self, source: Source, encode: Encoder, by_column: bool) -> Array:
         checks_all = self.raw_integers and source.block is None
         special = range(self.n_features) if checks_all else sorted(self.encodings)
-        return _assemble(source, special, encode, by_column)
+        return assemble(source, special, encode, by_column)
 
     def _encode_every_level(self, position: int, column: Column, warn: Warn) -> np.ndarray:
         """Growth takes a categorical column's codes for its level numbers, so all must occur."""
@@ -177,46 +174,12 @@ def read_training_table(
     learned: dict[int, Encoding] = {}
 
     def learn(position: int, column: Column, warn: Warn) -> np.ndarray:
-        is_named = chosen is not None and position in chosen
-        is_chosen = column.is_category if chosen is None else is_named
-        is_declared = is_named or column.is_category
-        if column.kind in TEXTS and not is_declared:
-            column = interpret(column, warn)
-        if column.is_empty():
-            learned[position] = EMPTY
-            return np.full(len(column), np.nan, np.float32)
-        if column.is_ordered and not is_named:
-            _refuse_infinity(position, column)
-            learned[position] = learn_order(column)
-        elif is_chosen or column.kind in TEXTS:
-            column = with_index(column)
-            _refuse_infinity(position, column)
-            learned[position], numbers = learn_levels(column, warn, is_declared)
-            return numbers
-        else:
-            learned[position] = learn_scale(column)
-        return learned[position].encode(column)
+        learned[position], values = _learn(position, column, warn, chosen)
+        return values
 
     positions = range(n_features) if block is None else sorted(special)
-    table = _assemble(source, positions, learn, by_column)
-    thinned = {
-        j: found
-        for j, found in learned.items()
-        if isinstance(found, Levels) and (found.n_dropped or found.rare) and _n_levels(found)
-    }
-    if thinned and not isinstance(table, SparseTable):
-        on_host = to_host(table) if device_of(table) else table
-        if counted := find_copied_levels(on_host, thinned):
-            first = {j: column for j, column in enumerate(np.asarray(on_host).T) if j in learned}
-
-            def again(position: int, column: Column) -> np.ndarray:
-                if position not in counted:
-                    return first[position]
-                originals = column.take(counted[position])
-                learned[position], _ = learn_levels(originals, lambda _: None, is_declared=True)
-                return learned[position].encode(column)
-
-            table = _fill(source, sorted(learned), again, by_column)
+    table = assemble(source, positions, learn, by_column)
+    table = _count_copies_once(source, table, learned, by_column)
     encodings = {j: learned[j] for j in sorted(learned) if learned[j] != PLAIN}
     _refuse_totals(table, source.names, encodings)
     _check_limit(sum(map(_n_levels, encodings.values())), MAX_TOTAL_LEVELS, "levels in all")
@@ -228,6 +191,53 @@ def dense_chunks(table: Array) -> Iterator[Array]:
     return table.dense_chunks() if isinstance(table, SparseTable) else iter([table])
 
 
+def _learn(
+    position: int, column: Column, warn: Warn, chosen: set[int] | None
+) -> tuple[Encoding, np.ndarray]:
+    """A training column's encoding, and the column in it."""
+    is_named = chosen is not None and position in chosen
+    is_chosen = column.is_category if chosen is None else is_named
+    is_declared = is_named or column.is_category
+    if column.kind in TEXTS and not is_declared:
+        column = interpret(column, warn)
+    if column.is_empty():
+        return EMPTY, np.full(len(column), np.nan, np.float32)
+    if column.is_ordered and not is_named:
+        _refuse_infinity(position, column)
+        return (order := learn_order(column)), order.encode(column)
+    if is_chosen or column.kind in TEXTS:
+        column = with_index(column)
+        _refuse_infinity(position, column)
+        return learn_levels(column, warn, is_declared)
+    return (scale := learn_scale(column)), scale.encode(column)
+
+
+def _count_copies_once(
+    source: Source, table: Array, learned: dict[int, Encoding], by_column: bool
+) -> Array:
+    """The table, after `learned` has learnt anew the levels that only copied rows make common."""
+    with_rare = {
+        j: found
+        for j, found in learned.items()
+        if isinstance(found, Levels) and (found.n_dropped or found.rare) and _n_levels(found)
+    }
+    if not with_rare or isinstance(table, SparseTable):
+        return table
+    on_host = to_host(table) if device_of(table) else table
+    if not (counted := find_copied_levels(on_host, with_rare)):
+        return table
+    first = np.asarray(on_host)
+
+    def learn_again(position: int, column: Column, _: Warn) -> np.ndarray:
+        if position not in counted:
+            return first[:, position]
+        originals = column.take(counted[position])
+        learned[position] = learn_levels(originals, lambda _: None, is_declared=True)[0]
+        return learned[position].encode(column)
+
+    return assemble(source, sorted(learned), learn_again, by_column)
+
+
 def _open_training_rows(X: Any, keep: np.ndarray | None) -> Source:
     source = open_table(X)
     _check_limit(source.shape[0], MAX_ROWS, "rows")
@@ -235,76 +245,13 @@ def _open_training_rows(X: Any, keep: np.ndarray | None) -> Source:
     if keep is None:
         return source
     check_sample_counts(source.shape[0], len(keep))
-    return _take_rows(source, np.flatnonzero(keep))
+    return source.take(np.flatnonzero(keep))
 
 
 def _is_raw(source: Source) -> bool:
     """`Schema.raw_integers`, for a block that passes through unread."""
     block: Any = source.block
     return bool(not source.is_frame and block.dtype.kind in "iu" and block.dtype.itemsize == 8)
-
-
-def _assemble(source: Source, special: Sequence[int], encode: Encoder, by_column: bool) -> Array:
-    """A table of floats. Plain numbers go through `encode` only in the `special` columns."""
-    with column_warnings(source.names) as warn:
-        return _fill(source, special, lambda j, column: encode(j, column, warn(j)), by_column)
-
-
-def _fill(
-    source: Source,
-    special: Sequence[int],
-    encode: Callable[[int, Column], np.ndarray],
-    by_column: bool,
-) -> Array:
-    block = source.block
-    if device := device_of(block):
-        on_host = replace(source, block=to_host(block))
-        table = _fill(on_host, special, encode, by_column)
-        return block if table is on_host.block else to_device(table, device)
-
-    def read(position: int) -> np.ndarray:
-        return encode(position, source.column(position))
-
-    def pack(position: int) -> Any:
-        values = read(position)
-        return SparseTable.pack(values.astype(float_dtype(values), copy=False))
-
-    def change(position: int) -> np.ndarray | None:
-        column = source.column(position)
-        column = replace(column, values=np.ascontiguousarray(column.values))
-        values = encode(position, column)
-        is_same = column.values.dtype.kind == "f" and np.array_equal(values, column.values, True)
-        return None if is_same else values
-
-    if isinstance(block, SparseTable):
-        source = replace(source, block=(block := block.by_columns()))
-        return block.with_columns(special, source.map_columns(pack, special))
-    if source.is_mostly_sparse:
-        return SparseTable(sparse.hstack(source.map_columns(pack, range(source.shape[1])), "csc"))
-    if block is not None:
-        changes = zip(special, source.map_columns(change, special), strict=True)
-        changed = {position: values for position, values in changes if values is not None}
-        return source.with_columns(changed, float_dtype(block, *changed.values()))
-
-    columns: list[Any] = list(source.arrays) or [None] * source.shape[1]
-    unread = sorted({*special, *(j for j, values in enumerate(columns) if values is None)})
-    for position, values in zip(unread, source.map_columns(read, unread), strict=True):
-        columns[position] = values
-    table = ColumnTable(columns, float_dtype(*columns))
-    return table if by_column and source.is_long else source.stack(table)
-
-
-def _take_rows(source: Source, rows: np.ndarray) -> Source:
-    block, shape = source.block, (len(rows), source.shape[1])
-    if block is None:
-        return replace(
-            source, shape=shape, arrays=(), read_column=lambda j: source.column(j).take(rows)
-        )
-    if isinstance(block, SparseTable):
-        return replace(source, shape=shape, block=SparseTable(block.matrix[rows]))
-    backend = get_backend(device_of(block) or "cpu")
-    with backend.activate():
-        return replace(source, shape=shape, block=backend.take(block, backend.asarray(rows)))
 
 
 def _wide_columns(block: Array) -> set[int]:

@@ -13,24 +13,22 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
-from gpuforest._core.by_column import ColumnTable
 from gpuforest._model.trees import Array
 from gpuforest._tables.columns import (
     Column,
     ColumnError,
     ColumnTypeError,
+    Warn,
     are_exact_floats,
     read_array,
     read_objects,
 )
-from gpuforest._tables.dlpack import as_array
+from gpuforest._tables.dlpack import as_array, device_of
 from gpuforest._tables.frames import LONG_ROWS, Columns, frame_labels, native_frame, open_columns
-from gpuforest._tables.text import Warn
 
-COPY_CELLS = 2**18  # of a block stay in the cache while their columns are replaced
-COPY_ROWS = 2**12  # at least, to pay for a call for each column
 MAX_THREADS = 8  # more do not copy any faster
 
 Result = TypeVar("Result")
@@ -67,6 +65,18 @@ class Source:
         is_sparse = isinstance(block, SparseTable)
         return read_array(block.column(position) if is_sparse else block[:, position])
 
+    def take(self, rows: np.ndarray) -> "Source":
+        block, shape = self.block, (len(rows), self.shape[1])
+        if block is None:
+            return replace(
+                self, shape=shape, arrays=(), read_column=lambda j: self.column(j).take(rows)
+            )
+        if isinstance(block, SparseTable):
+            return replace(self, shape=shape, block=SparseTable(block.matrix[rows]))
+        backend = get_backend(device_of(block) or "cpu")
+        with backend.activate():
+            return replace(self, shape=shape, block=backend.take(block, backend.asarray(rows)))
+
     def in_order(self, names: np.ndarray | None, labels: Labels | None) -> "Source":
         """Records with their columns in this order, if they have just these. Else itself."""
         if not self.keys:
@@ -93,30 +103,6 @@ class Source:
                 return list(map(run, positions))
             with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
                 return list(pool.map(run, positions))
-
-    def with_columns(self, columns: dict[int, np.ndarray], dtype: np.dtype) -> np.ndarray:
-        """A dense block with some columns replaced, or itself if nothing changes."""
-        block: Any = self.block
-        if not columns:
-            return block.astype(dtype, copy=False)
-        table, step = np.empty_like(block, dtype), max(COPY_CELLS // self.shape[1], COPY_ROWS)
-
-        def copy(start: int) -> None:
-            rows = slice(start, start + step)
-            table[rows] = block[rows]
-            for position, values in columns.items():
-                table[rows, position] = values[rows]
-
-        self.map_columns(copy, range(0, len(block), step))
-        return table
-
-    def stack(self, table: ColumnTable) -> np.ndarray:
-        """The columns as one column-major array."""
-        if not self.is_long:
-            return np.asarray(table)
-        stacked = np.empty(table.shape[::-1], table.dtype)
-        self.map_columns(lambda j: np.copyto(stacked[j], table.columns[j]), range(len(stacked)))
-        return stacked.T
 
 
 def open_table(X: Any) -> Source:

@@ -1,7 +1,6 @@
 """Columns of text that hold numbers or times. One odd cell makes a CSV reader deliver those."""
 
 import re
-from collections.abc import Callable
 
 import numpy as np
 
@@ -10,12 +9,11 @@ from gpuforest._tables.columns import (
     Column,
     ColumnError,
     Kind,
+    Warn,
     index_of,
     missing_column,
 )
 from gpuforest._tables.spelling import Form, Texts, forms_of
-
-Warn = Callable[[str], None]  # takes text that continues "Column 'name' of X ..."
 
 PROBE_VALUES = 64  # enough to rule out most columns of words
 MIN_VALUES = 3  # fewer divide the rows in the same way, be they levels or numbers
@@ -141,7 +139,8 @@ def _find_twins(texts: Texts, found: Column) -> tuple[str, str] | None:
     ordered = np.sort(found.values)
     if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
         return None
-    is_repeated, first = np.isin(found.values, repeated), {}
+    is_repeated = np.isin(found.values, repeated)
+    first: dict[float, tuple[str, str]] = {}
     filled = texts.texts[texts.forms != Form.MISSING][is_repeated]
     for text, number in sorted(zip(filled, found.values[is_repeated].tolist(), strict=True)):
         is_zeros = re.fullmatch(r"[^.eE]*(?:\.0*)?|(?i:true|false)", text)

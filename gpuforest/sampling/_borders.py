@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuforest._core.seeds import RandomState
 from gpuforest.sampling._neighbors import check_neighbor_count
-from gpuforest.sampling._plan import draw_from
+from gpuforest.sampling._plan import pick_from
 from gpuforest.sampling._smote import SMOTE, Demand
 from gpuforest.sampling._strategy import Strategy
 
@@ -60,7 +60,7 @@ class BorderlineSMOTE(SMOTE):
         if not len(in_danger):
             _warn_of_no_border(demand, "is in danger")
             return None
-        return draw_from(key, in_danger, demand.n_new)
+        return pick_from(key, in_danger, demand.n_new)
 
 
 class ADASYN(SMOTE):

@@ -10,7 +10,7 @@ from gpuforest._backends.protocol import Backend
 from gpuforest._core.seeds import RandomState
 from gpuforest.sampling._metric import Space
 from gpuforest.sampling._neighbors import check_neighbor_count
-from gpuforest.sampling._plan import draw_distinct, draw_from, stream
+from gpuforest.sampling._plan import pick_distinct, pick_from, stream
 from gpuforest.sampling._smote import SMOTE, Demand
 from gpuforest.sampling._strategy import Strategy
 
@@ -77,7 +77,7 @@ class ClusterSMOTE(SMOTE):
         quotas = np.where(2 * n_clusters * sizes > n_rows, quotas, 0)
         order = np.lexsort((distances, clusters))
         ranks = np.arange(n_rows) - (np.cumsum(sizes) - sizes).repeat(sizes)
-        return draw_from(stream(key, 1), order[ranks < quotas.repeat(sizes)], demand.n_new)
+        return pick_from(stream(key, 1), order[ranks < quotas.repeat(sizes)], demand.n_new)
 
 
 def find_centres(backend: Backend, space: Space, n_clusters: int, key: np.uint64) -> np.ndarray:
@@ -86,22 +86,22 @@ def find_centres(backend: Backend, space: Space, n_clusters: int, key: np.uint64
     It starts from random rows, since k-means++ seeks out strays.
     """
     n_rows = len(space.points)
-    chosen = draw_distinct(stream(key, 0), n_rows, min(n_rows, SAMPLE_ROWS * n_clusters))
+    chosen = pick_distinct(stream(key, 0), n_rows, min(n_rows, SAMPLE_ROWS * n_clusters))
     sample = Space(backend.take(space.points, backend.asarray(chosen)), space.metric)
     values = backend.to_host(sample.points).astype(np.float64)
     np.copyto(values, space.metric.fills, where=np.isnan(values))
     lows, highs = values.min(axis=0), values.max(axis=0)
     steps = fixed_point_steps(lows, highs)
-    levels = ((values - lows) / steps).astype(np.int64)
+    fixed = ((values - lows) / steps).astype(np.int64)
 
-    centres = values[draw_distinct(stream(key, 1), len(values), n_clusters)]
+    centres = values[pick_distinct(stream(key, 1), len(values), n_clusters)]
     previous = np.full(len(values), -1)
     for _ in range(MAX_ROUNDS):
         _, clusters = _assign(backend, sample, centres)
         if (clusters == previous).all():
             break
         used, sizes = np.unique(clusters, return_counts=True)  # an empty cluster keeps its centre
-        sums = np.add.reduceat(levels[np.argsort(clusters)], np.cumsum(sizes) - sizes)
+        sums = np.add.reduceat(fixed[np.argsort(clusters)], np.cumsum(sizes) - sizes)
         centres[used], previous = lows + sums / sizes[:, None] * steps, clusters
     return centres
 

@@ -80,7 +80,7 @@ class Interpolator:
         is_parent[parents.firsts] = is_parent[parents.seconds] = True
         self._used, places = np.flatnonzero(is_parent), np.cumsum(is_parent) - 1
         parts = (places[parents.firsts], places[parents.seconds], parents.steps)
-        self._blends = Interpolations(*map(given.backend.asarray, parts))
+        self._interpolations = Interpolations(*map(given.backend.asarray, parts))
 
     def interpolate(self, position: int, kind: str) -> Cells | None:
         """`kind` is NumPy's letter for the column's dtype, or "" if it can only be copied."""
@@ -109,7 +109,9 @@ class Interpolator:
 
         ends = values[self._used, None].astype(np.float64 if values.itemsize > 8 else values.dtype)
         interpolated = np.empty((len(parents.steps), 1), ends.dtype)
-        given.backend.interpolate_rows(given.backend.asarray(ends), self._blends, interpolated)
+        given.backend.interpolate_rows(
+            given.backend.asarray(ends), self._interpolations, interpolated
+        )
         if kind in "iu" and interpolated.dtype.kind == "f":  # integers with gaps are read as floats
             interpolated = np.rint(interpolated)
         is_new = np.ones(len(interpolated), bool)

@@ -12,9 +12,9 @@ from gpuforest.sampling._plan import (
     Plan,
     Problem,
     SyntheticRows,
-    draw_distinct,
-    draws,
+    hashes_of,
     nearer_parents,
+    pick_distinct,
     stream,
 )
 
@@ -42,14 +42,14 @@ def donated_shares(problem: Problem, members: np.ndarray, rows: Array) -> dict[i
     return shares
 
 
-def draw_donors(
+def pick_donors(
     problem: Problem, synthetic: SyntheticRows, shares: dict[int, float], key: np.uint64
 ) -> dict[int, np.ndarray]:
     """`SyntheticRows.donors`."""
     if not shares:
         return {}
     parents = nearer_parents(Plan(synthetic_rows=[synthetic]).parents(problem.backend))
-    chances = (draws(stream(key, 0), len(synthetic)) >> 11) / 2.0**53
+    chances = (hashes_of(stream(key, 0), len(synthetic)) >> 11) / 2.0**53
     strangers = _take_turns(stream(key, 1), len(problem.codes), len(synthetic))
     donors = {}
     for column, share in shares.items():
@@ -65,5 +65,5 @@ def draw_donors(
 def _take_turns(key: np.uint64, n_items: int, count: int) -> np.ndarray:
     """Numbers below `n_items`, all about equally often. Chance would look like a signal again."""
     n_rounds, n_last = divmod(count, n_items)
-    last = draw_distinct(key, n_items, n_last) if n_last else np.arange(0)
+    last = pick_distinct(key, n_items, n_last) if n_last else np.arange(0)
     return np.concatenate([np.tile(np.arange(n_items), n_rounds), last])

@@ -14,7 +14,7 @@ from gpuforest._backends.screening import MAX_COLUMNS, POINT_BITS
 from gpuforest._core.constants import MIN_EXPONENT
 from gpuforest._model.trees import Array
 from gpuforest._tables.columns import EXACT_LIMIT
-from gpuforest.sampling._plan import draws
+from gpuforest.sampling._plan import hashes_of
 
 MAX_AXES = 64  # for one categorical column; the bits of a hash
 
@@ -125,5 +125,5 @@ def _level_points(n_levels: int) -> np.ndarray:
     """Points that are 1 apart: exactly if they are few, and else about, to keep memory linear."""
     if n_levels <= MAX_AXES:
         return np.eye(n_levels) * np.sqrt(0.5)
-    bits = draws(np.uint64(0), n_levels)[:, None] >> np.arange(MAX_AXES, dtype=np.uint64) & 1
+    bits = hashes_of(np.uint64(0), n_levels)[:, None] >> np.arange(MAX_AXES, dtype=np.uint64) & 1
     return bits * np.sqrt(2 / MAX_AXES)  # two hashes differ in half their bits

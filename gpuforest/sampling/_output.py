@@ -19,7 +19,7 @@ from gpuforest.sampling._columns import Interpolator, interpolate_array, interpo
 from gpuforest.sampling._input import Input
 from gpuforest.sampling._plan import Plan, Problem, new_rows
 
-PLAN_BYTES = 40  # per new row: its draws, its two parents and its label
+PLAN_BYTES = 40  # per new row: its hashes, its two parents and its label
 CELL_BYTES = 8  # of a table whose columns differ
 
 COPY_BYTES = 2**22  # per task; a copy is still in cache when it is checked

@@ -129,22 +129,22 @@ def label_list(classes: np.ndarray) -> list[Any]:
 
 
 def stream(key: int | np.uint64, number: int) -> np.uint64:
-    """The key of one of the independent streams of draws that a seed or a key has."""
+    """The key of one of the independent streams of hashes that a seed or a key has."""
     (child,) = hash64(mix64(np.array([key], np.uint64)), np.array([number], np.uint64))
     return np.uint64(child)
 
 
-def draws(key: np.uint64, count: int) -> np.ndarray:
-    """The first draws of a stream, as uint64."""
+def hashes_of(key: np.uint64, count: int) -> np.ndarray:
+    """The first hashes of a stream, as uint64."""
     return hash64(key, np.arange(count, dtype=np.uint64))
 
 
-def draw_distinct(key: np.uint64, n_items: int, count: int) -> np.ndarray:
+def pick_distinct(key: np.uint64, n_items: int, count: int) -> np.ndarray:
     """`count` different numbers below `n_items`, at least one, in ascending order."""
-    hashes = draws(key, n_items)  # no two are equal
+    hashes = hashes_of(key, n_items)  # no two are equal
     return np.flatnonzero(hashes <= np.partition(hashes, count - 1)[count - 1])
 
 
-def draw_from(key: np.uint64, items: np.ndarray, count: int) -> np.ndarray:
-    """`count` uniform draws from `items`, with replacement."""
-    return items[draws(key, count) % len(items)]
+def pick_from(key: np.uint64, items: np.ndarray, count: int) -> np.ndarray:
+    """`count` uniform picks from `items`, with replacement."""
+    return items[hashes_of(key, count) % len(items)]

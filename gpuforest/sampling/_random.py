@@ -9,7 +9,7 @@ from gpuforest._backends.protocol import Interpolations
 from gpuforest._core.seeds import RandomState
 from gpuforest.sampling._base import BaseSampler, check_flag
 from gpuforest.sampling._input import Input, read_for_copies
-from gpuforest.sampling._plan import Plan, Problem, SyntheticRows, draw_distinct, draw_from, stream
+from gpuforest.sampling._plan import Plan, Problem, SyntheticRows, pick_distinct, pick_from, stream
 from gpuforest.sampling._strategy import Strategy
 
 
@@ -30,7 +30,7 @@ class RandomSampler(BaseSampler):
 
 
 class RandomOverSampler(RandomSampler):
-    """Enlarge rare classes with copies of their rows, drawn with replacement.
+    """Enlarge rare classes with copies of their rows, picked with replacement.
 
     It takes any table, sparse ones too. `sampling_strategy`, `target_share`, `random_state` and
     the attributes are those of `SMOTE`, and `sample_indices_` is as in `RandomUnderSampler`.
@@ -39,7 +39,7 @@ class RandomOverSampler(RandomSampler):
     def _plan(self, problem: Problem, totals: Mapping[Any, int], seed: int) -> Plan:
         synthetic_rows = []
         for number, members, n_new in problem.changes(totals):
-            places = draw_from(stream(seed, number), np.arange(len(members)), n_new)
+            places = pick_from(stream(seed, number), np.arange(len(members)), n_new)
             copied, steps = map(problem.backend.asarray, (places, np.zeros(n_new, np.uint32)))
             synthetic_rows.append(
                 SyntheticRows(number, members, Interpolations(copied, copied, steps))
@@ -61,7 +61,7 @@ class RandomUnderSampler(RandomSampler):
     target_share : float, default=None
         Instead, thin the largest classes until the smallest has at least this share of all rows.
     replacement : bool, default=False
-        Whether the rows of each class that the strategy aims at are drawn with replacement.
+        Whether the rows of each class that the strategy aims at are picked with replacement.
     random_state : int, RandomState, Generator or None, default=None
         An integer fixes the rows.
 
@@ -104,8 +104,8 @@ class RandomUnderSampler(RandomSampler):
         ):
             key, n_rows = stream(seed, number), len(members)
             if self.replacement and label in totals:
-                drawn = draw_from(key, np.arange(n_rows), totals[label])
-                times[members] = np.bincount(drawn, minlength=n_rows)
+                picked = pick_from(key, np.arange(n_rows), totals[label])
+                times[members] = np.bincount(picked, minlength=n_rows)
             elif n_dropped := n_rows - totals.get(label, n_rows):
-                times[members[draw_distinct(key, n_rows, n_dropped)]] = 0
+                times[members[pick_distinct(key, n_rows, n_dropped)]] = 0
         return Plan(kept=np.arange(len(times)).repeat(times))

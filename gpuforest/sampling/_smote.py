@@ -12,15 +12,15 @@ from gpuforest._backends.protocol import Interpolations
 from gpuforest._core.random import hash64
 from gpuforest._core.seeds import RandomState
 from gpuforest.sampling._base import BaseSampler, check_flag
-from gpuforest.sampling._donors import donated_shares, draw_donors
+from gpuforest.sampling._donors import donated_shares, pick_donors
 from gpuforest.sampling._input import Input, read_for_interpolation
 from gpuforest.sampling._metric import Space, make_space
 from gpuforest.sampling._neighbors import check_neighbor_count
 from gpuforest.sampling._plan import Plan, Problem, SyntheticRows, stream
 from gpuforest.sampling._strategy import Strategy
 
-ROWS_PER_QUERY = 4  # a class with more for each new row searches only from the rows that are drawn
-DRAW_BLOCK = 2**14  # hashes that stay in the cache
+ROWS_PER_QUERY = 4  # a class with more for each new row searches only from the rows that are picked
+HASH_BLOCK = 2**14  # hashes that stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +119,7 @@ class SMOTE(BaseSampler):
             # Each class has its own stream, so its rows do not depend on what the others get.
             key = stream(seed, number)
             synthetic = SyntheticRows(number, members, self._pair(demand, key), rows)
-            donors = draw_donors(problem, synthetic, shares, stream(key, 1))
+            donors = pick_donors(problem, synthetic, shares, stream(key, 1))
             synthetic_rows.append(replace(synthetic, donors=donors))
         only_copies = bool(synthetic_rows) and not any(
             synthetic.donors for synthetic in synthetic_rows
@@ -133,7 +133,7 @@ class SMOTE(BaseSampler):
         return Plan(synthetic_rows=synthetic_rows)
 
     def _choose_starts(self, demand: Demand, key: np.uint64) -> np.ndarray | None:
-        """Each new row's first parent, as a place among the members; None to draw them evenly."""
+        """Each new row's first parent, as a place among the members; None to pick them evenly."""
         return None
 
     def _pair(self, demand: Demand, key: np.uint64) -> Interpolations:
@@ -143,8 +143,8 @@ class SMOTE(BaseSampler):
         neighbors = None
         if demand.n_new * ROWS_PER_QUERY >= len(points):
             _, neighbors = backend.find_neighbors(points, None, k, metric)
-        # The draws are made while a GPU is still searching.
-        pairs, steps = _draw(key, len(points) * k if starts is None else k, demand.n_new)
+        # The pairs are picked while a GPU is still searching.
+        pairs, steps = _pick_pairs(key, len(points) * k if starts is None else k, demand.n_new)
         if starts is not None:
             pairs += starts * k
         firsts = backend.asarray(pairs // k)
@@ -173,12 +173,12 @@ class SMOTE(BaseSampler):
         return min(int(self.k_neighbors), n_others)
 
 
-def _draw(key: np.uint64, n_pairs: int, n_new: int) -> tuple[np.ndarray, np.ndarray]:
+def _pick_pairs(key: np.uint64, n_pairs: int, n_new: int) -> tuple[np.ndarray, np.ndarray]:
     """New row i takes the pair `hash64(key, i) % n_pairs`, and the top 32 bits as its step."""
     pairs, steps = np.empty(n_new, np.int64), np.empty(n_new, np.uint32)
-    for start in range(0, n_new, DRAW_BLOCK):
-        stop = min(start + DRAW_BLOCK, n_new)
-        draws = hash64(key, np.arange(start, stop, dtype=np.uint64))
-        pairs[start:stop] = draws - draws // n_pairs * n_pairs  # faster than NumPy's %
-        steps[start:stop] = draws >> 32
+    for start in range(0, n_new, HASH_BLOCK):
+        stop = min(start + HASH_BLOCK, n_new)
+        hashes = hash64(key, np.arange(start, stop, dtype=np.uint64))
+        pairs[start:stop] = hashes - hashes // n_pairs * n_pairs  # faster than NumPy's %
+        steps[start:stop] = hashes >> 32
     return pairs, steps

@@ -18,7 +18,7 @@ def resample(X, y=RARE, kind=SMOTE, device="cpu", **parameters):
 
 
 @pytest.mark.parametrize("kind", [SMOTE, ClusterSMOTE, ADASYN])
-def test_noise_is_drawn_evenly_from_the_table_and_moves_no_other_cell(kind):
+def test_noise_is_picked_evenly_from_the_table_and_moves_no_other_cell(kind):
     X = np.c_[NUMBERS, NOISE, ROWS % 3]
 
     new = resample(X, kind=kind, categorical_features=[1, 2], sampling_strategy={True: 640})[600:]
@@ -40,7 +40,7 @@ def test_few_levels_are_inherited_though_they_say_nothing_alone():
 
 
 @pytest.mark.parametrize("n_single", [0, 10])
-def test_informative_levels_are_drawn_as_often_as_rows_are_alone_in_theirs(n_single):
+def test_informative_levels_are_picked_as_often_as_rows_are_alone_in_theirs(n_single):
     levels = np.where(RARE, np.where(n_single > ROWS, 5 + ROWS, ROWS % 5), 15 + NOISE)
 
     new = resample(np.c_[NUMBERS, levels], categorical_features=[1])[600:]

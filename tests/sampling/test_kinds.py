@@ -23,7 +23,7 @@ from gpuforest.sampling import (
 from gpuforest.sampling._metric import make_space
 from gpuforest.sampling._plan import Problem, new_rows
 
-BLENDING = [SMOTE, ClusterSMOTE, BorderlineSMOTE, ADASYN]
+INTERPOLATING = [SMOTE, ClusterSMOTE, BorderlineSMOTE, ADASYN]
 COPYING = [RandomOverSampler, RandomUnderSampler]
 B = np.random.default_rng(0).normal(size=(1000, 5))
 B.flags.writeable = False
@@ -32,7 +32,9 @@ CPU = get_backend("cpu")
 
 
 def make(kind, device="cpu", **parameters):
-    return kind(random_state=0, **parameters, **({"device": device} if kind in BLENDING else {}))
+    return kind(
+        random_state=0, **parameters, **({"device": device} if kind in INTERPOLATING else {})
+    )
 
 
 def parents_of(sampler, X, y):
@@ -46,7 +48,7 @@ def count_strangers(X, y, k):
 
 
 @pytest.mark.filterwarnings("ignore:No row of class")
-@pytest.mark.parametrize("kind", [*BLENDING, RandomOverSampler])
+@pytest.mark.parametrize("kind", [*INTERPOLATING, RandomOverSampler])
 @settings(max_examples=6)
 @given(
     seed=st.integers(0, 2**32),
@@ -58,7 +60,7 @@ def test_new_rows_lie_between_two_of_their_class_on_any_device(device, kind, see
     y = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
     X = np.c_[rng.normal(size=(len(y), 3)), rng.integers(max(n_levels, 1), size=len(y))]
     options = {"k_neighbors": 2, "categorical_features": [3] if n_levels else None}
-    options = options if kind in BLENDING else {}
+    options = options if kind in INTERPOLATING else {}
 
     rows, labels = make(kind, device, **options).fit_resample(X, y)
 
@@ -72,17 +74,17 @@ def test_new_rows_lie_between_two_of_their_class_on_any_device(device, kind, see
         assert (is_between & (legs[:, None] <= legs) & (levels[:, None] == row[3])).any()
 
 
-@pytest.mark.parametrize("kind", BLENDING + COPYING)
+@pytest.mark.parametrize("kind", INTERPOLATING + COPYING)
 def test_gpu_arrays_stay_on_the_gpu(runtime, kind):
     X, y = np.c_[B[:150, :2], ROWS[:150] % 3].astype(np.float32), B[:150, 0] > 1
     X[::7, 1] = np.nan
-    options = {"categorical_features": [2], "scale": True} if kind in BLENDING else {}
+    options = {"categorical_features": [2], "scale": True} if kind in INTERPOLATING else {}
     results = make(kind, "auto", **options).fit_resample(runtime.upload(X), runtime.upload(y))
     for result, expected in zip(results, make(kind, **options).fit_resample(X, y), strict=True):
         assert_array_equal(runtime.download(result), expected, strict=True)
 
 
-@pytest.mark.parametrize("kind", BLENDING + COPYING)
+@pytest.mark.parametrize("kind", INTERPOLATING + COPYING)
 def test_they_work_in_the_pipeline_of_imbalanced_learn(kind):
     make_pipeline = pytest.importorskip("imblearn.pipeline").make_pipeline
     y, name = B[:, 0] > 1.5, kind.__name__.lower()
@@ -138,7 +140,7 @@ def test_adasyn_can_add_fewer_rows_than_the_class_has():
     assert np.bincount(make(ADASYN).fit_resample(B, ROWS < 495)[1]).tolist() == [505, 505]
 
 
-@pytest.mark.parametrize("kind", BLENDING)
+@pytest.mark.parametrize("kind", INTERPOLATING)
 @pytest.mark.filterwarnings("ignore:No row of class")
 def test_a_tiny_table_lowers_the_neighbours(kind):
     with pytest.warns(UserWarning, match="k_neighbors is now 1") as caught:
@@ -203,7 +205,7 @@ def test_under_sampling_keeps_distinct_rows_in_order_and_each_as_often():
     assert_allclose(times_kept, np.where(y, 400, 100), rtol=0.3)
 
 
-def test_replacement_draws_the_classes_aimed_at_and_leaves_the_others():
+def test_replacement_picks_the_classes_aimed_at_and_leaves_the_others():
     y = np.repeat([0, 1, 2], [600, 300, 100])
     sampler = make(RandomUnderSampler, sampling_strategy={0: 300, 1: 300}, replacement=True)
     rows, labels = sampler.fit_resample(ROWS[:, None], y)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from gpuforest.sampling import SMOTE, _arrays, _smote, nearest_neighbors
+from gpuforest.sampling import SMOTE, _output, _smote, nearest_neighbors
 
 B = np.random.default_rng(0).normal(size=(1000, 5))
 B.flags.writeable = False
@@ -62,20 +62,20 @@ def test_an_integer_offset_beyond_float64_changes_no_new_row(device):
     assert_array_equal(shifted - 2**60, plain, strict=True)
 
 
-def test_draws_are_the_hashes_of_the_seed_the_class_and_the_row(monkeypatch):
+def test_picks_are_the_hashes_of_the_seed_the_class_and_the_row(monkeypatch):
     def mix(x):
         x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
         x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
         return x ^ x >> 31
 
-    def draw(key, number):
+    def hashed(key, number):
         return mix((key + (number + 1) * 0x9E3779B97F4A7C15) % 2**64)
 
-    monkeypatch.setattr(_smote, "DRAW_BLOCK", 3)
+    monkeypatch.setattr(_smote, "HASH_BLOCK", 3)
     x = np.r_[0.0, 2**32, np.full(10, -1)][:, None]
     X, _ = SMOTE(k_neighbors=1, random_state=7, device="cpu").fit_resample(x, x[:, 0] >= 0)
-    draws = [draw(draw(mix(7), 1), row) for row in range(8)]
-    assert X[12:, 0].tolist() == [2**32 - (d >> 32) if d % 2 else d >> 32 for d in draws]
+    hashes = [hashed(hashed(mix(7), 1), row) for row in range(8)]
+    assert X[12:, 0].tolist() == [2**32 - (d >> 32) if d % 2 else d >> 32 for d in hashes]
 
 
 def test_listed_labels_beyond_float64_come_back_exact():
@@ -128,7 +128,7 @@ def test_another_seed_gives_other_rows():
 
 def test_only_the_values_count_not_their_storage(device, monkeypatch):
     expected = resample(B, ROWS < 50, "cpu")[0]
-    monkeypatch.setattr(_arrays, "COPY_BYTES", 4096)
+    monkeypatch.setattr(_output, "COPY_BYTES", 4096)
     for X in (np.asfortranarray(B), B[::-1].copy()[::-1], B.astype(">f8"), B.tolist()):
         assert_array_equal(resample(X, ROWS < 50, device)[0], expected, strict=True)
 
@@ -199,7 +199,7 @@ def test_a_frame_is_refused_by_the_name_of_its_bad_column():
 
 
 def test_infinity_in_any_class_is_refused(backend, device, monkeypatch):
-    monkeypatch.setattr(_arrays, "COPY_BYTES", 4096)
+    monkeypatch.setattr(_output, "COPY_BYTES", 4096)
     X = B.copy()
     X[500, 4] = X[999, 3] = -np.inf
     for table in (X, backend.asarray(X)):
@@ -231,7 +231,7 @@ def test_bad_parameters_and_labels_are_refused(method, parameters, y, message):
 
 
 @pytest.mark.parametrize(("n_rare", "k"), [(60, 1), (60, 5), (9, 8), (1030, 1024)])
-def test_a_search_from_the_drawn_rows_alone_makes_the_same_rows(device, monkeypatch, n_rare, k):
+def test_a_search_from_the_picked_rows_alone_makes_the_same_rows(device, monkeypatch, n_rare, k):
     X = np.random.default_rng(k).integers(0, 3, (n_rare + 5, 2)).astype(float)  # many twins
     y, found = np.arange(len(X)) < n_rare, []
     options = {"k_neighbors": k, "sampling_strategy": {True: n_rare + (40 if k < 9 else 3)}}

@@ -307,8 +307,8 @@ def test_a_frame_of_mostly_sparse_columns_stays_sparse():
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("first", [0, 1, -1, 0.5])
 def test_an_array_is_copied_only_if_its_levels_are_not_their_numbers(monkeypatch, first, order):
-    monkeypatch.setattr("gpuforest._tables.sources.COPY_CELLS", 0)
-    monkeypatch.setattr("gpuforest._tables.sources.COPY_ROWS", 7)
+    monkeypatch.setattr("gpuforest._tables.assembly.COPY_CELLS", 0)
+    monkeypatch.setattr("gpuforest._tables.assembly.COPY_ROWS", 7)
     numbers = np.random.default_rng(0).integers(0, 4, (50, 3)).astype(np.float32)
     numbers[::9, 2] = np.nan
     X = np.array(numbers + np.float32([first, 0, first]), order=order)
