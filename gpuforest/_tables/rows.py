@@ -50,7 +50,8 @@ def find_totals(table: HostTable, numeric: list[int] | range) -> tuple[str, int,
             values = np.asarray(table[:, position : position + 1], np.float64)[:, 0]
             if _is_sum(values[end], np.delete(values, end), ratio):
                 sums.append((position, values[end]))
-        if len(sums) >= needed:
+        # Equal sums are one sign, not two: they may be the top of a scale that the columns share.
+        if len(sums) >= needed and len({total for _, total in sums}) >= min(needed, 2):
             return "last" if end else "first", *sums[0]
     return None
 

@@ -45,7 +45,8 @@ def test_a_total_in_y_or_in_a_warm_start_is_refused_and_a_row_of_no_weight_is_ab
     "values",
     [
         [1, 2, 3], [1, 1, 1, 1, 4], [0] * 50, [0] * 50 + [1, 1], [0] * 50 + [5], [1, -1] * 9 + [0],
-        2.0 ** np.arange(60), [1] * 50 + [51], [NAN] * 20 + [1], [1e308] * 9 + [np.inf],
+        2.0 ** np.arange(60), [1] * 50 + [51], [1] * 7 + [3, 10],
+        [NAN] * 20 + [1], [1e308] * 9 + [np.inf],
     ],
 )  # fmt: skip
 def test_small_and_degenerate_tables_pass(values):
