@@ -95,7 +95,7 @@ def objects(*values):
         np.uint64([2**64 - 2, 2**64 - 1]),
         np.float16([1, 2]),
         np.longdouble([1, 2]),
-        np.array(["", "é\n"], "U9"),
+        np.array([" z", "é\n"], "U9"),
         np.array([b"\xff", b"a"]),
         np.array(["a", "b"], "T"),
         np.array([1, 2], "M8[ns]"),

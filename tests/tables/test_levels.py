@@ -10,7 +10,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest import load, merge
+from gpuforest import ModelFileError, load, merge
+from gpuforest._io.files.container import read_file, write_file
 from gpuforest._tables import read_training_table
 from tests.files.models import every_column, round_trip
 from tests.forest.common import assert_same_trees, classifier, regressor
@@ -231,3 +232,14 @@ def test_merges_and_warm_starts_need_the_rare_levels_too():
         merge([forest, regressor(categorical_features=[0]).fit(other, SHOPS)])
     with pytest.raises(ValueError, match="lacks .* levels, such as a rare one"):
         forest.set_params(warm_start=True, n_estimators=99).fit(other, SHOPS)
+
+
+@pytest.mark.parametrize(("name", "value"), [("places", 0), ("places", 999), ("digests", 0)])
+def test_damaged_rare_levels_are_refused(tmp_path, name, value):
+    regressor(categorical_features=[0]).fit(frame(x=SHOPS), SHOPS).save(path := tmp_path / "model")
+    header = read_file(path)
+    rare = header["columns"]["encodings"][0]["rare"]
+    rare[name] = np.r_[[value] * 2, rare[name][2:].astype(object)].astype(rare[name].dtype)
+    write_file(path, header)
+    with pytest.raises(ModelFileError, match="rare.* repeat"):
+        load(path)
