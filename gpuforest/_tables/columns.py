@@ -93,6 +93,8 @@ class Column:
         """How many rows hold each of `values`. The count stops once they are all common."""
         if self.index is None:
             return np.ones(len(self.values), np.intp)
+        if len(self.index) <= STEP_ROWS // 16:
+            return np.bincount(np.add(self.index, 1, dtype=np.intp), None, len(self.values) + 1)[1:]
         counts = np.zeros(len(self.values), np.intp)
         first, step = (max(n_rows, 4 * len(counts)) for n_rows in (STEP_ROWS // 16, STEP_ROWS))
         for start, stop in pairwise([0, *range(first, len(self.index), step), None]):

@@ -71,7 +71,7 @@ def read_pandas(series: Any) -> Column:
         return _read_categorical(series.array)
     elif is_sparse_numbers(dtype):
         return read_array(series.array.to_dense())
-    elif type(dtype).__name__ == "ArrowDtype":
+    elif type(dtype).__name__ == "ArrowDtype" or getattr(dtype, "storage", None) == "pyarrow":
         return read_arrow(series.array.__arrow_array__())
     elif dtype.kind in "biuf" and hasattr(dtype, "numpy_dtype"):  # nullable numbers
         array = series.array
@@ -222,6 +222,8 @@ def _read_coded_arrow(series: Any) -> Column:
     if len(series) <= SHORT_ROWS:
         return read_objects(series.to_pylist())
     distinct, index = _code_arrow(series)
+    if str(distinct.type) in ("string", "large_string") and not distinct.null_count:
+        return Column(Kind.TEXT, distinct.to_numpy(zero_copy_only=False), index)
     return read_distinct(distinct.to_pylist()).look_up(index)
 
 
