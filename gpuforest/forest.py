@@ -24,7 +24,7 @@ from gpuforest._tables import (
     to_device,
     to_host,
 )
-from gpuforest._tables.alignment import warn_of_reordered_rows
+from gpuforest._tables.rows import warn_of_reordered_rows
 from gpuforest.sampling._in_bags import resample_bags
 
 __all__ = [

@@ -24,8 +24,8 @@ from gpuforest._tables import (
     move_to,
     read_training_table,
 )
-from gpuforest._tables.alignment import warn_of_reordered_rows
-from gpuforest._tables.choice import chosen_columns
+from gpuforest._tables.rows import warn_of_reordered_rows
+from gpuforest._tables.sources import chosen_columns
 
 TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
 SAMPLED_CELLS = 2**18  # set the centres and factors, within these numbers of rows:

@@ -1,6 +1,8 @@
 """Categorical columns as level numbers. Levels are matched by value."""
 
 import hashlib
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -18,14 +20,16 @@ from gpuforest._tables.columns import (
     Column,
     ColumnError,
     Kind,
+    Warn,
     list_objects,
     pick,
 )
 from gpuforest._tables.spelling import numbers_in
-from gpuforest._tables.text import Warn
 
 MAX_LEVELS = MISSING_CODE
-FEW_VALUES = 100  # a column with more may name its rows, so it keeps only its common values
+FEW_VALUES = 100  # a column with more may name its rows, so a model spells only its common values
+COMMON_SHARE = 0.02  # of the values; with fewer common ones, later rows seldom repeat a rare one
+SLIP_RATIO = 10  # a spelling with this many times the rows of the others is the intended one
 _TOTALS = {"total", "totals", "total:", "grand total", "subtotal", "sum"}
 
 
@@ -38,6 +42,11 @@ class Levels:
     # A digest of the declared levels, if they have an order. `numbers` are then places among them,
     # which the trees take for plain numbers.
     order: str | None = None
+    # From the digests of rare levels, which have the numbers that `numbers` leaves out.
+    rare: dict[int, int] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.numbers) + len(self.rare)
 
     def encode(self, column: Column) -> np.ndarray:
         """Each row's level number, which float32 holds; NaN if it is missing or was not seen."""
@@ -47,7 +56,7 @@ class Levels:
             return np.full(len(column), np.nan, np.float32)
         column = with_index(column)
         keys, index = _keys(column, column.values), column.index
-        if self.any_spelling and column.kind == Kind.TEXT and len(keys) > 2 * len(self.numbers):
+        if self.n_dropped and column.kind == Kind.TEXT and len(keys) > 2 * len(self.numbers):
             return column.spread(self._match_texts(keys))  # most have no exact match
         numbers = list(map(self.numbers.get, keys, repeat(np.nan)))
         if np.nan not in numbers:
@@ -56,13 +65,39 @@ class Levels:
             return column.spread(np.array(numbers, np.float32))
         found = np.fromiter(numbers, np.float32, len(keys))
         unseen = np.isnan(found)
-        values = column.values[unseen]
-        found[unseen] = self._match_unseen(_keys(column, values), column.kind)
+        keys = _keys(column, column.values[unseen])
+        matched = self._match_unseen(keys, column.kind)
+        found[unseen] = self._match_rare(keys, matched) if self.rare else matched
         return column.spread(found)
+
+    def hide(self, column: Column, hidden: np.ndarray | None) -> "Levels":
+        """With digests for the values that a mask picks. Look-alikes need their exact spelling."""
+        if hidden is None:
+            return self
+        is_rare = np.zeros(len(column.values), bool)  # by number
+        is_rare[[self.numbers[key] for key in _keys(column, column.values[hidden])]] = True
+        keys, numbers = np.fromiter(self.numbers, object), np.fromiter(self.numbers.values(), int)
+        texts, is_rare = np.fromiter(_aliases(keys.tolist()), object), is_rare[numbers]
+        if len(set(texts)) < len(texts):
+            places = list_objects(texts.tolist())[1]
+            are_alike = np.bincount(places)[places] > 1
+            texts[are_alike] = list(map(_exactly, keys[are_alike]))
+        return replace(
+            self,
+            numbers=dict(zip(keys[~is_rare], numbers[~is_rare].tolist(), strict=True)),
+            rare=dict(zip(_digests(texts[is_rare]), numbers[is_rare].tolist(), strict=True)),
+        )
 
     def has_numbers(self) -> bool:
         """Whether some level of text spells a number."""
         return bool(self._by_number)
+
+    def _match_rare(self, keys: list[Any], matched: np.ndarray) -> np.ndarray:
+        """`matched`, which knows only the common levels, with the rare ones."""
+        found = _look_up(self.rare, _digests(_aliases(keys)))
+        rest = np.flatnonzero(np.isnan(found))
+        found[rest] = _look_up(self.rare, _digests(_exactly(keys[i]) for i in rest))
+        return np.where(np.isnan(found), matched, found)
 
     def _match_unseen(self, keys: list[Any], kind: Kind) -> np.ndarray:
         """The number of the one level that each of these can mean, or NaN."""
@@ -108,27 +143,28 @@ class Levels:
         return numbers
 
 
-def learn_levels(column: Column, warn: Warn, is_declared: bool) -> Levels:
-    """`is_declared` says that the user calls the column categorical."""
-    column = _join_spellings(with_index(column))
-    counts = _count_rows(column)
-    if not is_declared:
-        _warn_of_slips(column, counts, warn)
-    kept = _keep(counts, counts > 0)
+def learn_levels(column: Column, warn: Warn, is_declared: bool) -> tuple[Levels, np.ndarray]:
+    """The levels, and the column as their numbers. `is_declared`: the user calls it categorical."""
+    joined = _join_spellings(with_index(column))
+    counts = _count_rows(joined)
+    if joined.kind == Kind.TEXT and not column.is_category and len(counts) <= MAX_LEVELS:
+        joined, counts = _mend_slips(joined, counts, (lambda _: None) if is_declared else warn)
+    kept, hidden = _keep(counts, counts > 0)
     if (n_kept := np.count_nonzero(kept)) > MAX_LEVELS:
         raise ColumnError(
             f"has {n_kept:,} levels that each occur {COMMON_ROWS} times or more, and the limit is "
             f"{MAX_LEVELS:,}. Group the rarer ones, or drop the column."
         )
     n_dropped = int(np.count_nonzero(counts) - n_kept)
-    if counts[~kept].sum() > counts[kept].sum():
+    if n_dropped and counts[~kept].sum() > counts[kept].sum():
         warn(
             f"looks like an identifier, so its {n_dropped:,} values that occur fewer than "
             f"{COMMON_ROWS} times count as missing. Drop the column."
         )
-    keys = _sorted(set(_keys(column, column.values[kept])))
+    keys = _sorted(dict.fromkeys(_keys(joined, joined.values[kept])))
     kind = column.kind if keys or n_dropped else Kind.NOTHING  # it held only blanks
-    return Levels(kind, dict(zip(keys, range(len(keys)), strict=True)), n_dropped, True)
+    levels = Levels(kind, dict(zip(keys, range(len(keys)), strict=True)), n_dropped, True)
+    return levels.hide(joined, hidden), levels.encode(joined)
 
 
 def learn_order(column: Column) -> Levels:
@@ -138,10 +174,11 @@ def learn_order(column: Column) -> Levels:
             f"declares {len(column.values):,} ordered levels, and the limit is {MAX_LEVELS:,}. "
             "Pass its codes, or drop the column."
         )
-    kept = _keep(_count_rows(column), np.ones(len(column.values), bool))
+    kept, hidden = _keep(_count_rows(column), np.ones(len(column.values), bool))
     places = dict(zip(_keys(column, column.values[kept]), kept.nonzero()[0].tolist(), strict=True))
     numbers = {key: places[key] for key in _sorted(places)}
-    return Levels(column.kind, numbers, len(kept) - len(numbers), True, _digest(column))
+    levels = Levels(column.kind, numbers, len(kept) - len(numbers), True, _digest(column))
+    return levels.hide(column, hidden)
 
 
 def with_index(column: Column) -> Column:
@@ -162,9 +199,14 @@ def _count_rows(column: Column) -> np.ndarray:
     return counts
 
 
-def _keep(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Of a mask of values, those that a model may hold."""
-    return counts >= COMMON_ROWS if np.count_nonzero(values) > FEW_VALUES else values
+def _keep(counts: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Of a mask of values, those that become levels, and any of them that need a digest."""
+    if (n_values := np.count_nonzero(values)) <= FEW_VALUES:
+        return values, None
+    n_common = np.count_nonzero(is_common := counts >= COMMON_ROWS)
+    if n_values > MAX_LEVELS or not COMMON_SHARE * n_values <= n_common < n_values:
+        return is_common, None
+    return values, values & ~is_common
 
 
 def _join_spellings(column: Column) -> Column:
@@ -189,24 +231,54 @@ def _join_spellings(column: Column) -> Column:
     return column.relisted(replace(column, values=distinct, index=places))
 
 
-def _warn_of_slips(column: Column, counts: np.ndarray, warn: Warn) -> None:
-    """Of what only the user can judge, in text that is too short a list to be an identifier."""
-    if column.kind != Kind.TEXT or np.count_nonzero(counts) > MAX_LEVELS:
-        return
-    texts = column.values[counts > 0].tolist()
-    letters = list(map(str.rstrip, _letters(texts), repeat(".")))
+def _mend_slips(column: Column, counts: np.ndarray, warn: Warn) -> tuple[Column, np.ndarray]:
+    """Join what differs only by a slip of case, and warn of what only the user can judge."""
+    letters = list(map(str.rstrip, _letters(column.values.tolist()), repeat(".")))
     if len(distinct := set(letters)) < len(letters):
-        listed, places = list_objects(letters)
-        twins = np.flatnonzero(np.bincount(places) > 1)
-        shared = min(listed[i] for i in twins)
-        first, second = sorted(t for t, x in zip(texts, letters, strict=True) if x == shared)[:2]
-        warn(
-            f"holds both {first[:40]!r} and {second[:40]!r}, which are two levels. If they mean "
-            "the same, spell them alike. If not, give the column a category dtype."
-        )
+        column = _join_cases(column)
+        counts = column.counts()
+        alike = defaultdict(list)
+        for place in np.flatnonzero(counts):
+            alike[letters[place]].append(column.values[place])
+        if twins := min((sorted(texts) for texts in alike.values() if len(texts) > 1), default=[]):
+            warn(
+                f"holds both {twins[0][:40]!r} and {twins[1][:40]!r}, which are two levels. If "
+                "they mean the same, spell them alike. If not, give the column a category dtype."
+            )
     for total in sorted(distinct & _TOTALS):
-        if counts[counts > 0][place := letters.index(total)] == 1:
-            warn(f"holds {texts[place]!r} in one row. If that row sums the others, drop it.")
+        if counts[is_total := np.equal(letters, total)].sum() == 1:
+            text = column.values[is_total][0]
+            warn(f"holds {text!r} in one row. If that row sums the others, drop it.")
+    return column, counts
+
+
+def _join_cases(column: Column) -> Column:
+    """With each word in its commonest spelling, unless case seems to carry meaning."""
+    assert column.index is not None
+    texts, alike = column.values.tolist(), defaultdict(list)
+    n_rows = np.bincount(column.index[column.index >= 0], minlength=len(texts)).tolist()
+    for place, letters in enumerate(_letters(texts)):
+        alike[letters].append(place)
+    words: list[list[int]] = []
+    short: list[list[int]] = []
+    n_codes = 0
+    for places in (places for places in alike.values() if len(places) > 1):
+        places.sort(key=lambda place: (-n_rows[place], texts[place]))
+        n_letters = max(map(len, re.findall(r"[^\W\d_]*", texts[places[0]])))
+        is_usual = n_rows[places[0]] >= SLIP_RATIO * sum(n_rows[place] for place in places[1:])
+        if all(_is_plain_case(texts[place]) for place in places) or (is_usual and n_letters > 3):
+            (words if n_letters > 2 else short).append(places)  # "no" follows "yes"; "mg" may not
+        else:
+            n_codes += 1
+    index = np.arange(len(texts))
+    for places in words + short if len(words) > n_codes else []:
+        index[places] = places[0]
+    return column.relisted(replace(column, index=index))
+
+
+def _is_plain_case(text: str) -> bool:
+    """Whether people and spreadsheets write any word so, unlike "mW" or "AaBb"."""
+    return text in (text.lower(), text.upper(), text.title(), text.capitalize())
 
 
 def _list_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -239,6 +311,8 @@ def _look_up(numbers: dict[Any, Any], keys: Iterable[Any]) -> np.ndarray:
 
 def _sorted(keys: Collection[Any]) -> list[Any]:
     """Numbers, then text."""
+    if len(set(map(type, keys))) == 1:
+        return sorted(keys)
     return [*sorted(key for key in keys if not isinstance(key, str)), *sorted(_texts(keys))]
 
 
@@ -249,6 +323,30 @@ def _texts(keys: Iterable[Any]) -> list[str]:
 def _digest(column: Column) -> str:
     """Of all the declared levels together, so that it gives none of them away."""
     return hashlib.sha256(ascii(_keys(column, column.values)).encode()).hexdigest()
+
+
+def _digests(texts: Iterable[str]) -> list[int]:
+    """64 bits of each, so that no two levels share one."""
+    encoded = map(str.encode, texts, repeat("utf-8"), repeat("surrogatepass"))
+    joined = b"".join([hashlib.blake2s(text, digest_size=8).digest() for text in encoded])
+    return np.frombuffer(joined, "<u8").tolist()
+
+
+def _aliases(keys: list[Any]) -> Iterator[str]:
+    """What a level's other spellings share: no case, type, leading zeros or digits past float32."""
+    texts = [key if isinstance(key, str) else _spell(key, np.float32) for key in keys]
+    return map(str.lstrip, _letters(texts), repeat("0"))
+
+
+def _exactly(key: Any) -> str:
+    """It starts with a zero, which no alias does."""
+    return "0" + (normalize("NFC", key.strip()) if isinstance(key, str) else _spell(key, float))
+
+
+def _spell(number: Any, precision: type) -> str:
+    if isinstance(number, float) and not number.is_integer():
+        return str(precision(number))
+    return str(int(number))
 
 
 def _is_fraction(key: Any) -> bool:

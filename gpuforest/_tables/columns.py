@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum, StrEnum
@@ -37,6 +37,9 @@ class Kind(StrEnum):
 
 
 TEXTS = (Kind.TEXT, Kind.MIXED)
+
+
+Warn = Callable[[str], None]  # takes text that continues "Column 'name' of X ..."
 
 
 class ColumnError(Exception):
@@ -90,6 +93,8 @@ class Column:
         """How many rows hold each of `values`. The count stops once they are all common."""
         if self.index is None:
             return np.ones(len(self.values), np.intp)
+        if len(self.index) <= STEP_ROWS // 16:
+            return np.bincount(np.add(self.index, 1, dtype=np.intp), None, len(self.values) + 1)[1:]
         counts = np.zeros(len(self.values), np.intp)
         first, step = (max(n_rows, 4 * len(counts)) for n_rows in (STEP_ROWS // 16, STEP_ROWS))
         for start, stop in pairwise([0, *range(first, len(self.index), step), None]):

@@ -12,29 +12,29 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuforest._backends import get_backend
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
-from gpuforest._core.by_column import ColumnTable
 from gpuforest._core.warn import warn_caller
 from gpuforest._model.trees import Array
 from gpuforest._tables.columns import (
     Column,
     ColumnError,
     ColumnTypeError,
+    Warn,
     are_exact_floats,
     read_array,
     read_objects,
 )
-from gpuforest._tables.dlpack import as_array
+from gpuforest._tables.dlpack import as_array, device_of
 from gpuforest._tables.frames import LONG_ROWS, Columns, frame_labels, native_frame, open_columns
-from gpuforest._tables.text import Warn
 
-COPY_CELLS = 2**18  # of a block stay in the cache while their columns are replaced
-COPY_ROWS = 2**12  # at least, to pay for a call for each column
 MAX_THREADS = 8  # more do not copy any faster
 
 Result = TypeVar("Result")
 Labels = list[int | str]  # of columns that are not named by strings: integers, or how they print
+
+_FORMS = '"from_dtype", None, or a list of column names, of positions or of booleans'
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +65,18 @@ class Source:
         is_sparse = isinstance(block, SparseTable)
         return read_array(block.column(position) if is_sparse else block[:, position])
 
+    def take(self, rows: np.ndarray) -> "Source":
+        block, shape = self.block, (len(rows), self.shape[1])
+        if block is None:
+            return replace(
+                self, shape=shape, arrays=(), read_column=lambda j: self.column(j).take(rows)
+            )
+        if isinstance(block, SparseTable):
+            return replace(self, shape=shape, block=SparseTable(block.matrix[rows]))
+        backend = get_backend(device_of(block) or "cpu")
+        with backend.activate():
+            return replace(self, shape=shape, block=backend.take(block, backend.asarray(rows)))
+
     def in_order(self, names: np.ndarray | None, labels: Labels | None) -> "Source":
         """Records with their columns in this order, if they have just these. Else itself."""
         if not self.keys:
@@ -91,30 +103,6 @@ class Source:
                 return list(map(run, positions))
             with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
                 return list(pool.map(run, positions))
-
-    def with_columns(self, columns: dict[int, np.ndarray], dtype: np.dtype) -> np.ndarray:
-        """A dense block with some columns replaced, or itself if nothing changes."""
-        block: Any = self.block
-        if not columns:
-            return block.astype(dtype, copy=False)
-        table, step = np.empty_like(block, dtype), max(COPY_CELLS // self.shape[1], COPY_ROWS)
-
-        def copy(start: int) -> None:
-            rows = slice(start, start + step)
-            table[rows] = block[rows]
-            for position, values in columns.items():
-                table[rows, position] = values[rows]
-
-        self.map_columns(copy, range(0, len(block), step))
-        return table
-
-    def stack(self, table: ColumnTable) -> np.ndarray:
-        """The columns as one column-major array."""
-        if not self.is_long:
-            return np.asarray(table)
-        stacked = np.empty(table.shape[::-1], table.dtype)
-        self.map_columns(lambda j: np.copyto(stacked[j], table.columns[j]), range(len(stacked)))
-        return stacked.T
 
 
 def open_table(X: Any) -> Source:
@@ -291,3 +279,42 @@ def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
 def _refuse_complex(dtype: np.dtype) -> None:
     if dtype.kind == "c":
         raise ValueError(f"Complex data not supported: X has dtype {dtype}.")
+
+
+def chosen_columns(choice: Any, names: np.ndarray | None, n_features: int) -> set[int] | None:
+    """The positions of the columns that the user calls categorical; None for "from_dtype"."""
+    if isinstance(choice, str) and choice == "from_dtype":
+        return None
+    if choice is None:
+        return set()
+    if isinstance(choice, str | dict) or not np.iterable(choice):
+        raise ValueError(f"categorical_features must be {_FORMS}, not {choice!r}.")
+    entries = list(choice)
+    if not entries:
+        return set()
+    if all(isinstance(entry, str) for entry in entries):
+        return _by_name(entries, names)
+    if all(isinstance(entry, bool | np.bool_) for entry in entries):
+        if len(entries) != n_features:
+            raise ValueError(
+                f"categorical_features is a mask of {len(entries)} entries, "
+                f"but X has {n_features} columns."
+            )
+        return set(np.flatnonzero(entries).tolist())
+    if not all(isinstance(e, int | np.integer) and not isinstance(e, bool) for e in entries):
+        raise ValueError(f"categorical_features must be {_FORMS}, not {choice!r}.")
+    if outside := [int(entry) for entry in entries if not 0 <= entry < n_features]:
+        raise ValueError(
+            f"categorical_features holds the positions {outside}, "
+            f"but those of X go from 0 to {n_features - 1}."
+        )
+    return set(map(int, entries))
+
+
+def _by_name(entries: list[str], names: np.ndarray | None) -> set[int]:
+    if names is None:
+        raise ValueError("categorical_features holds names, but X has none. Give positions.")
+    positions = {name: position for position, name in enumerate(names)}
+    if unknown := [str(entry) for entry in entries if entry not in positions]:
+        raise ValueError(f"categorical_features names {unknown}, which X does not have.")
+    return {positions[entry] for entry in entries}

@@ -1,13 +1,13 @@
 """Kinds of SMOTE that start new rows where a class meets the others."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from gpuforest._core.seeds import RandomState
+from gpuforest._core.warn import warn_caller
 from gpuforest.sampling._neighbors import check_neighbor_count
-from gpuforest.sampling._plan import draw_from
+from gpuforest.sampling._plan import pick_from
 from gpuforest.sampling._smote import SMOTE, Demand
 from gpuforest.sampling._strategy import Strategy
 
@@ -60,7 +60,7 @@ class BorderlineSMOTE(SMOTE):
         if not len(in_danger):
             _warn_of_no_border(demand, "is in danger")
             return None
-        return draw_from(key, in_danger, demand.n_new)
+        return pick_from(key, in_danger, demand.n_new)
 
 
 class ADASYN(SMOTE):
@@ -99,7 +99,6 @@ def _find_strangers(demand: Demand, k: int) -> np.ndarray:
 
 
 def _warn_of_no_border(demand: Demand, what: str) -> None:
-    warnings.warn(
+    warn_caller(
         f"No row of class {demand.label!r} {what}, so its new rows are spread evenly.",
-        stacklevel=6,
     )
