@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from gpuforest._ensemble.model import Model
+from gpuforest._ensemble.fitted import Model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -170,7 +170,7 @@ def test_thresholds_at_plain_midpoints_are_exported():
     """Release 0.1.0 put them there."""
     forest = fitted(gpuforest.RandomForestRegressor)
     moved = replace(forest.trees_, threshold=np.round(forest.trees_.threshold, 6))
-    forest._model = Model(moved, None)
+    forest._fitted = replace(forest._fitted, model=Model(moved, None))
     assert_same_predictions(forest.to_sklearn(), forest, UNSEEN)
 
 
