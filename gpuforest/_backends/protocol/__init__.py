@@ -1,0 +1,48 @@
+"""The steps that run on a device. Every back end gives the same results, bit for bit."""
+
+from typing import Protocol
+
+from gpuforest._backends.protocol.bagging import Bagger, BagRule, LevelTargets
+from gpuforest._backends.protocol.coding import CodedTable, Coder, InfiniteValueError
+from gpuforest._backends.protocol.device import Device
+from gpuforest._backends.protocol.grow import Grower, TrainingSet, TreePlans
+from gpuforest._backends.protocol.neighbors import (
+    ColumnRanges,
+    GivenCells,
+    Interpolations,
+    Metric,
+    NeighborFinder,
+)
+from gpuforest._backends.protocol.predict import BaggedRows, OobSums, Output, Predictor, Scoring
+from gpuforest._model.trees import Trees
+
+__all__ = [
+    "Backend",
+    "BagRule",
+    "BaggedRows",
+    "CodedTable",
+    "ColumnRanges",
+    "GivenCells",
+    "InfiniteValueError",
+    "Interpolations",
+    "LevelTargets",
+    "Metric",
+    "OobSums",
+    "Output",
+    "Predictor",
+    "Scoring",
+    "TrainingSet",
+    "TreePlans",
+]
+
+
+class Backend(Device, Coder, Bagger, Grower, NeighborFinder, Protocol):
+    """One device, with all its steps.
+
+    A table `X` is 2-D and not empty. On the host it is a NumPy array of any boolean, integer or
+    float dtype up to 64 bits, with any strides. `code_table` and a predictor also take a
+    ColumnTable. On a device it comes from `asarray`.
+    """
+
+    def predictor(self, trees: Trees) -> Predictor:
+        """Prepare trees that lie on the host or on this device."""
