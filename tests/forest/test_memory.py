@@ -70,11 +70,11 @@ def test_batches_shrink_until_they_fit(emulator, monkeypatch, trees_with_room):
 
 
 def test_trees_with_no_room_to_be_joined_go_to_the_host(emulator, monkeypatch):
-    def concatenate(backend, arrays):
+    def concatenate(arrays):
         raise MemoryError
 
     monkeypatch.setattr(growth, "BATCH_TREES", 2)
-    monkeypatch.setattr(CudaBackend, "concatenate", concatenate)
+    monkeypatch.setattr(emulator, "concatenate", concatenate)
     forest = regressor("cuda").fit(X, Y)
     assert emulator.used_bytes == 0
     assert_same_trees(forest, regressor("cpu").fit(X, Y))
@@ -82,11 +82,11 @@ def test_trees_with_no_room_to_be_joined_go_to_the_host(emulator, monkeypatch):
 
 @pytest.mark.parametrize("total_bytes", [999, 20_000, 2**20], ids=["table", "coding", "tree"])
 def test_what_cannot_fit_is_named_and_holds_no_memory(emulator, monkeypatch, total_bytes):
-    def grow_trees(runtime, *_):
-        held = runtime.empty(1000, np.uint8)
-        return held, runtime.empty(2**40, np.uint8)
+    def grow_trees(*_):
+        held = emulator.empty(1000, np.uint8)
+        return held, emulator.empty(2**40, np.uint8)
 
-    monkeypatch.setattr(growth, "grow_trees", grow_trees)
+    monkeypatch.setattr(CudaBackend, "grow_trees", grow_trees)
     emulator.total_bytes = total_bytes
     with pytest.raises(MemoryError, match=SHORTAGE.format("code a table.*one tree")) as caught:
         regressor("cuda").fit(X, Y)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from gpuforest._model.trees import Array, Trees
 class CpuBackend:
     name = "cpu"
 
+    activate = staticmethod(nullcontext)
+    to_host = staticmethod(np.asarray)
+    concatenate = staticmethod(np.concatenate)
     code_table = staticmethod(coding.code_table)
     standardize = staticmethod(coding.standardize)
     draw_bags = staticmethod(bagging.draw_bags)
@@ -41,20 +44,11 @@ class CpuBackend:
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
 
-    def activate(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
     def synchronize(self) -> None:
         """Nothing is ever queued."""
 
     def asarray(self, array: Array) -> Array:
         return array if isinstance(array, np.ndarray) else np.from_dlpack(array, device="cpu")
-
-    def to_host(self, array: Array) -> np.ndarray:
-        return np.asarray(array)
-
-    def concatenate(self, arrays: list[Array]) -> Array:
-        return np.concatenate(arrays)
 
     def take(self, array: Array, indices: Array) -> Array:
         if isinstance(array, np.ndarray) and array.flags.fnc:  # column by column, in the cache
