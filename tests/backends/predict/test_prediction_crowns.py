@@ -11,7 +11,7 @@ from gpuforest._backends.cpu.predict.nodes import PackedTrees
 from gpuforest._backends.cpu.predict.rows import make_reader
 from tests.backends import hand_trees as hand
 from tests.backends.hand_trees import Split, build, slow_predict
-from tests.backends.test_prediction import INF, NAN, assert_same_bits, steer
+from tests.backends.predict.test_prediction import INF, NAN, assert_same_bits, steer
 
 SIZES = {
     "no splits": {"LEAST_SHARE": 2},

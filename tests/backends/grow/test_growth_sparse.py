@@ -16,8 +16,8 @@ from gpuforest._backends.cpu.grow import block, entries
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.settings import Criterion
+from tests.backends.grow.test_growth import each_criterion
 from tests.backends.growing import assert_same_trees, bags, make_settings, tree_keys
-from tests.backends.test_growth import each_criterion
 
 N_ROWS, N_COLUMNS, N_TREES = 400, 40, 3
 

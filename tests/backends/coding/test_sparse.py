@@ -14,7 +14,7 @@ from gpuforest._backends.cuda.coding import table as coding
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.constants import MISSING_CODE
-from tests.backends.test_coding import DTYPES, random_table
+from tests.backends.coding.test_coding import DTYPES, random_table
 
 
 def assert_coded_as_dense(backend, matrix):

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from benchmarks import workloads
 from gpuforest import RandomForestClassifier
-from tests.backends.test_cupy_copies import PROPERTIES
+from tests.backends.cuda.test_cupy_copies import PROPERTIES
 
 FREE, POOLED = 1000, 50
 

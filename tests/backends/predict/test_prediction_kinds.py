@@ -14,7 +14,7 @@ from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._model.trees import Columns
 from tests.backends import hand_trees as hand
 from tests.backends.hand_trees import Split, build, slow_predict, with_terms
-from tests.backends.test_prediction import (
+from tests.backends.predict.test_prediction import (
     CPU_PATHS,
     CUDA_PATHS,
     INF,

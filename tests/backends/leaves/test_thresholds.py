@@ -16,7 +16,7 @@ from gpuforest._backends.cpu.leaves import thresholds as twin
 from gpuforest._backends.cuda import leaves as launcher
 from gpuforest._backends.cuda.coding import table as cuda_coding
 from gpuforest._core.constants import MISSING_CODE
-from tests.backends.test_coding import DTYPES, random_table
+from tests.backends.coding.test_coding import DTYPES, random_table
 
 HUGE = np.finfo(np.float64).max
 
