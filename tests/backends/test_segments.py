@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuforest._backends.cpu.grow.segments import Segments
+from gpuforest._backends.cpu.segments import Segments
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)

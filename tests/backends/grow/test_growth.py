@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu.grow import block, criteria, logarithm, row_lists
+from gpuforest._backends.cpu.grow import block, criteria, row_lists
+from gpuforest._core.floats import x_log2_x
 from gpuforest._core.random import draw_features, root_keys
 from gpuforest._core.settings import Criterion
 from gpuforest._model.trees import join_trees
@@ -245,5 +246,5 @@ def test_cpu_trees_do_not_depend_on_blocks_tiles_or_packing(criterion, min_leaf_
 def test_the_series_for_entropy_is_accurate():
     x = np.concatenate([np.arange(1, 5000), 2**30 - np.arange(5000)])
 
-    np.testing.assert_allclose(logarithm.x_log2_x(x), x * np.log2(x), rtol=1e-15)
-    assert logarithm.x_log2_x(np.array([0, 1, 2, 1024])).tolist() == [0, 0, 2, 10240]
+    np.testing.assert_allclose(x_log2_x(x), x * np.log2(x), rtol=1e-15)
+    assert x_log2_x(np.array([0, 1, 2, 1024])).tolist() == [0, 0, 2, 10240]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest._backends.cpu.grow.row_lists import rows_of
-from gpuforest._backends.cpu.grow.segments import Segments
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._core.constants import N_BUCKETS
 from gpuforest._core.threads import stop_if_abandoned
 

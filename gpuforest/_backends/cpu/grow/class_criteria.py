@@ -5,8 +5,8 @@ from abc import abstractmethod
 import numpy as np
 
 from gpuforest._backends.cpu.grow.criteria import WORD_BITS, Scorer, Spread, narrowed
-from gpuforest._backends.cpu.grow.logarithm import x_log2_x
-from gpuforest._backends.cpu.grow.segments import Segments
+from gpuforest._backends.cpu.segments import Segments
+from gpuforest._core.floats import x_log2_x
 
 _X_LOG2_X = x_log2_x(np.arange(2**14))
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.segments import Segments
 from gpuforest._backends.cpu.grow.weights import exponent
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._core.constants import MIN_EXPONENT, TARGET_BITS
 
 WORD_BITS = 63  # several sums share an int64 where they fit

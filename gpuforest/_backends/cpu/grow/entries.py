@@ -4,8 +4,8 @@ import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.criteria import Scorer
-from gpuforest._backends.cpu.grow.segments import Segments
 from gpuforest._backends.cpu.grow.tiles import SparseTile
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import CodedTable
 
 CELLS_PER_ENTRY = 2  # an entry costs as much as this many cells of a dense tile

@@ -17,9 +17,9 @@ from gpuforest._backends.cpu.grow.criteria import Scorer, SquaredError, TwoClass
 from gpuforest._backends.cpu.grow.partition import partition
 from gpuforest._backends.cpu.grow.row_lists import draws_of, is_weighted, list_rows, rows_of
 from gpuforest._backends.cpu.grow.search import count_constant_candidates, find_cuts
-from gpuforest._backends.cpu.grow.segments import Segments
 from gpuforest._backends.cpu.grow.weights import Limits, least_weights, scale_weights
 from gpuforest._backends.cpu.leaves.numbering import NO_PARENT, Splits, number_nodes
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._core.constants import SMALL_NODE
 from gpuforest._core.random import child_keys, root_keys

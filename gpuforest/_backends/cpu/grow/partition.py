@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.criteria import Scorer
 from gpuforest._backends.cpu.grow.cuts import Cuts
-from gpuforest._backends.cpu.grow.segments import Segments
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._core.constants import MISSING_CODE
 
 

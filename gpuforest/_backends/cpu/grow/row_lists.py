@@ -7,7 +7,7 @@ as a float32 rounded to `_KEPT_BITS` significant bits.
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.segments import Segments
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._core.constants import COUNT_BITS
 from gpuforest._core.threads import stop_if_abandoned

@@ -9,7 +9,7 @@ from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.candidates import Candidates, ColumnSource
 from gpuforest._backends.cpu.grow.criteria import Scorer
 from gpuforest._backends.cpu.grow.cuts import Cuts
-from gpuforest._backends.cpu.grow.histogram import search_large_nodes, zoom
+from gpuforest._backends.cpu.grow.large_nodes import search_large_nodes, zoom
 from gpuforest._backends.cpu.grow.random_cuts import search_random_cuts
 from gpuforest._backends.cpu.grow.small_nodes import first_wanted, search_small_nodes
 from gpuforest._backends.cpu.grow.tiles import Tile

@@ -6,7 +6,7 @@ A search treats `codes` item by item, and leaves to the tile which item belongs 
 import numpy as np
 
 from gpuforest._backends.cpu.grow.criteria import Scorer
-from gpuforest._backends.cpu.grow.segments import Segments
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._core.constants import MISSING_CODE
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest._backends.cpu.grow.row_lists import rounded_weights_of
-from gpuforest._backends.cpu.grow.segments import Segments
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._core.constants import PRODUCT_BITS, WEIGHT_BITS
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.segments import Segments
 from gpuforest._backends.cpu.leaves.thresholds import place_thresholds
 from gpuforest._backends.cpu.leaves.values import fill_leaves
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._core.random import gap_fractions
 from gpuforest._core.settings import GrowthSettings
