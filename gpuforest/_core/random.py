@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import numpy as np
 
-_STEP_64 = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
+STEP_64 = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _STEP_32 = np.uint32(0x9E3779B9)
 _CANDIDATE_STEP = np.uint32(0x85EBCA6B)
 _CUT_STEP = np.uint32(0xC2B2AE35)
@@ -27,13 +27,13 @@ def mix32(x: np.ndarray) -> np.ndarray:
 
 
 def hash64(key: np.ndarray | np.uint64, number: np.ndarray) -> np.ndarray:
-    """Draw `number` of the stream that `key` names. All are uint64."""
-    return mix64(key + (number + 1) * _STEP_64)
+    """Hash `number` of the stream that `key` names. All are uint64."""
+    return mix64(key + (number + 1) * STEP_64)
 
 
-def below(draw: np.ndarray, bound: int | np.ndarray) -> np.ndarray:
-    """The high 64 bits of `draw * bound`: a number in [0, bound), for a bound below 2**32."""
-    return ((draw >> 32) * bound + (((draw & 0xFFFFFFFF) * bound) >> 32)) >> 32
+def below(hashed: np.ndarray, bound: int | np.ndarray) -> np.ndarray:
+    """The high 64 bits of `hashed * bound`: a number in [0, bound), for a bound below 2**32."""
+    return ((hashed >> 32) * bound + (((hashed & 0xFFFFFFFF) * bound) >> 32)) >> 32
 
 
 def root_keys(tree_keys: np.ndarray) -> np.ndarray:
@@ -46,10 +46,10 @@ def child_keys(keys: np.ndarray, side: int) -> np.ndarray:
     return mix32(keys + _STEP_32 + np.uint32(side))
 
 
-def draw_features(keys: np.ndarray, draws: np.ndarray, n_features: int) -> np.ndarray:
-    """The column at place `draws` of the random order that each node key gives the columns.
+def draw_features(keys: np.ndarray, places: np.ndarray, n_features: int) -> np.ndarray:
+    """The column at `places` in the random order that each node key gives the columns.
 
-    `keys` and `draws` are uint32, and draws are below `n_features`. They broadcast together, with
+    `keys` and `places` are uint32, and places are below `n_features`. They broadcast together, with
     the keys along the last axes.
 
     Keyed rounds permute the numbers below a power of two, and repeat until they land on a
@@ -70,7 +70,7 @@ def draw_features(keys: np.ndarray, draws: np.ndarray, n_features: int) -> np.nd
         return x
 
     round_keys = mix32(np.bitwise_xor.outer(_SALTS, keys))
-    column = permute(draws, round_keys)
+    column = permute(places, round_keys)
     if keys.size > 1 and column.shape[-keys.ndim :] != keys.shape:
         raise ValueError("the keys must fill the last axes")
     cells = column.reshape(-1)
@@ -93,12 +93,12 @@ def draw_features(keys: np.ndarray, draws: np.ndarray, n_features: int) -> np.nd
 
 
 def draw_terms(
-    keys: np.ndarray, draws: np.ndarray, n_terms: int, n_features: int
+    keys: np.ndarray, places: np.ndarray, n_terms: int, n_features: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The columns and float32 weights (n_terms, ...) of nodes' oblique candidates `draws`."""
-    first = draw_features(keys, draws % np.uint32(n_features), n_features)
+    """The columns and float32 weights (n_terms, ...) of nodes' oblique candidates at `places`."""
+    first = draw_features(keys, places % np.uint32(n_features), n_features)
     n_bits = (n_features - 1).bit_length()
-    candidate_keys = mix32(keys + (draws + 1) * _CANDIDATE_STEP) >> (n_bits + 1) << n_bits | first
+    candidate_keys = mix32(keys + (places + 1) * _CANDIDATE_STEP) >> (n_bits + 1) << n_bits | first
     terms = np.arange(n_terms, dtype=np.uint32).reshape(-1, *[1] * candidate_keys.ndim)
     steps = mix32(candidate_keys + (terms + 1) * _STEP_32) >> 16
     weights = (steps.astype(np.float32) - 32767.5) / 32768
@@ -106,9 +106,9 @@ def draw_terms(
     return np.concatenate([first[None], others + (others >= first)]), weights
 
 
-def cut_fractions(keys: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """How far across the range of nodes' candidates `draws` an extra-tree cuts."""
-    return mix32(keys + (draws + 1) * _CUT_STEP) / 2.0**32
+def cut_fractions(keys: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """How far across the range of nodes' candidates at `places` an extra-tree cuts."""
+    return mix32(keys + (places + 1) * _CUT_STEP) / 2.0**32
 
 
 def gap_fractions(tree_keys: np.ndarray, splits: np.ndarray) -> np.ndarray:

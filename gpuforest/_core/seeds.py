@@ -9,7 +9,7 @@ RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
 def check_seed(random_state: object) -> None:
-    """Refuse what `resolve_seed` cannot take. This draws nothing."""
+    """Refuse what `resolve_seed` cannot take. This leaves a generator as it is."""
     is_seed = isinstance(random_state, Integral) and 0 <= int(random_state) < 2**64
     if not is_seed and not isinstance(
         random_state, np.random.RandomState | np.random.Generator | None
@@ -21,7 +21,7 @@ def check_seed(random_state: object) -> None:
 
 
 def resolve_seed(random_state: object) -> int:
-    """A seed in [0, 2**64). A generator gives one draw, and None means NumPy's global one."""
+    """A seed in [0, 2**64). A generator gives one number, and None means NumPy's global one."""
     check_seed(random_state)
     if isinstance(random_state, Integral):
         return int(random_state)

@@ -12,9 +12,8 @@ from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest import forest as forests
-from gpuforest._backends.cpu.leaves.thresholds import before_rounding
-from gpuforest._backends.cpu.predict.nodes import round_down
 from gpuforest._core.constants import MAX_CLASSES
+from gpuforest._core.floats import before_rounding, round_down
 from gpuforest._core.settings import Criterion
 from gpuforest._ensemble.fitted import type_name
 from gpuforest._ensemble.forest import BaseForest

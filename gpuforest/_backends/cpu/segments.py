@@ -48,8 +48,8 @@ class Segments:
     def histogram(self, slots: np.ndarray, n_slots: int, amounts: np.ndarray) -> np.ndarray:
         """Sums (len(slots), n_segments, n_slots) of the items' amounts, in the amounts' type.
 
-        A sparse matrix adds its repeated entries as it is made dense. That takes half the time
-        of `bincount`, in exact integers, but checks no bounds.
+        A sparse matrix adds its repeated entries as it is made dense. That is faster than
+        `np.add.at`, but checks no bounds.
         """
         tiled = np.empty(slots.shape, amounts.dtype)
         tiled[:] = amounts

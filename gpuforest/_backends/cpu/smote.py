@@ -22,10 +22,8 @@ def interpolate_rows(
     chunk_rows = max(CHUNK_CELLS // n_features, 1)
     for start in range(0, n_new, chunk_rows):
         chunk = slice(start, start + chunk_rows)
-        firsts, seconds = (
-            X.take(interpolations.firsts[chunk], 0),
-            X.take(interpolations.seconds[chunk], 0),
-        )
+        firsts = X.take(interpolations.firsts[chunk], axis=0)
+        seconds = X.take(interpolations.seconds[chunk], axis=0)
         out[chunk] = interpolate(firsts, seconds, interpolations.steps[chunk, None])
         if is_categorical is not None:
             nearer = np.where(interpolations.steps[chunk, None] >> 31, seconds, firsts)

@@ -120,7 +120,7 @@ def test_values_are_distinct_up_to_the_limit(backend):
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "u8", "f2", "f4", "f8"])
 @pytest.mark.parametrize("limit", [7, 65_535])
-def test_counting_whole_numbers_gives_the_codes_of_a_sort(monkeypatch, dtype, limit):
+def test_the_twin_codes_a_column_alike_alone_and_in_a_group(monkeypatch, dtype, limit):
     monkeypatch.setattr(code_budget, "MAX_CODES", limit)
     rng = np.random.default_rng(0)
     lows = np.repeat([0, -128, 2040, 2**24 - 3, 2**31 - 4, -(2**31) - 1, 2**40], 4)

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest._backends.cpu.leaves.thresholds import before_rounding
 from gpuforest._core import random
-from gpuforest._core.floats import x_log2_x
+from gpuforest._core.floats import before_rounding, x_log2_x
 from gpuforest._core.settings import Criterion
 from tests.backends.growing import make_settings
 

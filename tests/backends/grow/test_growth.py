@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu.grow import block, criteria, row_lists
+from gpuforest._backends.cpu.grow import block, criteria
 from gpuforest._core.floats import x_log2_x
 from gpuforest._core.random import draw_features, root_keys
 from gpuforest._core.settings import Criterion
@@ -238,7 +238,6 @@ def test_cpu_trees_do_not_depend_on_blocks_tiles_or_packing(criterion, min_leaf_
     monkeypatch.setattr(block, "MAX_BLOCK_ROWS", 3000)
     monkeypatch.setattr(block, "TILE_CANDIDATES", 0)
     monkeypatch.setattr(criteria, "WORD_BITS", 0)
-    monkeypatch.setattr(row_lists, "SHORT_ROWS", 0)
 
     assert_same_trees(grow(*arguments, **changes), expected)
 

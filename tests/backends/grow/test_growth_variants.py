@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu.grow import block, criteria, row_lists
+from gpuforest._backends.cpu.grow import block, criteria
 from gpuforest._core.combinations import CODE_VALUES, code_of, combine
 from gpuforest._core.constants import MISSING_CODE
 from gpuforest._core.settings import Criterion
@@ -85,7 +85,6 @@ def test_cpu_variants_do_not_depend_on_blocks_tiles_or_packing(criterion, kind, 
     monkeypatch.setattr(block, "MAX_BLOCK_ROWS", 1000)
     monkeypatch.setattr(block, "TILE_CANDIDATES", 0)
     monkeypatch.setattr(criteria, "WORD_BITS", 0)
-    monkeypatch.setattr(row_lists, "SHORT_ROWS", 0)
 
     assert_same_trees(grow(*arguments, **options), expected)
 

@@ -41,7 +41,10 @@ class Block:
     def tiles(
         self, n_candidates: int, n_classes: int, entry_cost: int | None = None
     ) -> list[slice]:
-        """Divide the draws evenly into as few tiles as will fit. Sparse ones have an entry cost."""
+        """Divide candidates evenly into as few tiles as will fit.
+
+        Those that are read from a sparse table's entries have an `entry_cost`.
+        """
         sizes = self.nodes.sizes if entry_cost is None else np.minimum(self.nodes.sizes, N_BUCKETS)
         load = int(_loads(sizes, n_classes).sum()) + (entry_cost or 0)
         most = max(TILE_CANDIDATES * self._most_rows // load, 1)
@@ -58,12 +61,16 @@ def rows_per_block(n_positions: int, n_classes: int) -> int:
     return min(max(share, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
 
 
-def form_blocks(sizes: np.ndarray, n_classes: int, most_rows: int) -> list[slice]:
-    """Divide nodes evenly into as few blocks as will fit."""
-    ends = _loads(sizes, n_classes).cumsum()
+def form_blocks(sizes: np.ndarray, n_classes: int, most_rows: int) -> list[np.ndarray]:
+    """Divide nodes evenly into as few blocks as will fit, and give the members of each.
+
+    Each node gets room for as many classes as any in its block holds, so like sizes go together.
+    """
+    by_size = sizes.argsort()
+    ends = _loads(sizes[by_size], n_classes).cumsum()
     n_blocks = -(-int(ends[-1]) // most_rows)
     edges = ends.searchsorted(np.arange(n_blocks + 1) * ends[-1] // n_blocks, "right")
-    return [slice(start, stop) for start, stop in pairwise(edges) if start < stop]
+    return [by_size[start:stop] for start, stop in pairwise(edges) if start < stop]
 
 
 def _loads(sizes: np.ndarray, n_classes: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Draw nodes' candidates, and read their codes."""
+"""Choose nodes' candidates, and read their codes."""
 
 from typing import NamedTuple
 
@@ -31,7 +31,6 @@ class ColumnSource:
         self.table, self.n_terms, self.subspaces = data.table, settings.n_terms, plans.subspaces
         self.n_columns = (data.table.codes if self.subspaces is None else self.subspaces).shape[1]
         self.n_all_candidates = max(self.n_columns, settings.n_candidates)
-        self._index_type = np.int32 if data.table.codes.size < 2**31 else np.int64
         self.levels = self.entries = None
         if data.level_starts is not None and plans.level_ranks is not None:
             self.levels = _Levels(data.level_starts, plans.level_ranks, self.n_terms > 1)
@@ -40,10 +39,10 @@ class ColumnSource:
 
     def places(self, first_candidates: np.ndarray, n_candidates: int) -> np.ndarray:
         """The numbers (n_candidates, n_nodes) of the next candidates. The last one repeats."""
-        draws = first_candidates + np.arange(n_candidates)[:, None]
-        return np.minimum(draws, self.n_all_candidates - 1).astype(np.uint32)
+        places = first_candidates + np.arange(n_candidates)[:, None]
+        return np.minimum(places, self.n_all_candidates - 1).astype(np.uint32)
 
-    def draw(self, block: Block, places: np.ndarray) -> Candidates:
+    def candidates_at(self, block: Block, places: np.ndarray) -> Candidates:
         columns = draw_features(block.keys, places, self.n_columns)[None]
         return Candidates(self._features(block, columns), np.empty((0, *places.shape), np.float32))
 
@@ -63,16 +62,15 @@ class ColumnSource:
 
     def _gather(self, block: Block, features: np.ndarray) -> np.ndarray:
         stop_if_abandoned()  # one block of a large table can take many seconds
-        firsts = (features * len(self.table.codes)).astype(self._index_type, copy=False)
-        cells = block.nodes.spread(firsts)
-        cells += block.rows.astype(self._index_type, copy=False)
+        cells = block.nodes.spread(features * len(self.table.codes))
+        cells += block.rows
         return self.table.codes.ravel("F").take(cells, mode="wrap")  # faster than checking
 
 
 class CombinationSource(ColumnSource):
     """Oblique candidates. The table holds standardised values in place of codes."""
 
-    def draw(self, block: Block, places: np.ndarray) -> Candidates:
+    def candidates_at(self, block: Block, places: np.ndarray) -> Candidates:
         columns, weights = draw_terms(block.keys, places, self.n_terms, self.n_columns)
         return Candidates(self._features(block, columns), weights)
 
@@ -84,10 +82,10 @@ class CombinationSource(ColumnSource):
         values = self._gather(block, features)
         if self.levels is not None:
             starts = self.levels.starts(block.trees, features)
-            cells = np.flatnonzero(block.nodes.spread(starts > 0))
-            slots = starts[starts > 0].repeat(
-                np.where(starts > 0, block.nodes.sizes, 0)[starts > 0]
-            )
+            is_categorical = starts > 0
+            cells = np.flatnonzero(block.nodes.spread(is_categorical))
+            sizes = np.broadcast_to(block.nodes.sizes, starts.shape)
+            slots = starts[is_categorical].repeat(sizes[is_categorical])
             slots += np.fmax(values.take(cells) + 1, 0).astype(np.intp)  # NaN gives 0
             values.reshape(-1)[cells] = self.levels.lookup.take(slots)
         return values

@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.weights import exponent
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._core.constants import MIN_EXPONENT, TARGET_BITS
+from gpuforest._core.floats import exponent, x_log2_x
 
 WORD_BITS = 63  # several sums share an int64 where they fit
 
 Spread = Callable[[np.ndarray], np.ndarray]  # gives cuts the values (..., n_nodes) of their nodes
+_X_LOG2_X = x_log2_x(np.arange(2**14))
 
 
 def rescale(y: np.ndarray, nodes: Segments, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -131,3 +132,138 @@ class SquaredError(TwoClassGini):
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return ((score / self.weight) * self.step) * self.step
+
+
+def _sum_in_order(terms: np.ndarray) -> np.ndarray:
+    """Along the first axis. `sum` keeps the order only if it steps along another axis fastest."""
+    terms = np.ascontiguousarray(terms)
+    return terms.sum(axis=0) if terms[0].size > 1 else terms.cumsum(axis=0)[-1]
+
+
+class _ClassScorer(Scorer):
+    """The sums are class weights. A node numbers only the classes that it holds, in order."""
+
+    def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
+        is_first = np.ones(nodes.length + 1, bool)
+        np.not_equal(y[1:], y[:-1], out=is_first[1:-1])
+        is_first[nodes.firsts] = True
+        edges = is_first.nonzero()[0]
+        self.nodes, self.weights = nodes, weights
+        self.runs = Segments(edges[1:] - edges[:-1])  # the rows of one class in one node
+        self.run_weight = self.runs.sum(weights).astype(np.int64)
+        self.node_runs = Segments(np.diff(edges.searchsorted(nodes.firsts), append=len(self.runs)))
+        self.run_class = self.node_runs.count_from(0)
+        self.run_node = self.node_runs.spread(np.arange(len(nodes)))
+        self.totals = np.zeros((self.node_runs.sizes.max(), len(nodes)), np.int64)
+        self.totals[self.run_class, self.run_node] = self.run_weight
+        self.weight = self.totals.sum(axis=0)
+
+    def histogram(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
+        sizes = np.zeros(self.totals.shape[::-1], np.intp)
+        sizes[self.run_node, self.run_class] = self.runs.sizes
+        weights = narrowed(self.weights, self.weight.max())
+        sums = Segments(sizes.ravel()).histogram(slots, n_slots, weights)
+        return sums.reshape(-1, *sizes.shape, n_slots).transpose(2, 0, 1, 3)
+
+    def sum_where(self, chosen: np.ndarray) -> np.ndarray:
+        weights = narrowed(self.weights, self.weight.max(), np.int8)
+        sums = np.zeros((len(self.totals), len(chosen), len(self.nodes)), weights.dtype)
+        sums[self.run_class, :, self.run_node] = self.runs.sum(weights * chosen).T
+        return sums
+
+    def sums_of(self, rows: np.ndarray) -> np.ndarray:
+        classes = self.runs.spread(self.run_class).take(rows)
+        weights = narrowed(self.weights.take(rows), self.weight.max())
+        return (classes == np.arange(len(self.totals))[:, None]) * weights
+
+    def weight_of(self, sums: np.ndarray) -> np.ndarray:
+        return sums.sum(axis=0, dtype=sums.dtype)
+
+    @abstractmethod
+    def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
+        """The sum over classes that describes a side."""
+
+    @abstractmethod
+    def _score(
+        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, spread: Spread
+    ) -> np.ndarray:
+        """Scores, from the sides' sums of terms."""
+
+    def score(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        right = spread(self.totals[:, None].astype(left.dtype)) - left
+        left_sum, right_sum = self._sum_terms(left), self._sum_terms(right)
+        return self._score(left_weight, left_sum, right_sum, spread)
+
+
+class Gini(_ClassScorer):
+    def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
+        if int(self.weight.max()) ** 2 >= 2**31:
+            return _sum_in_order(np.square(class_weights, dtype=float, order="C"))
+        weights = class_weights.astype(np.int32, copy=False)  # exact, so in any order
+        return np.einsum("k...,k...->...", weights, weights)
+
+    def _score(
+        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, spread: Spread
+    ) -> np.ndarray:
+        left_weight = left_weight.astype(float)
+        right_weight = spread(self.weight.astype(float)) - left_weight
+        return (left_sum * right_weight + right_sum * left_weight) / (left_weight * right_weight)
+
+    def gain(self, score: np.ndarray) -> np.ndarray:
+        return np.maximum(score - self._sum_terms(self.totals) / self.weight, 0)
+
+    def score_sorted(self, order: np.ndarray) -> np.ndarray:
+        """A row changes only its own class's square, and a small node's sums are exact."""
+        nodes, weights = self.nodes, narrowed(self.weights, 2 * int(self.weight.max()) ** 2)
+        squares = self.node_runs.sum(self.run_weight**2)
+        # For each class, right**2 = total**2 - 2 * total * left + left**2.
+        products = weights * self.runs.spread((2 * self.run_weight).astype(weights.dtype))
+        weights = weights.take(order)
+        steps = 2 * self._own_class_weights(order).astype(weights.dtype, copy=False) - weights
+        steps *= weights
+        left_sum = nodes.accumulate(steps, squares)
+        steps -= products.take(order)
+        right_sum = nodes.accumulate(steps, -squares) + nodes.spread(squares.astype(steps.dtype))
+        return self._score(
+            nodes.accumulate(weights, self.weight), left_sum, right_sum, nodes.spread
+        )
+
+    def _own_class_weights(self, order: np.ndarray) -> np.ndarray:
+        """The weight of each row's class up to that row. Several classes count in each word."""
+        n_bits = int(self.run_weight.max()).bit_length()
+        per_word = max(WORD_BITS // n_bits, 1)
+        own = np.zeros_like(order)
+        for first in range(0, len(self.totals), per_word):
+            field = self.run_class - first
+            # NumPy gives 0 for a shift by 64, which leaves out the classes of other words.
+            run_shift = np.where((field >= 0) & (field < per_word), field * n_bits, 64)
+            totals = self.node_runs.reduce(np.add, self.run_weight << run_shift)
+            shift = self.runs.spread(run_shift)
+            words = self.nodes.accumulate((self.weights << shift).take(order), totals)
+            words >>= shift.take(order)
+            own |= words
+        return own & (2**n_bits - 1)
+
+
+class Entropy(_ClassScorer):
+    def _term(self, class_weights: np.ndarray) -> np.ndarray:
+        if self.weight.max() < len(_X_LOG2_X):
+            return _X_LOG2_X.take(class_weights)
+        return x_log2_x(class_weights)
+
+    def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
+        return _sum_in_order(self._term(class_weights))
+
+    def _score(
+        self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, spread: Spread
+    ) -> np.ndarray:
+        right_weight = spread(self.weight) - left_weight
+        return (left_sum + right_sum) - (self._term(left_weight) + self._term(right_weight))
+
+    def score_sorted(self, order: np.ndarray) -> np.ndarray:
+        terms = self.sums_of(np.arange(self.nodes.length)).take(order, axis=1)
+        left = self.nodes.accumulate(terms, self.totals[:, None])
+        return self.score(left, self.weight_of(left), self.nodes.spread)
+
+    def gain(self, score: np.ndarray) -> np.ndarray:
+        return np.maximum(score - (self._sum_terms(self.totals) - self._term(self.weight)), 0)

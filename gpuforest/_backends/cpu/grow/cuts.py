@@ -1,15 +1,22 @@
-"""The best cut that each node has found among its candidates."""
+"""What makes a cut valid, and the best that each node has found among its candidates."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 
+class Limits(NamedTuple):
+    """The least that each side of a valid cut holds."""
+
+    rows: int
+    weight: np.ndarray | None  # int64 (n_nodes,), in each node's unit
+
+
 class Cuts(NamedTuple):
     """For each node, a cut after the bucket of `2**shift` codes that starts at `code`."""
 
     score: np.ndarray  # -inf if there is no cut
-    draw: np.ndarray  # the candidate's place among those searched
+    candidate: np.ndarray  # its place among those searched
     missing_left: np.ndarray
     code: np.ndarray
     shift: np.ndarray
@@ -19,6 +26,6 @@ class Cuts(NamedTuple):
         return Cuts(*(np.where(where, new, old) for new, old in zip(other, self, strict=True)))
 
     def best(self, other: "Cuts") -> "Cuts":
-        """The better of two cuts. Ties go to the earlier draw, and then to `self`."""
-        wins_tie = (other.score == self.score) & (other.draw < self.draw)
+        """The better of two cuts. Ties go to the earlier candidate, and then to `self`."""
+        wins_tie = (other.score == self.score) & (other.candidate < self.candidate)
         return self.updated((other.score > self.score) | wins_tie, other)

@@ -4,12 +4,60 @@ import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.criteria import Scorer
-from gpuforest._backends.cpu.grow.tiles import SparseTile
+from gpuforest._backends.cpu.grow.tiles import Tile
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import CodedTable
 
 CELLS_PER_ENTRY = 2  # an entry costs as much as this many cells of a dense tile
 _SUMS_PER_CELL = 4  # and each of its sums, one for each class, adds to that
+
+
+class SparseTile(Tile):
+    """The items are a sparse table's entries, and for each candidate one for all its other rows."""
+
+    def __init__(
+        self,
+        codes: np.ndarray,
+        scorer: Scorer,
+        rows: np.ndarray,
+        counts: np.ndarray,
+        bases: np.ndarray,
+    ) -> None:
+        """Each candidate has `counts` of the entries in turn, and its base for their absence."""
+        self._shape, self._items = counts.shape, Segments(counts.ravel() + 1)
+        others = self._items.firsts
+        self._counts = np.ones(self._items.length, np.int32)
+        self._counts[others] = 0
+        entries = self._counts.nonzero()[0]
+        self._counts[others] = (scorer.nodes.sizes - counts).ravel()
+
+        self._sums = np.zeros((len(scorer.totals), self._items.length), np.int64)
+        self._sums[:, entries] = scorer.sums_of(rows)
+        self._sums[:, others] = np.tile(scorer.totals, len(counts)) - self._items.sum(self._sums)
+
+        super().__init__(np.empty(self._items.length, np.uint16), scorer)
+        self.codes[entries], self.codes[others] = codes, bases.ravel()
+        unused = others[self._counts[others] == 0]  # these must not widen a candidate's range
+        self.codes[unused] = self.codes[unused + 1]
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return self._items.spread(values.ravel())
+
+    def reduce(self, ufunc: np.ufunc, items: np.ndarray) -> np.ndarray:
+        return self._items.reduce(ufunc, items).reshape(self._shape)
+
+    def sum_slots(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
+        slots = np.broadcast_to(slots, self._sums.shape)
+        return self._items.histogram(slots, n_slots, self._sums).reshape(-1, *self._shape, n_slots)
+
+    def count_slots(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
+        return self._items.histogram(slots[None], n_slots, self._counts).reshape(*self._shape, -1)
+
+    def sum_where(self, chosen: np.ndarray) -> np.ndarray:
+        return self._items.sum(self._sums * chosen).reshape(-1, *self._shape)
+
+    def count_where(self, chosen: np.ndarray) -> np.ndarray:
+        return self._items.sum(self._counts * chosen).reshape(self._shape)
 
 
 class EntrySource:

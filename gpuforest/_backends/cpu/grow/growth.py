@@ -1,7 +1,8 @@
 """Grow a batch of trees together, as docs/algorithm.md defines them.
 
-A node is a range of the batch's row lists. Each round searches the open nodes of one kind (pairs,
-small nodes or larger ones), a block at a time, and partitions their ranges in place.
+A node is a range of the batch's row lists. Each round searches the open nodes, a block at a time,
+and partitions their ranges in place. Small nodes wait until no larger one is left, and pairs of
+rows come last.
 """
 
 from collections.abc import Callable
@@ -12,12 +13,17 @@ import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block, Nodes, form_blocks, rows_per_block
 from gpuforest._backends.cpu.grow.candidates import ColumnSource, CombinationSource
-from gpuforest._backends.cpu.grow.class_criteria import Entropy, Gini
-from gpuforest._backends.cpu.grow.criteria import Scorer, SquaredError, TwoClassGini
-from gpuforest._backends.cpu.grow.partition import partition
-from gpuforest._backends.cpu.grow.row_lists import draws_of, is_weighted, list_rows, rows_of
+from gpuforest._backends.cpu.grow.criteria import Entropy, Gini, Scorer, SquaredError, TwoClassGini
+from gpuforest._backends.cpu.grow.cuts import Limits
+from gpuforest._backends.cpu.grow.partition import partition_rows
+from gpuforest._backends.cpu.grow.row_lists import (
+    draws_of,
+    is_weighted,
+    list_rows,
+    rows_of,
+    scale_weights,
+)
 from gpuforest._backends.cpu.grow.search import count_constant_candidates, find_cuts
-from gpuforest._backends.cpu.grow.weights import Limits, least_weights, scale_weights
 from gpuforest._backends.cpu.leaves.numbering import NO_PARENT, Splits, number_nodes
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import TrainingSet, TreePlans
@@ -73,31 +79,6 @@ def grow_trees(data: TrainingSet, settings: GrowthSettings, plans: TreePlans) ->
     return number_nodes(data, settings, plans, entries, lists, splits)
 
 
-class _Queues:
-    """Open nodes, by kind. Smaller kinds wait until they fill blocks, or no larger one is left."""
-
-    def __init__(self, block_rows: int) -> None:
-        self._parts: list[list[Nodes]] = [[], [], []]
-        self._n_rows, self._enough = [0, 0, 0], block_rows
-
-    def add(self, nodes: Nodes, is_open: np.ndarray) -> None:
-        kinds = (nodes.size > 2).astype(np.int8) + (nodes.size > SMALL_NODE)
-        for kind, parts in enumerate(self._parts):
-            if len(members := (is_open & (kinds == kind)).nonzero()[0]):
-                parts.append(_take(nodes, members))
-                self._n_rows[kind] += int(parts[-1].size.sum())
-
-    def pop(self) -> Nodes | None:
-        kinds = [kind for kind, n_rows in enumerate(self._n_rows) if n_rows]
-        if not kinds:
-            return None
-        kind = next((kind for kind in kinds if self._n_rows[kind] >= self._enough), kinds[-1])
-        nodes, self._parts[kind], self._n_rows[kind] = _join(self._parts[kind]), [], 0
-        sizes = np.minimum(nodes.size, 2**16 - 1).astype(np.uint16)  # for a radix sort
-        # Nodes of like size hold like numbers of classes, and loops over them branch alike.
-        return _take(nodes, sizes.argsort(kind="stable"))
-
-
 class _Grower:
     def __init__(
         self, data: TrainingSet, settings: GrowthSettings, plans: TreePlans, entries: np.ndarray
@@ -107,52 +88,53 @@ class _Grower:
         source = CombinationSource if settings.n_terms > 1 else ColumnSource
         self.source = source(data, settings, plans)
         self.block_rows = rows_per_block(len(entries), settings.n_classes)
+        self.splits = [Splits.none(settings.n_terms)]
 
     def find_splits(self, roots: Nodes) -> Splits:
         """Split `roots` and their descendants until only leaves remain."""
-        found, queues = [Splits.none(self.settings.n_terms)], _Queues(self.block_rows)
-        queues.add(roots, self._is_open(roots))
-        while (nodes := queues.pop()) is not None:
-            # Two rows divide in only one way, so the first draw that divides them wins.
-            n_candidates = 1 if nodes.size[0] == 2 else self.settings.n_candidates
-            for members in form_blocks(nodes.size, self.settings.n_classes, self.block_rows):
-                some = Nodes(*(field[members] for field in nodes))
-                splits, following = self._split_block(some, n_candidates)
-                found.append(splits)
-                queues.add(following, self._is_open(following))
-        return _join(found)
+        nodes = self._open(roots)
+        for most_rows in SMALL_NODE, 2, 1:
+            waiting = []
+            while (is_larger := nodes.size > most_rows).any():
+                waiting.append(_take(nodes, np.flatnonzero(~is_larger)))
+                larger = _take(nodes, np.flatnonzero(is_larger))
+                blocks = form_blocks(larger.size, self.settings.n_classes, self.block_rows)
+                nodes = _join([self._split_block(_take(larger, members)) for members in blocks])
+            nodes = _join([nodes, *waiting])
+        return _join(self.splits)
 
-    def _is_open(self, nodes: Nodes) -> np.ndarray:
+    def _open(self, nodes: Nodes) -> Nodes:
+        """Those that may still be split."""
         ends = self.entries.take([nodes.start, nodes.start + nodes.size - 1])
         least, greatest = self.y.take(rows_of(ends))
         is_open = (least != greatest) & (nodes.size >= self.settings.min_split_rows)
         is_open &= nodes.depth < self.settings.max_depth
-        return is_open & (nodes.first_candidate < self.source.n_all_candidates)
+        is_open &= nodes.first_candidate < self.source.n_all_candidates
+        return _take(nodes, np.flatnonzero(is_open))
 
-    def _split_block(self, nodes: Nodes, n_candidates: int) -> tuple[Splits, Nodes]:
-        """Search and partition. Returns the splits, and their children with the nodes to retry."""
+    def _split_block(self, nodes: Nodes) -> Nodes:
+        """Search, partition and add to `splits`. Returns the open children and nodes to retry."""
         settings, block = self.settings, Block(self.entries, nodes, self.block_rows)
         weights, unit = self._weigh(block)
         scorer = SCORERS[settings.criterion](self.y.take(block.rows), weights, block.nodes)
-        limits = Limits(settings.min_leaf_rows, None)
-        if self.min_leaf_weights is not None:
-            limits = limits._replace(weight=least_weights(self.min_leaf_weights[nodes.tree], unit))
+        limits = self._limits(nodes, unit)
+        # Two rows divide in only one way, so the first candidate that divides them wins.
+        n_candidates = 1 if nodes.size[0] == 2 else settings.n_candidates
         cuts, winners, codes = find_cuts(
             self.source, block, scorer, limits, nodes.first_candidate, n_candidates, settings
         )
-        n_left, *sides = partition(self.entries, block, scorer, codes, cuts)
+        n_left, *sides = partition_rows(self.entries, block, scorer, codes, cuts)
 
         middle, gain = nodes.start + n_left, scorer.gain(cuts.score) * unit
         features = winners.features.T.astype(np.int32)
         splits = Splits(middle, nodes.parent, features, winners.weights.T, gain, *sides)
         has_cut = cuts.score > -np.inf
-        if has_cut.all():
-            return splits, _join(_children(nodes, n_left))
-        may_have_cut, cut = ~has_cut, has_cut.nonzero()[0]
+        may_have_cut, cut = ~has_cut, np.flatnonzero(has_cut)
         if limits.weight is not None:
             may_have_cut &= scorer.weight >= 2 * limits.weight
-        uncut = self._draw_again(_take(nodes, may_have_cut.nonzero()[0]), n_candidates)
-        return _take(splits, cut), _join([*_children(_take(nodes, cut), n_left[cut]), uncut])
+        uncut = self._try_again(_take(nodes, np.flatnonzero(may_have_cut)), n_candidates)
+        self.splits.append(_take(splits, cut))
+        return self._open(_join([*_children(_take(nodes, cut), n_left[cut]), uncut]))
 
     def _weigh(self, block: Block) -> tuple[np.ndarray, np.ndarray | float]:
         """The rows' integer weights, and each node's unit."""
@@ -160,17 +142,25 @@ class _Grower:
             return scale_weights(block.entries, block.nodes, not self.settings.n_classes)
         return draws_of(block.entries), 1.0
 
-    def _draw_again(self, nodes: Nodes, n_candidates: int) -> Nodes:
+    def _limits(self, nodes: Nodes, unit: np.ndarray | float) -> Limits:
+        if self.min_leaf_weights is None:
+            return Limits(self.settings.min_leaf_rows, None)
+        least_weight = np.ceil(self.min_leaf_weights[nodes.tree] / unit)
+        capped = np.minimum(least_weight, 2.0**60)  # which is above any node's weight
+        return Limits(self.settings.min_leaf_rows, capped.astype(np.int64))
+
+    def _try_again(self, nodes: Nodes, n_candidates: int) -> Nodes:
         """Move nodes on to their next candidates that are not all constant, or to the end."""
         end = self.source.n_all_candidates
-        draw = nodes.first_candidate + n_candidates
-        pending = np.arange(len(draw))
-        while len(pending := pending[draw[pending] < end]):
+        place = nodes.first_candidate + n_candidates
+        pending = np.arange(len(place))
+        while len(pending := pending[place[pending] < end]):
             block = Block(self.entries, _take(nodes, pending), self.block_rows)
-            count, all_constant = count_constant_candidates(self.source, block, draw[pending])
-            draw[pending] += count
+            count, all_constant = count_constant_candidates(self.source, block, place[pending])
+            place[pending] += count
             pending = pending[all_constant]
-        return nodes._replace(first_candidate=np.where(draw < end, draw - draw % n_candidates, end))
+        first_of_group = place - place % n_candidates
+        return nodes._replace(first_candidate=np.where(place < end, first_of_group, end))
 
 
 def _children(nodes: Nodes, n_left: np.ndarray) -> list[Nodes]:

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuforest._backends.cpu.grow.criteria import Scorer
-from gpuforest._backends.cpu.grow.cuts import Cuts
+from gpuforest._backends.cpu.grow.cuts import Cuts, Limits
 from gpuforest._backends.cpu.grow.tiles import Tile
-from gpuforest._backends.cpu.grow.weights import Limits
 from gpuforest._core.constants import MISSING_CODE, N_BUCKETS, ZOOM_BITS
 
 _SHORTFALL_SCORE = -(2.0**60)  # for each row, or unit of weight, that a side lacks
@@ -39,12 +38,12 @@ def search_large_nodes(tile: Tile, limits: Limits) -> Iterator[Cuts]:
     for missing_left in [False, True] if has_missing else [False]:
         if has_missing:
             histogram.swap_outer_slots()
-        score, draw, bucket, next_bucket = histogram.best_buckets()
-        winner = draw, np.arange(len(nodes))
+        score, candidate, bucket, next_bucket = histogram.best_buckets()
+        winner = candidate, np.arange(len(nodes))
         first, shift = least[winner], shifts[winner].astype(np.intp)
         code = first + (bucket << shift)
         next_code = first + (np.maximum(next_bucket, bucket + 1) << shift)
-        yield Cuts(score, draw, np.full(len(nodes), missing_left), code, shift, next_code)
+        yield Cuts(score, candidate, np.full(len(nodes), missing_left), code, shift, next_code)
 
 
 def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
@@ -68,7 +67,7 @@ def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
         code, next_code = (cuts.code + (b << shift) + (b >= _GROUP) * gap for b in buckets)
         next_code = np.maximum(next_code, code + (1 << shift))
         cuts = cuts.updated(
-            is_coarse, Cuts(score, cuts.draw, cuts.missing_left, code, shift, next_code)
+            is_coarse, Cuts(score, cuts.candidate, cuts.missing_left, code, shift, next_code)
         )
     return cuts._replace(score=np.where(cuts.score > _SHORTFALL_SCORE, cuts.score, -np.inf))
 
@@ -87,7 +86,7 @@ class _Histogram:
                 sums[..., [0, -1]] = sums[..., [-1, 0]]
 
     def best_buckets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Each node's best score, its draw, its bucket, and the next bucket that holds a row or 0.
+        """Each node's best score, its candidate and bucket, and the next that holds a row or 0.
 
         A cut after an empty bucket repeats the one before it, and loses the tie.
         """
@@ -103,10 +102,11 @@ class _Histogram:
         n_slots = scores.shape[-1]
         scores = scores.swapaxes(0, 1).reshape(len(node), -1)
         winner = scores.argmax(axis=1)
-        draw, slot = np.divmod(winner, n_slots)
-        weights = left_weight[draw, node]
+        candidate, slot = np.divmod(winner, n_slots)
+        weights = left_weight[candidate, node]
         next_slot = (weights > weights[node, slot, None]).argmax(axis=1)
-        return scores[node, winner], draw, slot - 1, (next_slot - 1) * (next_slot < n_slots - 1)
+        next_bucket = (next_slot - 1) * (next_slot < n_slots - 1)
+        return scores[node, winner], candidate, slot - 1, next_bucket
 
     def _shortfall(self, left_weight: np.ndarray) -> np.ndarray | None:
         """The most that a side of each cut lacks, if there are limits."""

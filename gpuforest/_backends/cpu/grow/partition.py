@@ -20,7 +20,7 @@ class Sides(NamedTuple):
     missing_left: np.ndarray
 
 
-def partition(
+def partition_rows(
     entries: np.ndarray, block: Block, scorer: Scorer, codes: np.ndarray, cuts: Cuts
 ) -> Sides:
     """Move each node's left rows to the front of its range of `entries`, keeping their order.

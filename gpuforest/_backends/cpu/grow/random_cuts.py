@@ -2,13 +2,10 @@
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.cuts import Cuts
+from gpuforest._backends.cpu.grow.cuts import Cuts, Limits
 from gpuforest._backends.cpu.grow.tiles import Tile
-from gpuforest._backends.cpu.grow.weights import Limits
 from gpuforest._backends.protocol import CodedTable
 from gpuforest._core.constants import MISSING_CODE
-
-_SEARCH_STAGES = range(7, 16), range(7)  # the bits of a code
 
 
 def search_random_cuts(
@@ -25,9 +22,7 @@ def search_random_cuts(
     """
     codes, nodes = tile.codes, tile.scorer.nodes
     least, greatest, has_missing = tile.ranges()
-    cut_codes = least  # two rows divide in only one way
-    if nodes.length > 2 * len(nodes):
-        cut_codes = _place_cuts(table, features, least, greatest, fractions)
+    cut_codes = _place_cuts(table, features, least, greatest, fractions)
     goes_left = codes <= tile.spread(cut_codes)
 
     scores, missing_left = _score(goes_left, tile, limits), np.zeros(least.shape, bool)
@@ -53,14 +48,9 @@ def _place_cuts(
         point = low * (1 - fractions) + high * fractions
     found, room = firsts + least, np.maximum(greatest - least, 1) - 1
     lasts = found + room
-    for bits in _SEARCH_STAGES:  # each takes only the candidates whose range is that wide
-        some = np.flatnonzero(room >> bits.start)
-        if len(some):
-            places, last, value = found.take(some), lasts.take(some), point.take(some)
-            for bit in reversed(bits[: int(room.max()).bit_length() - bits.start]):
-                tried = table.highs.take(np.minimum(places + (1 << bit), last), mode="wrap")
-                places += (tried <= value) * (1 << bit)
-            found.reshape(-1)[some] = places
+    for bit in reversed(range(int(room.max()).bit_length())):
+        tried = np.minimum(found + (1 << bit), lasts)
+        found += (table.highs.take(tried, mode="wrap") <= point) * (1 << bit)
     return (np.minimum(found, lasts) - firsts).astype(np.uint16)
 
 

@@ -1,19 +1,19 @@
 """Each tree's rows and their weights.
 
-An entry holds a row's draws in its lowest byte. An int32 entry holds the row above that. Weights
-and long tables need int64, with the row in the upper half. The bits between then hold the weight,
-as a float32 rounded to `_KEPT_BITS` significant bits.
+An entry is an int64 with its row in the upper half, and the row's draws in the lowest byte. In a
+weighted fit the bits between hold the weight, as a float32 rounded to `_KEPT_BITS` significant
+bits.
 """
 
 import numpy as np
 
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import TrainingSet, TreePlans
-from gpuforest._core.constants import COUNT_BITS
+from gpuforest._core.constants import COUNT_BITS, PRODUCT_BITS, WEIGHT_BITS
+from gpuforest._core.floats import exponent
 from gpuforest._core.threads import stop_if_abandoned
 
-SHORT_ROWS = 2 ** (31 - COUNT_BITS)  # so many rows fit int32 entries, and so do their draws' sums
-_ROW_SHIFTS = {4: COUNT_BITS, 8: 32}  # by an entry's bytes
+_ROW_SHIFT = 32
 _DRAWS_MASK = 2**COUNT_BITS - 1
 _KEPT_BITS = 11
 
@@ -35,9 +35,7 @@ def list_rows(data: TrainingSet, plans: TreePlans) -> tuple[np.ndarray, Segments
     else:
         draws = plans.counts.take(rows, axis=1)
     is_drawn = draws > 0
-    if len(rows) <= SHORT_ROWS and not is_weighted(data, plans):
-        rows = rows.astype(np.int32)
-    entries = (rows << _ROW_SHIFTS[rows.itemsize] | draws).compress(is_drawn.ravel())
+    entries = (rows << _ROW_SHIFT | draws).compress(is_drawn.ravel())
     lists = Segments(np.count_nonzero(is_drawn, axis=1))
     if is_weighted(data, plans):
         entries |= _rounded(real_weights(data, plans, entries, lists)).view(np.uint32)
@@ -64,12 +62,21 @@ def _rounded(weights: np.ndarray) -> np.ndarray:
 
 
 def rows_of(entries: np.ndarray) -> np.ndarray:
-    return entries >> _ROW_SHIFTS[entries.itemsize]
+    return entries >> _ROW_SHIFT
 
 
 def draws_of(entries: np.ndarray) -> np.ndarray:
     return entries & _DRAWS_MASK
 
 
-def rounded_weights_of(entries: np.ndarray) -> np.ndarray:
-    return (entries.astype(np.int32) & ~_DRAWS_MASK).view(np.float32)
+def scale_weights(
+    entries: np.ndarray, nodes: Segments, is_regression: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights of a weighted fit as whole numbers of their node's unit, and those units."""
+    weights = (entries.astype(np.int32) & ~_DRAWS_MASK).view(np.float32)
+    greatest = nodes.reduce(np.maximum, weights.view(np.int32)).view(np.float32)
+    spare_bits = PRODUCT_BITS - exponent(nodes.sizes) if is_regression else WEIGHT_BITS
+    unit = np.ldexp(1.0, exponent(greatest) - np.minimum(spare_bits, WEIGHT_BITS))
+    weights *= nodes.spread((1 / unit).astype(np.float32))
+    weights += 0.5  # exact in float32, unless the sum is below 1
+    return np.maximum(weights, 1).astype(np.int64), unit

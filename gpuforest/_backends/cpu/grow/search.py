@@ -8,12 +8,11 @@ import numpy as np
 from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.candidates import Candidates, ColumnSource
 from gpuforest._backends.cpu.grow.criteria import Scorer
-from gpuforest._backends.cpu.grow.cuts import Cuts
+from gpuforest._backends.cpu.grow.cuts import Cuts, Limits
 from gpuforest._backends.cpu.grow.large_nodes import search_large_nodes, zoom
 from gpuforest._backends.cpu.grow.random_cuts import search_random_cuts
-from gpuforest._backends.cpu.grow.small_nodes import first_wanted, search_small_nodes
+from gpuforest._backends.cpu.grow.small_nodes import search_small_nodes
 from gpuforest._backends.cpu.grow.tiles import Tile
-from gpuforest._backends.cpu.grow.weights import Limits
 from gpuforest._core.constants import SMALL_NODE
 from gpuforest._core.random import cut_fractions
 from gpuforest._core.settings import GrowthSettings
@@ -32,30 +31,30 @@ def find_cuts(
     nodes, node = block.nodes, np.arange(len(block.nodes))
     is_small, entries = nodes.sizes[0] <= SMALL_NODE, source.entries
     places = source.places(first_candidates, n_candidates)
-    candidates, entry_cost = source.draw(block, places), None
+    candidates, entry_cost = source.candidates_at(block, places), None
     if entries is not None and (settings.random_cuts or not is_small):
         entry_cost = entries.open(block, candidates.features[0], len(scorer.totals))
     elif entries is not None:
         candidates = _without_constants(source, block, candidates)
 
-    def search(draws: slice) -> Iterator[Cuts]:
-        drawn = candidates.pick(draws)
+    def search(part: slice) -> Iterator[Cuts]:
+        tried = candidates.pick(part)
         if entries is None or entry_cost is None:
-            tile = Tile(source.codes(block, drawn), scorer)
+            tile = Tile(source.codes(block, tried), scorer)
         else:
-            tile = entries.read(block, drawn.features[0], scorer)
+            tile = entries.read(block, tried.features[0], scorer)
         if settings.random_cuts:
-            features = drawn.features[0] * (settings.n_terms == 1)  # combinations share one scale
-            fractions = cut_fractions(block.keys, places[draws])
+            features = tried.features[0] * (settings.n_terms == 1)  # combinations share one scale
+            fractions = cut_fractions(block.keys, places[part])
             found = iter([search_random_cuts(tile, limits, source.table, features, fractions)])
         else:
             found = (search_small_nodes if is_small else search_large_nodes)(tile, limits)
-        return (cuts._replace(draw=draws.start + cuts.draw) for cuts in found)
+        return (cuts._replace(candidate=part.start + cuts.candidate) for cuts in found)
 
     tiles = block.tiles(candidates.features.shape[1], settings.n_classes, entry_cost)
     with np.errstate(divide="ignore", invalid="ignore"):  # cuts with an empty side are scored too
-        cuts = reduce(Cuts.best, (cuts for draws in tiles for cuts in search(draws)))
-        winners = candidates.pick(cuts.draw, node)
+        cuts = reduce(Cuts.best, (cuts for part in tiles for cuts in search(part)))
+        winners = candidates.pick(cuts.candidate, node)
         codes = source.codes(block, winners)
         if settings.random_cuts:  # move each cut down to the greatest code that its left side holds
             held = codes * (codes <= nodes.spread(cuts.code.astype(np.uint16)))
@@ -68,8 +67,10 @@ def find_cuts(
 def _without_constants(source: ColumnSource, block: Block, candidates: Candidates) -> Candidates:
     """Most candidates of a sparse table's small nodes are constant, and need no sort."""
     tiles = block.tiles(candidates.features.shape[1], 0)
-    varies = np.concatenate([_varies(source, block, candidates.pick(draws)) for draws in tiles])
-    return candidates.pick(first_wanted(varies), np.arange(len(block.nodes)))
+    varies = np.concatenate([_varies(source, block, candidates.pick(part)) for part in tiles])
+    varying_first = (~varies).argsort(axis=0, kind="stable")
+    n_kept = max(varies.sum(axis=0).max(), 1)
+    return candidates.pick(varying_first[:n_kept], np.arange(len(block.nodes)))
 
 
 def _varies(source: ColumnSource, block: Block, candidates: Candidates) -> np.ndarray:
@@ -80,11 +81,12 @@ def _varies(source: ColumnSource, block: Block, candidates: Candidates) -> np.nd
 def count_constant_candidates(
     source: ColumnSource, block: Block, first_candidates: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Look one tile ahead: how many draws in a row are constant in each node, and whether all are.
+    """How many of each node's next tile of candidates are constant in a row, and whether all are.
 
     A constant candidate has no cut, and finding that out this way costs far less than a search.
     """
     n_ahead = block.tiles(source.n_all_candidates - int(first_candidates.min()), 0)[0].stop
-    varies = _varies(source, block, source.draw(block, source.places(first_candidates, n_ahead)))
+    ahead = source.candidates_at(block, source.places(first_candidates, n_ahead))
+    varies = _varies(source, block, ahead)
     all_constant = ~np.logical_or.reduce(varies)
     return np.where(all_constant, n_ahead, varies.argmax(axis=0)), all_constant

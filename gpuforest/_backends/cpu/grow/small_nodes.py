@@ -6,9 +6,8 @@ from itertools import pairwise
 import numpy as np
 
 from gpuforest._backends.cpu.grow.criteria import Scorer
-from gpuforest._backends.cpu.grow.cuts import Cuts
+from gpuforest._backends.cpu.grow.cuts import Cuts, Limits
 from gpuforest._backends.cpu.grow.tiles import Tile
-from gpuforest._backends.cpu.grow.weights import Limits
 from gpuforest._core.constants import MISSING_CODE, SMALL_NODE
 
 # A uint32 sort key is (node, code, place in the node), which limits the nodes in one sort.
@@ -22,20 +21,9 @@ def search_small_nodes(tile: Tile, limits: Limits) -> Iterator[Cuts]:
 
     Yields those with NaN on the right, and then any with NaN on the left.
     """
-    codes, scorer = tile.codes, tile.scorer
-    yield _search(codes, scorer, limits, missing_left=False)
-    if codes.max() == MISSING_CODE:
-        # Draws without NaN that fill up repeat their cuts, and lose the tie.
-        nodes = scorer.nodes
-        draws = first_wanted(tile.reduce(np.maximum, codes) == MISSING_CODE)
-        codes = codes.take(nodes.count_from(draws * nodes.length + nodes.firsts))
-        cuts = _search(codes, scorer, limits, missing_left=True)
-        yield cuts._replace(draw=draws[cuts.draw, np.arange(len(nodes))])
-
-
-def first_wanted(is_wanted: np.ndarray) -> np.ndarray:
-    """Each node's wanted draws in order, (n_most, n_nodes). Its others fill up, to one at least."""
-    return (~is_wanted).argsort(axis=0, kind="stable")[: max(is_wanted.sum(axis=0).max(), 1)]
+    yield _search(tile.codes, tile.scorer, limits, missing_left=False)
+    if tile.codes.max() == MISSING_CODE:  # candidates without NaN repeat their cuts, and lose ties
+        yield _search(tile.codes, tile.scorer, limits, missing_left=True)
 
 
 def _search(codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: bool) -> Cuts:
@@ -63,14 +51,14 @@ def _search(codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: boo
         left_weight = nodes.accumulate(scorer.weights.take(order), scorer.weight)
         is_valid &= left_weight >= nodes.spread(limits.weight)
         is_valid &= left_weight <= nodes.spread(scorer.weight - limits.weight)
-    # Unlike `where`, this does not branch, which is slow on columns with many ties.
-    np.fmin(scores, (is_valid - np.float32(0.5)) * np.float32(np.inf), out=scores)
+    scores = np.where(is_valid, scores, -np.inf)
 
+    # Of the cuts with the best score, the earliest candidate wins, and then the lowest code.
     best = nodes.reduce(np.maximum, scores.max(axis=0))
-    draws = np.arange(len(keys), dtype=np.uint32)[:, None] << _PLACE_BITS
-    ranks = (scores != nodes.spread(best)) * np.uint32(2**31) | draws
+    candidates = np.arange(len(keys), dtype=np.uint32)[:, None] << _PLACE_BITS
+    ranks = (scores != nodes.spread(best)) * np.uint32(2**31) | candidates
     winner = nodes.reduce(np.minimum, ranks.min(axis=0) | places).astype(np.intp)
-    draw, place = winner >> _PLACE_BITS, winner & _PLACE_MASK
-    code = (keys.take(draw * nodes.length + nodes.firsts + place) & 0xFFFF).astype(np.intp)
-    code -= missing_left
-    return Cuts(best, draw, np.full(len(nodes), missing_left), code, np.zeros_like(code), code + 1)
+    candidate, place = winner >> _PLACE_BITS, winner & _PLACE_MASK
+    code = (keys[candidate, nodes.firsts + place] & 0xFFFF).astype(np.intp) - missing_left
+    sides = np.full(len(nodes), missing_left)
+    return Cuts(best, candidate, sides, code, np.zeros_like(code), code + 1)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpuforest._backends.cpu.predict.nodes import round_down
 from gpuforest._backends.protocol import CodedTable
 from gpuforest._core.constants import MISSING_CODE
+from gpuforest._core.floats import before_rounding
 
 
 def place_thresholds(
@@ -44,18 +44,6 @@ def place_thresholds(
         threshold[wide], rest[wide] = _integer_midpoint(left, right)
     threshold[only_missing] = np.inf
     return threshold, rest
-
-
-def before_rounding(limits: np.ndarray) -> np.ndarray:
-    """The greatest float64 whose nearest float32 is at most each finite limit.
-
-    A value and its float32 rounding lie on the same side of it.
-    """
-    below, _ = round_down(limits, np.zeros(0), np.dtype(np.float32))
-    bits = (below + 0).view(np.int32)  # -0.0 becomes 0.0
-    up = bits >> 31 | 1  # what makes a float the next one, if it is added to its bits
-    middle = (below.astype(np.float64) + (bits + up).view(np.float32)) * 0.5
-    return np.asarray((middle.view(np.int64) - up * (bits & 1)).view(np.float64))  # ties go to even
 
 
 def _float_midpoint(left: np.ndarray, right: np.ndarray) -> np.ndarray:

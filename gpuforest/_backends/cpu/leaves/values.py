@@ -6,10 +6,10 @@ import numpy as np
 
 from gpuforest._backends.cpu.grow.criteria import rescale
 from gpuforest._backends.cpu.grow.row_lists import draws_of, is_weighted, real_weights, rows_of
-from gpuforest._backends.cpu.grow.weights import exponent
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._core.constants import COUNT_BITS, LEAF_SUM_BITS
+from gpuforest._core.floats import exponent
 
 
 def fill_leaves(

@@ -76,10 +76,8 @@ def _first_copies(points: np.ndarray, n_copies: int) -> np.ndarray:
         bits = (points[start : start + batch] + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
         bits ^= bits >> 32
         hashes[start : start + batch] = np.einsum("ij,j->i", bits, factors)
-    # A sort of hashes that end in their rows' numbers is far faster than a stable `argsort`.
-    n_bits = n_rows.bit_length()
-    pairs = np.sort(hashes.view(np.int64) >> n_bits << n_bits | places)
-    order, suspects = pairs & (2**n_bits - 1), 1 + np.flatnonzero(np.diff(pairs >> n_bits) == 0)
+    order = hashes.argsort(kind="stable")
+    suspects = 1 + np.flatnonzero(np.diff(hashes[order]) == 0)
     repeats = suspects[(points[order[suspects]] == points[order[suspects - 1]]).all(axis=1)]
     run_starts = places.copy()
     run_starts[repeats] = 0

@@ -22,32 +22,32 @@ BATCH_DRAWS = 2**22  # trees times rows
 WALKERS = 2**16  # in a block; their detours are a few times as many
 DETOURS = 2**17  # are walked at once
 
-# A row with one column replaced: where it and its permuted row start. Padded, to copy fast.
-CHANGED_ROW = np.dtype([("own", "i8"), ("permuted_row", "i8"), ("column", "i8"), ("unused", "i8")])
+# A row with one column replaced: where it and its permuted row start.
+CHANGED_ROW = np.dtype([("own", "i8"), ("permuted", "i8"), ("column", "i8")])
 
 
 @dataclass(frozen=True, eq=False)
-class Donors:
-    """One repeat's draws, for a batch of trees."""
+class Shuffle:
+    """Where a batch of trees reads its permuted values, in one repeat."""
 
     rows: np.ndarray  # each tree's permuted rows, twice in a row so that a shift needs no remainder
     shifts: np.ndarray  # (n_trees * n_features,)
 
 
-def permute_rows(rows: list[np.ndarray], keys: np.ndarray, permutation: Permutation) -> Donors:
+def permute_rows(rows: list[np.ndarray], keys: np.ndarray, permutation: Permutation) -> Shuffle:
     """`rows` lists each tree's out-of-bag rows. Noise rows are numbered after the table's."""
     n_rows, n_features = permutation.table.shape
     permuted_rows = []
     for own, key in zip(rows, keys[:, None], strict=True):
         if permutation.noise is not None:
-            draws = hash64(key, np.arange(len(own), dtype=np.uint64))
-            permuted_rows += 2 * [n_rows + below(draws, len(permutation.noise)).astype(np.intp)]
+            hashes = hash64(key, np.arange(len(own), dtype=np.uint64))
+            permuted_rows += 2 * [n_rows + below(hashes, len(permutation.noise)).astype(np.intp)]
         elif len(own):
             places = np.arange(len(own), dtype=np.uint32)
             permuted_rows += 2 * [own.take(draw_features(key.astype(np.uint32), places, len(own)))]
     sizes = np.array([len(own) for own in rows], np.uint64)[:, None]
     shifts = below(hash64(~keys[:, None], np.arange(n_features, dtype=np.uint64)), sizes)
-    return Donors(np.concatenate(permuted_rows), shifts.astype(np.intp).ravel())
+    return Shuffle(np.concatenate(permuted_rows), shifts.astype(np.intp).ravel())
 
 
 def sum_increases(
@@ -58,7 +58,7 @@ def sum_increases(
     walker, width = _Walker(packed, n_classes, permutation), max(n_classes, 1)
     local = np.zeros((0 if permutation.local_scale is None else n_rows, n_features + 1), np.int64)
 
-    def blocks(batch: range) -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray, Donors]]:
+    def blocks(batch: range) -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray, Shuffle]]:
         rows = [np.flatnonzero(bag == 0) for bag in permutation.bags(batch.start, len(batch))]
         all_rows, sizes = np.concatenate(rows), np.array([len(own) for own in rows])
         if len(all_rows) == 0:
@@ -66,10 +66,10 @@ def sum_increases(
         trees = np.arange(len(batch)).repeat(sizes)
         places = np.arange(len(trees)) + (sizes.cumsum() - sizes).take(trees)
         for keys in permutation.keys[batch].T:
-            permuted_rows = permute_rows(rows, keys, permutation)
+            shuffle = permute_rows(rows, keys, permutation)
             for start in range(0, len(trees), WALKERS):
                 block = slice(start, start + WALKERS)
-                yield batch, trees[block], all_rows[block], places[block], permuted_rows
+                yield batch, trees[block], all_rows[block], places[block], shuffle
 
     for batch in permutation.batches(width, BATCH_DRAWS):
         sums = np.zeros((len(batch), n_features + 1, width), np.int64)
@@ -95,13 +95,9 @@ class _Walker:
     """Walks the table's rows, and those rows with one column replaced. Threads may share it."""
 
     def __init__(self, packed: PackedTrees, n_classes: int, permutation: Permutation) -> None:
-        self._packed, self._trial = packed, permutation
+        self._packed, self._permutation = packed, permutation
         self._class_losses = _class_losses(packed, n_classes) if n_classes else None
-        tables = (
-            [permutation.table]
-            if permutation.noise is None
-            else [permutation.table, permutation.noise]
-        )
+        tables = [table for table in (permutation.table, permutation.noise) if table is not None]
         centres, factors = packed.columns.centres, packed.columns.factors
         if centres is not None and factors is not None:
             tables = [standardize(table, centres, factors) for table in tables]
@@ -122,21 +118,20 @@ class _Walker:
         trees: np.ndarray,
         rows: np.ndarray,
         places: np.ndarray,
-        permuted_rows: Donors,
+        shuffle: Shuffle,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The tree, row, column and size of every increase that is not zero."""
-        n_features = self._trial.table.shape[1]
+        n_features = self._permutation.table.shape[1]
         roots = self._packed.roots.take(batch.start + trees)
         ends, walkers, slots, changed = self._find_detours(
-            roots, rows * self._row_size, trees * n_features, places, permuted_rows
+            roots, rows * self._row_size, trees * n_features, places, shuffle
         )
         for start in range(0, len(slots), DETOURS):
             part = slice(start, start + DETOURS)
             slots[part] = walk(self._packed, self._read_changed, slots[part], changed[part])
-        targets = self._trial.targets.take(rows)
-        increases = self._loss(slots, targets.take(walkers)) - self._loss(ends, targets).take(
-            walkers
-        )
+        targets = self._permutation.targets.take(rows)
+        own_losses = self._loss(ends, targets).take(walkers)
+        increases = self._loss(slots, targets.take(walkers)) - own_losses
         (kept,) = increases.nonzero()
         walkers = np.concatenate([walkers.take(kept), np.arange(len(rows))])
         columns = np.concatenate([changed["column"][kept], np.full(len(rows), n_features)])
@@ -149,7 +144,7 @@ class _Walker:
         own: np.ndarray,
         first_shifts: np.ndarray,
         places: np.ndarray,
-        permuted_rows: Donors,
+        shuffle: Shuffle,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Where the walkers end; then each detour's walker, first slot and changed row."""
         packed, all_own = self._packed, own
@@ -170,27 +165,23 @@ class _Walker:
             right = self._read(slots, own) > limits
             for feature in packed.term_features if self._read_oblique else [packed.feature]:
                 columns = feature.take(slots, mode="wrap")
-                shifts = permuted_rows.shifts.take(first_shifts + columns, mode="wrap")
-                permuted_row = (
-                    permuted_rows.rows.take(places + shifts, mode="wrap") * self._row_size
-                )
+                shifts = shuffle.shifts.take(first_shifts + columns, mode="wrap")
+                permuted = shuffle.rows.take(places + shifts, mode="wrap") * self._row_size
                 if self._read_oblique:
-                    values = self._read_oblique(slots, _changed_rows(own, permuted_row, columns))
+                    values = self._read_oblique(slots, _changed_rows(own, permuted, columns))
                 else:
-                    values = self._read(slots, permuted_row)
+                    values = self._read(slots, permuted)
                 (turned,) = ((values > limits) != right).nonzero()
                 others = children.take(turned) + ~right.take(turned)
                 found.append(
-                    (walkers.take(turned), columns.take(turned), permuted_row.take(turned), others)
+                    (walkers.take(turned), columns.take(turned), permuted.take(turned), others)
                 )
             slots = children + right
 
-        walkers, columns, permuted_row, others = map(np.concatenate, zip(*found, strict=True))
-        first = _first_of_each(walkers * self._trial.table.shape[1] + columns)
+        walkers, columns, permuted, others = map(np.concatenate, zip(*found, strict=True))
+        first = _first_of_each(walkers * self._permutation.table.shape[1] + columns)
         walkers = walkers.take(first)
-        changed = _changed_rows(
-            all_own.take(walkers), permuted_row.take(first), columns.take(first)
-        )
+        changed = _changed_rows(all_own.take(walkers), permuted.take(first), columns.take(first))
         return ends, walkers, others.take(first), changed
 
     def _read_changed(self, slots: np.ndarray, changed: np.ndarray) -> np.ndarray:
@@ -202,7 +193,7 @@ class _Walker:
         votes = self._packed.vote.take(slots)
         if self._class_losses is not None:
             return np.asarray(self._class_losses.take(votes + targets.astype(np.intp)))
-        errors = self._packed.values[votes][:, 0] * self._trial.unit - targets
+        errors = self._packed.values[votes][:, 0] * self._permutation.unit - targets
         return np.asarray(errors * errors)
 
 
@@ -224,15 +215,15 @@ def _class_losses(packed: PackedTrees, n_classes: int) -> np.ndarray:
     return np.concatenate([misses, shares.ravel()])
 
 
-def _changed_rows(own: np.ndarray, permuted_row: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _changed_rows(own: np.ndarray, permuted: np.ndarray, columns: np.ndarray) -> np.ndarray:
     changed = np.empty(len(own), CHANGED_ROW)
-    changed["own"], changed["permuted_row"], changed["column"] = own, permuted_row, columns
+    changed["own"], changed["permuted"], changed["column"] = own, permuted, columns
     return changed
 
 
 def _row_starts(feature: np.ndarray, slots: np.ndarray, changed: np.ndarray) -> np.ndarray:
     is_replaced = feature.take(slots, mode="wrap") == changed["column"]
-    return np.where(is_replaced, changed["permuted_row"], changed["own"])
+    return np.where(is_replaced, changed["permuted"], changed["own"])
 
 
 def _first_of_each(names: np.ndarray) -> np.ndarray:

@@ -20,7 +20,6 @@ class RunningSums:
         weights = np.ones(n_rows) if scoring.weights is None else scoring.weights
         self._weights = np.ceil(weights * scoring.weight_scale).astype(np.int64)
         self._sums = np.zeros((n_rows, self._width))
-        self._sum_rows = self._sums.view((np.void, 8 * self._width))[:, 0]  # are stored faster
         self._counts = np.zeros(n_rows, np.int32)
         self._latest = np.zeros((2 if n_classes else 3, n_rows), np.int64)  # each row's amounts
         self._totals = np.zeros((3, n_trees * (self._width + 1)), np.int64)
@@ -39,15 +38,13 @@ class RunningSums:
         for run in runs:
             sums[run] += self._sums.take(rows[run], axis=0)
             counts[run] = self._counts.take(rows[run]) + 1
-            self._sum_rows[rows[run]] = sums[run].view(self._sum_rows.dtype)[:, 0]
+            self._sums[rows[run]] = sums[run]
             self._counts[rows[run]] = counts[run]
         sums /= counts.astype(np.float64)[:, None]
 
         firsts = trees * (self._width + 1)
-        class_cells, own_cells = (
-            firsts + (y if self._n_classes else 0),
-            firsts[starts] + self._width,
-        )
+        class_cells = firsts + (y if self._n_classes else 0)
+        own_cells = firsts[starts] + self._width
         for part, after in enumerate(self._amounts(sums, y, weights)):
             latest, changes = self._latest[part], after.copy()
             for run in runs:

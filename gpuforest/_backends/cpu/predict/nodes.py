@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuforest._backends.prediction import Splits, kind_of_splits
 from gpuforest._core.combinations import CODE_VALUES, code_of, level_value
+from gpuforest._core.floats import round_down
 from gpuforest._model.leaves import LeafValues
 from gpuforest._model.trees import Trees
 
@@ -112,40 +113,3 @@ def _code_floors() -> np.ndarray:
         tried = np.minimum(floors + (1 << bit), greatest.view(np.int32))
         floors = np.where(code_of(as_float(tried)) < codes, tried, floors)
     return np.concatenate([[-np.inf], as_float(floors), [greatest]], dtype=np.float32)
-
-
-def _step_down(values: np.ndarray, where: np.ndarray) -> np.ndarray:
-    """The next lower floats; far faster than `np.nextafter`. A marked zero must be -0.0."""
-    bits = values.view(f"i{values.itemsize}")
-    return np.asarray(bits - where * (bits >> 8 * values.itemsize - 1 | 1)).view(values.dtype)
-
-
-def round_down(
-    threshold: np.ndarray, rest: np.ndarray, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray]:
-    """The greatest value of `dtype`, short of +inf, that is at most `threshold + rest`.
-
-    Also says where an integer dtype has no such value. There the limit is the dtype's maximum.
-    """
-    with np.errstate(invalid="ignore", over="ignore", under="ignore"):
-        below = nearest = threshold
-        error = rest
-        if rest.any():
-            # Knuth's two-sum: nearest + error is exactly threshold + rest. The error of inf is NaN.
-            nearest = threshold + rest
-            rest_part = nearest - threshold
-            error = (threshold - (nearest - rest_part)) + (rest - rest_part)
-            below = _step_down(nearest, error < 0)
-        if dtype.kind == "f":
-            limit = below.astype(dtype)
-            limit = _step_down(limit, limit > below)
-            return np.minimum(limit, np.finfo(dtype).max), np.zeros(len(limit), bool)
-
-        bounds = np.iinfo(dtype)
-        whole = np.floor(below)
-        all_right = whole < bounds.min
-        in_range = ~all_right & (whole < float(bounds.max + 1))
-        # Only from 2**53 on can whole numbers lie between two floats.
-        beyond = np.where(np.abs(whole) < 2.0**53, 0, (nearest - whole) + np.floor(error))
-        limit = whole.astype(dtype) + beyond.astype(dtype)
-        return np.where(in_range, limit, dtype.type(bounds.max)), all_right

@@ -32,7 +32,7 @@ BLOCK_ROWS = 2**14  # likewise, for a column at a time
 BLOCK_CELLS = 2**20  # of a block's rows, or of its sums
 CROWN_TREES = 64  # at most this many have their crowns together
 CROWN_WALKERS = 2**16  # fewer are not worth choosing crowns for
-TALLY_CELLS = 2**18  # of the leaf values of out-of-bag pairs that are tallied at once
+VOTE_CELLS = 2**18  # of the leaf values of out-of-bag pairs that are added up at once
 WALKS_PER_THREAD = 2**19  # fewer are not worth starting a thread for
 FEW_SUMS = 128  # a block with fewer sums adds up its trees in one call
 
@@ -174,7 +174,7 @@ def _add_block(
     reader = make_reader(packed, X, has_nan)
     first_row = given.first_row + block.start
     is_out = given.bags[:, first_row : first_row + len(X)] == 0
-    n_walkers = min(WALKERS, TALLY_CELLS // packed.values.width)
+    n_walkers = min(WALKERS, VOTE_CELLS // packed.values.width)
     size = max(1, n_walkers * len(is_out) // max(int(np.count_nonzero(is_out)), 1))
     for start in range(0, len(is_out), size):
         trees, rows = np.divmod(np.flatnonzero(is_out[start : start + size]), len(X))
