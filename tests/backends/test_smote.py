@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu import smote as cpu_blending
+from gpuforest._backends.cpu import smote as twin
 from gpuforest._backends.cuda import smote as cuda_blending
 from gpuforest._backends.protocol import Interpolations
 
@@ -41,8 +41,8 @@ def test_integers_go_to_the_nearest_even_beyond_float64(backend):
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i1", "i4", "u8", "i8", "f2", "f4", "f8"])
-def test_any_bits_blend_between_their_ends_and_as_on_the_cpu(backend, monkeypatch, dtype):
-    monkeypatch.setattr(cpu_blending, "CHUNK_CELLS", 1000)
+def test_any_bits_interpolate_between_their_ends_and_as_on_the_cpu(backend, monkeypatch, dtype):
+    monkeypatch.setattr(twin, "CHUNK_CELLS", 1000)
     monkeypatch.setattr(cuda_blending, "CHUNK_CELLS", 1000)
     rng = np.random.default_rng(0)
     X = np.frombuffer(rng.bytes(40 * 7 * np.dtype(dtype).itemsize), dtype).reshape(40, 7).copy()

@@ -6,10 +6,8 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from gpuforest._backends.cpu import bagging, coding, smote
+from gpuforest._backends.cpu import bagging, coding, neighbors, smote
 from gpuforest._backends.cpu.grow import growth
-from gpuforest._backends.cpu.neighbors import points
-from gpuforest._backends.cpu.neighbors import search as neighbors
 from gpuforest._backends.cpu.predict import predictor as prediction
 from gpuforest._backends.protocol import Predictor
 from gpuforest._model.trees import Array, Trees
@@ -36,8 +34,8 @@ class CpuBackend:
     draw_by_weight = staticmethod(bagging.draw_by_weight)
     trees_per_batch = staticmethod(growth.trees_per_batch)
     grow_trees = staticmethod(growth.grow_trees)
-    column_ranges = staticmethod(points.column_ranges)
-    sum_columns = staticmethod(points.sum_columns)
+    column_ranges = staticmethod(neighbors.column_ranges)
+    sum_columns = staticmethod(neighbors.sum_columns)
     find_neighbors = staticmethod(neighbors.find_neighbors)
     interpolate_rows = staticmethod(smote.interpolate_rows)
 

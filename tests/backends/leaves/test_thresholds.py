@@ -12,7 +12,7 @@ from gpuforest import (
 )
 from gpuforest._backends import code_budget
 from gpuforest._backends.cpu import coding as cpu_coding
-from gpuforest._backends.cpu.leaves import thresholds as twin
+from gpuforest._backends.cpu import leaves as twin
 from gpuforest._backends.cuda import leaves as launcher
 from gpuforest._backends.cuda.coding import table as cuda_coding
 from gpuforest._core.constants import MISSING_CODE

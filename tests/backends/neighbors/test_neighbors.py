@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from gpuforest._backends.cpu.neighbors import screening as cpu_screening
-from gpuforest._backends.cpu.neighbors import search as cpu_neighbors
+from gpuforest._backends.cpu import neighbors as cpu_neighbors
 from gpuforest._backends.cuda import neighbors as cuda_neighbors
 from gpuforest._backends.cuda.neighbors import place_points
 from gpuforest._backends.screening import SCREEN_GAIN
@@ -117,18 +116,18 @@ def test_an_outlier_that_makes_the_screen_underflow_loses_no_neighbour(backend, 
 @pytest.mark.parametrize("device", ["cpu"])
 @pytest.mark.parametrize("spare_bits", [-9, 99], ids=["tree", "products"])
 def test_both_cpu_screens_are_exact_in_threaded_chunks(backend, monkeypatch, kind, spare_bits):
-    monkeypatch.setattr(cpu_screening, "TREE_SPARE_BITS", spare_bits)
-    monkeypatch.setattr(cpu_screening, "TREE_QUERIES", 300)
-    monkeypatch.setattr(cpu_screening, "MIN_GROUPS", 64)
+    monkeypatch.setattr(cpu_neighbors, "TREE_SPARE_BITS", spare_bits)
+    monkeypatch.setattr(cpu_neighbors, "TREE_QUERIES", 300)
+    monkeypatch.setattr(cpu_neighbors, "MIN_GROUPS", 64)
     monkeypatch.setattr(cpu_neighbors, "MIN_THREADED_PAIRS", 0)
     assert_is_exact(backend, hard_table(kind, 701, 4), 5)
 
 
 def test_the_cpu_takes_a_tree_only_where_rows_fill_few_dimensions():
     X = np.random.default_rng(0).normal(size=(4000, 12))
-    assert isinstance(cpu_screening.choose_screen(X, 4000, 5), cpu_screening.ProductScreen)
+    assert isinstance(cpu_neighbors.choose_screen(X, 4000, 5), cpu_neighbors.ProductScreen)
     X[:, :2] *= 1000
-    assert isinstance(cpu_screening.choose_screen(X, 4000, 5), cpu_screening.TreeScreen)
+    assert isinstance(cpu_neighbors.choose_screen(X, 4000, 5), cpu_neighbors.TreeScreen)
 
 
 def test_queries_in_chunks_still_skip_their_own_row(cuda_backend, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 from gpuforest._backends.cpu.predict import crowns
 from gpuforest._backends.cpu.predict import predictor as cpu
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
-from gpuforest._backends.cpu.predict.rows import make_reader
+from gpuforest._backends.cpu.predict.walk import make_reader
 from tests.backends import hand_trees as hand
 from tests.backends.hand_trees import Split, build, slow_predict
 from tests.backends.predict.test_prediction import INF, NAN, assert_same_bits, steer

@@ -10,19 +10,16 @@ from gpuforest._core.constants import MIN_EXPONENT, TARGET_BITS
 from gpuforest._core.floats import exponent, x_log2_x
 
 WORD_BITS = 63  # several sums share an int64 where they fit
+_X_LOG2_X = x_log2_x(np.arange(2**14))
 
 Spread = Callable[[np.ndarray], np.ndarray]  # gives cuts the values (..., n_nodes) of their nodes
-_X_LOG2_X = x_log2_x(np.arange(2**14))
 
 
 def rescale(y: np.ndarray, nodes: Segments, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
     """Targets as steps above their node's least, below `2**n_bits`, and each node's step."""
     low = y.take(nodes.firsts)
     step = np.ldexp(1.0, np.maximum(exponent(y.take(nodes.lasts) - low), MIN_EXPONENT) - n_bits)
-    steps = nodes.spread(low)
-    np.subtract(y, steps, out=steps)
-    steps /= nodes.spread(step)
-    return steps, step
+    return (y - nodes.spread(low)) / nodes.spread(step), step
 
 
 def narrowed(amounts: np.ndarray, bound: int, least_type: type = np.int32) -> np.ndarray:
@@ -61,7 +58,7 @@ class Scorer(ABC):
         """The weight of the rows that have these sums."""
 
     @abstractmethod
-    def score(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
         """Scores, from the sums (n_sums, n_candidates, ...) and the weights of the left sides."""
 
     @abstractmethod
@@ -103,21 +100,16 @@ class TwoClassGini(Scorer):
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
         return sums[0] & (2**self.weight_bits - 1) if len(sums) == 1 else sums[0]
 
-    def score(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
         left_weight = left_weight.astype(float)
-        d = (left[0] >> self.weight_bits if len(left) == 1 else left[1]).astype(float)
-        weight = spread(self.weight.astype(float))
-        d *= weight
-        spare = spread(self.sum.astype(float)) * left_weight
-        d -= spare
-        d *= d
-        left_weight *= np.subtract(weight, left_weight, out=spare)
-        d /= left_weight
-        return d
+        left_sum = (left[0] >> self.weight_bits if len(left) == 1 else left[1]).astype(float)
+        weight, total = spread(self.weight.astype(float)), spread(self.sum.astype(float))
+        excess = left_sum * weight - total * left_weight
+        return (excess * excess) / (left_weight * (weight - left_weight))
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
         left = self.nodes.accumulate(self.terms.take(order, axis=1), self.totals[:, None])
-        return self.score(left, self.weight_of(left), self.nodes.spread)
+        return self.score_cuts(left, self.weight_of(left), self.nodes.spread)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return (score / self.weight) * 2
@@ -189,7 +181,7 @@ class _ClassScorer(Scorer):
     ) -> np.ndarray:
         """Scores, from the sides' sums of terms."""
 
-    def score(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
         right = spread(self.totals[:, None].astype(left.dtype)) - left
         left_sum, right_sum = self._sum_terms(left), self._sum_terms(right)
         return self._score(left_weight, left_sum, right_sum, spread)
@@ -263,7 +255,7 @@ class Entropy(_ClassScorer):
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
         terms = self.sums_of(np.arange(self.nodes.length)).take(order, axis=1)
         left = self.nodes.accumulate(terms, self.totals[:, None])
-        return self.score(left, self.weight_of(left), self.nodes.spread)
+        return self.score_cuts(left, self.weight_of(left), self.nodes.spread)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return np.maximum(score - (self._sum_terms(self.totals) - self._term(self.weight)), 0)

@@ -24,7 +24,7 @@ from gpuforest._backends.cpu.grow.row_lists import (
     scale_weights,
 )
 from gpuforest._backends.cpu.grow.search import count_constant_candidates, find_cuts
-from gpuforest._backends.cpu.leaves.numbering import NO_PARENT, Splits, number_nodes
+from gpuforest._backends.cpu.leaves import NO_PARENT, Splits, number_nodes
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._core.constants import SMALL_NODE

@@ -93,7 +93,7 @@ class _Histogram:
         scorer, node = self._scorer, np.arange(len(self._scorer.nodes))
         left = self._sums.cumsum(-1, self._sums.dtype, np.empty_like(self._sums, order="C"))
         left_weight = scorer.weight_of(left)
-        scores = scorer.score(left, left_weight, _across_slots)
+        scores = scorer.score_cuts(left, left_weight, _across_slots)
         if (shortfall := self._shortfall(left_weight)) is not None:
             np.multiply(shortfall, _SHORTFALL_SCORE, out=scores, where=shortfall > 0)
         is_outside = (left_weight == left_weight[..., :1]) | (left_weight == left_weight[..., -1:])

@@ -63,4 +63,4 @@ def _score(goes_left: np.ndarray, tile: Tile, limits: Limits) -> np.ndarray:
     if limits.rows > 1:
         n_left = tile.count_where(goes_left)
         is_valid &= np.minimum(n_left, scorer.nodes.sizes - n_left) >= limits.rows
-    return np.where(is_valid, scorer.score(left, weight, np.asarray), -np.inf)
+    return np.where(is_valid, scorer.score_cuts(left, weight, np.asarray), -np.inf)

@@ -11,8 +11,7 @@ import numpy as np
 
 from gpuforest._backends.cpu.coding import standardize
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
-from gpuforest._backends.cpu.predict.rows import Read, Translator, make_reader
-from gpuforest._backends.cpu.predict.walk import walk
+from gpuforest._backends.cpu.predict.walk import Read, Translator, make_reader, walk
 from gpuforest._backends.importance import Permutation, cast_noise
 from gpuforest._backends.prediction import Splits
 from gpuforest._core.random import below, draw_features, hash64

@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
-from gpuforest._backends.cpu.predict.rows import Reader
+from gpuforest._backends.cpu.predict.walk import Reader
 from gpuforest._model.trees import Trees
 
 LEAST_SHARE = 0.03  # of the training rows visit a split of the crown, on average over the trees

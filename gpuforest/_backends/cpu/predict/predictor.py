@@ -12,8 +12,7 @@ from gpuforest._backends.cpu.oob.importance import sum_increases
 from gpuforest._backends.cpu.oob.sums import RunningSums
 from gpuforest._backends.cpu.predict.crowns import Crowns
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
-from gpuforest._backends.cpu.predict.rows import Reader, make_reader
-from gpuforest._backends.cpu.predict.walk import walk
+from gpuforest._backends.cpu.predict.walk import Reader, make_reader, walk
 from gpuforest._backends.importance import Permutation
 from gpuforest._backends.prediction import (
     Splits,

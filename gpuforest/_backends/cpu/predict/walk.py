@@ -1,12 +1,23 @@
-"""Many walkers, each a row in a tree, take every step together. The twin of `walk.cuh`."""
+"""Many walkers, each a row in a tree, take every step together. The twin of `walk.cuh`.
+
+A reader gives them what splits compare with their limits. NaN exceeds no limit, so it goes left.
+Splits that send it right read +inf in its place.
+"""
+
+from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
-from gpuforest._backends.cpu.predict.rows import Read
+from gpuforest._backends.prediction import Splits
+from gpuforest._core.combinations import combine
 
 STEPS_PER_CHECK = 3
 MOVING_SHARE = 0.7  # finished walkers are dropped once at most this share still moves
+
+# Gives each walker's value, from its slot and from where its row starts.
+Read = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def walk(packed: PackedTrees, read: Read, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
@@ -27,3 +38,95 @@ def walk(packed: PackedTrees, read: Read, slots: np.ndarray, row_starts: np.ndar
         before[kept] = slots
         slots = before
     return slots
+
+
+class Reader(Protocol):
+    row_size: int  # how far apart the rows' starts are
+
+    def read(self, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
+        """Each walker's value."""
+
+    def read_all(self, slot: int) -> np.ndarray:
+        """Every row's value at one split, which is not oblique."""
+
+
+def make_reader(packed: PackedTrees, X: np.ndarray, has_nan: bool) -> Reader:
+    """A reader of C-ordered rows without infinities."""
+    return (PlainReader if packed.splits == Splits.NUMERIC else Translator)(packed, X, has_nan)
+
+
+class PlainReader:
+    def __init__(self, packed: PackedTrees, X: np.ndarray, has_nan: bool) -> None:
+        self._feature = packed.feature
+        if has_nan:
+            X = np.stack([X, np.where(np.isnan(X), np.inf, X)], axis=-1)
+            self._feature = packed.paired_feature
+        self._values, self.row_size = X.ravel(), X[0].size
+
+    def read(self, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
+        # Every index is in range, and "wrap" is the mode that costs least.
+        cells = self._feature.take(slots, mode="wrap")
+        cells += row_starts
+        return self._values.take(cells, mode="wrap")
+
+    def read_all(self, slot: int) -> np.ndarray:
+        return self._values[self._feature[slot] :: self.row_size].copy()
+
+
+class Translator:
+    """Reads ranks in place of levels, and combinations in place of columns.
+
+    A cell is read as a number plus a rank. A level's number is 0, and a number's rank is 0.
+    """
+
+    def __init__(self, packed: PackedTrees, X: np.ndarray, has_nan: bool) -> None:
+        self._packed, self.row_size = packed, X.shape[1]
+        self._numbers, self._has_nan = X.ravel(), has_nan
+        self._column: tuple[int, np.ndarray, np.ndarray] | None = None
+        starts = packed.columns.level_starts
+        if starts is not None:
+            n_levels = np.diff(starts)
+            categorical = n_levels > 0
+            is_level = categorical & (X > -1) & (n_levels > X)
+            missing = categorical & ~is_level
+            self._numbers = np.where(missing, np.nan, np.where(is_level, 0, X)).ravel()
+            self._has_nan = has_nan or bool(missing.any())
+            levels = np.where(is_level, X, 0).astype(np.intp)
+            self._places = ((1 + starts[:-1] + levels) * is_level).ravel()  # in a tree's ranks
+
+    def read(self, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
+        packed = self._packed
+        if packed.splits == Splits.OBLIQUE:
+            terms = (self._read_columns(term, slots, row_starts) for term in packed.term_features)
+            weights = (term.take(slots, mode="wrap") for term in packed.term_weights)
+            values = combine(terms, weights)
+        else:
+            values = self._read_columns(packed.feature, slots, row_starts)
+        if self._has_nan:
+            (missing,) = np.isnan(values).nonzero()
+            values[missing[packed.missing_right.take(slots.take(missing))]] = np.inf
+        return values
+
+    def read_all(self, slot: int) -> np.ndarray:
+        packed, feature = self._packed, self._packed.feature[slot]
+        if self._column is None or self._column[0] != feature:  # many trees ask for it in turn
+            cells = slice(feature, None, self.row_size)
+            self._column = feature, self._numbers[cells].copy(), self._places[cells].copy()
+        _, numbers, places = self._column
+        ranks = packed.ranks[packed.rank_start[slot] :].take(places, mode="wrap")
+        values: np.ndarray = numbers + ranks
+        if self._has_nan and packed.missing_right[slot]:
+            values[np.isnan(values)] = np.inf
+        return values
+
+    def _read_columns(
+        self, feature: np.ndarray, slots: np.ndarray, row_starts: np.ndarray
+    ) -> np.ndarray:
+        packed = self._packed
+        cells = feature.take(slots, mode="wrap") + row_starts
+        values: np.ndarray = self._numbers.take(cells, mode="wrap")
+        if packed.columns.level_starts is not None:
+            places = self._places.take(cells, mode="wrap")
+            places += packed.rank_start.take(slots, mode="wrap")
+            values += packed.ranks.take(places, mode="wrap")
+        return values

@@ -1,23 +1,144 @@
-"""Propose the pairs that may be neighbours, with a k-d tree or with matrix products."""
+"""Find nearest neighbours: a screen proposes pairs, and their exact distances decide."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
+from threadpoolctl import ThreadpoolController
 
-from gpuforest._backends.cpu.neighbors.points import BLOCK_CELLS
+from gpuforest._backends.protocol import ColumnRanges, Metric
 from gpuforest._backends.screening import CENTRE_SAMPLES, SCREEN_GAIN, margins
+from gpuforest._core.random import mix64
+
+BLOCK_CELLS = 2**16  # stay in the cache
+BATCH_CELLS = 2**15  # hashes and exact distances are taken in batches that stay in cache
+MIN_BATCH_PAIRS = 32  # but long enough to pay for a step per column
+MIN_THREADED_PAIRS = 2**22  # a smaller search ends before threads would pay
 
 TREE_SPARE_BITS = 7  # a tree pays from about 2**(dimension + TREE_SPARE_BITS) points
 MAX_TREE_COLUMNS = 15
 TREE_MARGIN = 1e-9  # far above the rounding error of a tree's float64 distances
 TREE_QUERIES = 2048  # per chunk
+
 PRODUCT_QUERIES = 256  # per chunk
 TILE_ROWS = 256  # the scores of a tile of points and a chunk of queries stay in cache
 GROUP_ROWS = 8  # at most; a power of two
 MIN_GROUPS = 1024  # fewer points than this per group row make smaller groups
 LEAST_CENTRE_STEP = 4  # between the points whose median is the centre
 CHUNK_PAIRS = 2**26  # bounds the memory of a chunk, should all its pairs pass
+
+
+def column_ranges(X: np.ndarray) -> ColumnRanges:
+    lows, highs = np.array([np.fmin.reduce(X), np.fmax.reduce(X)], np.float64)
+    return ColumnRanges(lows, highs, np.isnan(X).any(axis=0))
+
+
+def sum_columns(X: np.ndarray, lows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    sums = np.zeros((4, X.shape[1]), np.uint64)
+    step = max(BLOCK_CELLS // X.shape[1], 16)
+    for first in range(0, len(X), step):
+        block = X[first : first + step]
+        is_known = ~np.isnan(block)
+        units = np.where(is_known, (block - lows) / steps, 0).astype(np.uint64)
+        squares = units * units
+        terms = (is_known, units, squares >> 32, squares & 0xFFFFFFFF)
+        sums += [term.sum(axis=0, dtype=np.uint64) for term in terms]
+    return sums
+
+
+def place_points(X: np.ndarray, metric: Metric) -> np.ndarray:
+    """C-ordered float64 (n_rows, n_features)."""
+    points = X.astype(np.float64, order="C")
+    np.copyto(points, metric.fills, where=np.isnan(X))
+    points -= metric.origins
+    points /= metric.scales
+    points *= metric.gain
+    return points
+
+
+def find_neighbors(
+    X: np.ndarray, queries: np.ndarray | None, k: int, metric: Metric
+) -> tuple[np.ndarray, np.ndarray]:
+    points = place_points(X, metric)
+    targets = points if queries is None else place_points(queries, metric)
+    n_rows, n_wanted = len(X), k + (queries is None)
+    rows = _first_copies(points, n_wanted)
+    if len(rows) < len(points):
+        points = points[rows]
+    screen = choose_screen(points, len(targets), n_wanted)
+    distances = np.empty((len(targets), k))
+    indices = np.empty((len(targets), k), np.int64)
+
+    def search(start: int) -> None:
+        chunk = slice(start, start + screen.chunk_queries)
+        asked, found, bounds = screen.propose(targets[chunk])
+        squares = np.concatenate(list(_squared_distances(targets[chunk], asked, points, found)))
+        found = rows[found]
+        is_kept = squares <= bounds[asked]
+        if queries is None:
+            is_kept &= found != start + asked
+        asked, found, squares = asked[is_kept], found[is_kept], squares[is_kept]
+        # As `lexsort`, in a third of the time. No screen's chunk has over 2**16 queries.
+        order = np.argsort(np.unique(squares, return_inverse=True)[1] * n_rows + found)
+        order = order[np.argsort(asked.astype(np.uint16)[order], kind="stable")]
+        counts = np.bincount(asked)
+        best = order[(np.cumsum(counts) - counts)[:, None] + np.arange(k)]
+        distances[chunk] = np.sqrt(squares[best]) / metric.gain
+        indices[chunk] = found[best]
+
+    starts = range(0, len(targets), screen.chunk_queries)
+    if len(points) * len(targets) < MIN_THREADED_PAIRS:
+        for start in starts:
+            search(start)
+    else:
+        # Whole chunks take over the threads of BLAS, which would speed up the products alone.
+        n_threads = max((library["num_threads"] for library in _blas().info()), default=1)
+        with _blas().limit(limits=1), ThreadPoolExecutor(n_threads) as pool:
+            list(pool.map(search, starts))
+    return distances, indices
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def _first_copies(points: np.ndarray, n_copies: int) -> np.ndarray:
+    """The rows, in order, without most of those that `n_copies` earlier rows equal.
+
+    Ties go to the lower row, so those are nobody's neighbours, and no screen can tell them apart.
+    """
+    (n_rows, n_features), places = points.shape, np.arange(len(points))
+    factors = mix64(np.arange(1, n_features + 1, dtype=np.uint64)) | 1
+    hashes, batch = np.empty(n_rows, np.uint64), max(BATCH_CELLS // n_features, 1)
+    for start in range(0, n_rows, batch):
+        bits = (points[start : start + batch] + 0.0).view(np.uint64)  # -0.0 + 0.0 is 0.0
+        bits ^= bits >> 32
+        hashes[start : start + batch] = np.einsum("ij,j->i", bits, factors)
+    order = hashes.argsort(kind="stable")
+    suspects = 1 + np.flatnonzero(np.diff(hashes[order]) == 0)
+    repeats = suspects[(points[order[suspects]] == points[order[suspects - 1]]).all(axis=1)]
+    run_starts = places.copy()
+    run_starts[repeats] = 0
+    return np.sort(order[places - np.maximum.accumulate(run_starts) < n_copies])
+
+
+def _squared_distances(
+    queries: np.ndarray, asked: np.ndarray, points: np.ndarray, found: np.ndarray
+) -> Iterator[np.ndarray]:
+    """From `queries[asked]` to `points[found]`, in batches, adding the columns in order."""
+    batch = max(BATCH_CELLS // points.shape[1], MIN_BATCH_PAIRS)
+    for start in range(0, len(asked), batch):
+        gaps = points.take(found[start : start + batch], axis=0)
+        gaps -= queries.take(asked[start : start + batch], axis=0)
+        gaps *= gaps
+        # NumPy adds in order along any axis but the fastest, which a spare pair keeps in being.
+        by_column = np.zeros((points.shape[1], len(gaps) + 1))
+        by_column[:, :-1] = gaps.T
+        yield by_column.sum(axis=0)[:-1]
 
 
 class Proposal(NamedTuple):
@@ -29,6 +150,7 @@ class Proposal(NamedTuple):
 
 
 def choose_screen(points: np.ndarray, n_queries: int, k: int) -> "TreeScreen | ProductScreen":
+    """A k-d tree, or matrix products as on a GPU."""
     n_rows, n_features = points.shape
     affordable = np.log2(n_rows) - TREE_SPARE_BITS
     if affordable > 1 and n_features <= MAX_TREE_COLUMNS and n_queries > PRODUCT_QUERIES:

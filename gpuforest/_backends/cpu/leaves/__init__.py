@@ -1,1 +1,0 @@
-"""Turn a grown batch into node arrays, with thresholds and leaves' values."""

@@ -1,1 +1,0 @@
-"""Find nearest neighbours."""
