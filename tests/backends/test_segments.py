@@ -14,8 +14,8 @@ def test_a_histogram_adds_repeated_slots_exactly(sizes, seed):
     slots = rng.integers(0, 4, (3, segments.length), np.uint16)
     amounts = rng.integers(0, 2**59, segments.length)  # more bits than float64 holds
     expected = np.zeros((3, len(sizes), 4), np.int64)
-    for (draw, item), slot in np.ndenumerate(slots):
-        expected[draw, np.repeat(range(len(sizes)), sizes)[item], slot] += amounts[item]
+    for (candidate, item), slot in np.ndenumerate(slots):
+        expected[candidate, np.repeat(range(len(sizes)), sizes)[item], slot] += amounts[item]
 
     np.testing.assert_array_equal(segments.histogram(slots, 4, amounts), expected)
 

@@ -90,9 +90,9 @@ class PlainTree:
         may_split = depth < settings.max_depth and len(rows) >= settings.min_split_rows
         if may_split and len({self.y[row] for row in rows}) > 1:
             node = Node(self, rows)
-            draws = range(max(len(self.columns), settings.n_candidates))
-            for first in draws[:: settings.n_candidates]:
-                group = draws[first : first + settings.n_candidates]
+            places = range(max(len(self.columns), settings.n_candidates))
+            for first in places[:: settings.n_candidates]:
+                group = places[first : first + settings.n_candidates]
                 if cut := node.search({d: self.candidate(rows, key, d) for d in group}, key):
                     break
         if not cut:
@@ -269,7 +269,7 @@ class Node:
         def best(cuts):
             return max(cuts, key=lambda cut: cut.score, default=None)  # the first of equals
 
-        cut = best(cut for d, drawn in candidates.items() for cut in self.first_cuts(drawn, key, d))
+        cut = best(cut for d, tried in candidates.items() for cut in self.first_cuts(tried, key, d))
         while cut and cut.shift:
             first, second = [*cut.buckets, cut.buckets[0] + (1 << cut.shift)][:2]
             shift, buckets = max(cut.shift - 5, 0), set()

@@ -112,7 +112,7 @@ def test_a_split_without_gain_opens_up_xor(backend, criterion, copies):
 
 @small_and_large
 @each_criterion
-def test_ties_go_to_the_earlier_draw_and_then_the_lower_code(backend, criterion, copies):
+def test_ties_go_to_the_earlier_candidate_and_then_the_lower_code(backend, criterion, copies):
     X, keys = np.tile(column([0, 1, 2], copies), 6), tree_keys(12)
 
     trees = grow(backend, X, np.repeat([0, 1, 0], copies), criterion, keys, max_depth=1)
@@ -123,7 +123,7 @@ def test_ties_go_to_the_earlier_draw_and_then_the_lower_code(backend, criterion,
 
 @small_and_large
 @pytest.mark.parametrize("n_candidates", [1, 7])
-def test_a_node_draws_until_a_column_can_split_it(backend, n_candidates, copies):
+def test_a_node_tries_candidates_until_one_can_split_it(backend, n_candidates, copies):
     X, y, keys = np.zeros((4 * copies, 30)), np.repeat([0, 0, 1, 1], copies), tree_keys(24)
     X[:, 1], X[:, 11], X[:, 22] = NAN, np.repeat([0, 1, 1, 1], copies), y
 
@@ -200,7 +200,7 @@ def test_min_leaf_rows_is_met_exactly_in_a_large_node(backend, criterion, n_rows
     assert trees.leaf_rows.tolist() == [least, n_rows - least]
 
 
-def test_a_large_node_without_a_valid_cut_draws_again(backend):
+def test_a_large_node_without_a_valid_cut_tries_more_candidates(backend):
     X = np.stack([np.minimum(np.arange(200), 9), np.arange(200) % 2], axis=1)
 
     trees = grow(

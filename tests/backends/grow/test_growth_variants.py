@@ -58,6 +58,13 @@ def random_problem(seed, criterion, kind, n_rows, n_trees):
     )
 
 
+def assert_equals_plain_trees(backend, X, y, criterion, keys, **options):
+    trees = grow(backend, X, y, criterion, keys, **options)
+    first, second = (PlainTree(X, y, criterion, keys, tree, **options) for tree in (0, 1))
+    for name in PlainTree.ARRAYS:
+        assert getattr(trees, name).tolist() == first.arrays[name] + second.arrays[name], name
+
+
 @each_criterion
 @each_kind
 @settings(max_examples=5)
@@ -65,15 +72,27 @@ def random_problem(seed, criterion, kind, n_rows, n_trees):
 def test_trees_follow_the_documented_rules_to_the_bit(backend, criterion, kind, seed):
     n_rows, max_depth = [(12, 99), (60, 6), (200, 3)][seed % 3]
     X, y, options = random_problem(seed, criterion, kind, n_rows, 2)
-    keys = tree_keys(2, seed)
 
-    trees = grow(backend, X, y, criterion, keys, max_depth=max_depth, **options)
-
-    first, second = (
-        PlainTree(X, y, criterion, keys, tree, max_depth=max_depth, **options) for tree in (0, 1)
+    assert_equals_plain_trees(
+        backend, X, y, criterion, tree_keys(2, seed), max_depth=max_depth, **options
     )
-    for name in PlainTree.ARRAYS:
-        assert getattr(trees, name).tolist() == first.arrays[name] + second.arrays[name], name
+
+
+@each_criterion
+@pytest.mark.parametrize("is_limited", [False, True], ids=["plain", "weights and limits"])
+def test_trees_that_zoom_twice_follow_the_documented_rules(backend, criterion, is_limited):
+    """Buckets span 128 codes, then 4, then 1. Small bags keep `PlainTree` quick."""
+    rng, n_rows = np.random.default_rng(criterion), 6000
+    X, y = noisy_table(criterion, n_rows, criterion)
+    X = X[:, [0, 2, 3]]  # a code for each row, and none, much or a little NaN
+    # Rows come in runs of neighbouring codes, which only the last zoom tells apart.
+    ranks = X.argsort(axis=0).argsort(axis=0)
+    counts = (ranks[:, :2].T % 200 < 12) * rng.integers(1, 4, (2, n_rows))
+    options = {"counts": counts, "n_candidates": 2, "max_depth": 2}
+    if is_limited:
+        options |= {"weights": rng.lognormal(8, 1, n_rows), "min_leaf_rows": 75}
+
+    assert_equals_plain_trees(backend, X, y, criterion, tree_keys(2, criterion), **options)
 
 
 @each_criterion
