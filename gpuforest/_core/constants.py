@@ -16,6 +16,6 @@ LOSS_REST_BITS = 32  # of a row's squared error, are summed apart, below its who
 MIN_EXPONENT = -900  # narrower target ranges count as 2**MIN_EXPONENT, so scales stay finite
 
 MAX_ROWS = 2**30  # positions in a batch's row lists, and links to them, fit in int32
-MAX_TERMS = 32  # columns in an oblique candidate: a warp draws them at once
+MAX_TERMS = 32  # columns in an oblique candidate: a warp picks them at once
 MAX_CLASSES = 65535  # a label fits in uint16
 MAX_TARGET = 1e140  # squared targets times row counts stay finite

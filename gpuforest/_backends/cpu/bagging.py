@@ -6,20 +6,20 @@ from gpuforest._backends.protocol import BagRule, LevelTargets
 from gpuforest._core.constants import DROP_STEPS, MISSING_CODE, TARGET_BITS
 from gpuforest._core.random import STEP_64, below, draw_features, hash64, mix64
 
-MOST_TRIES = 2**14  # of all trees' keys at a time, in the search for a start
-LEAST_TRIES = 16  # of each tree's keys
+BATCH_DRAWS = 2**14  # small bags are drawn together, to share the cost of NumPy's calls
+LEAST_TRIES = 16  # of each tree's keys at a time, in the search for a start
+
 HASH_CELLS = 2**16  # hashed at a time, so that they stay in the cache
 _TOP = 2**TARGET_BITS - 1
 
 
 def draw_bags(keys: np.ndarray, rule: BagRule) -> np.ndarray:
     counts: np.ndarray = np.empty((len(keys), rule.n_units), np.uint8)
-    for tree, bag in enumerate(counts):
-        units, stays = _draw_units(keys[tree : tree + 1], rule.n_draws, rule)
-        if stays is not None:
-            stays[:, 0] = True
-            units = units.compress(stays.ravel())
-        bag[:] = np.bincount(units.ravel(), minlength=rule.n_units)
+    size = max(BATCH_DRAWS // max(rule.n_draws, rule.n_units), 1)
+    for first in range(0, len(keys), size):
+        batch = counts[first : first + size]
+        cells = _draw_cells(keys[first : first + size], rule)
+        batch[:] = np.bincount(cells, minlength=batch.size).reshape(batch.shape)
     return counts if rule.groups is None else _spread_groups(keys, counts, rule)
 
 
@@ -37,8 +37,19 @@ def seek_starts(keys: np.ndarray, rule: BagRule) -> np.ndarray:
         is_found = stays.any(axis=1)
         keys[waiting] = tries[np.arange(len(tries)), np.where(is_found, stays.argmax(axis=1), -1)]
         waiting = waiting[~is_found]
-        n_tries = max(min(4 * n_tries, MOST_TRIES // max(len(waiting), 1)), LEAST_TRIES)
+        n_tries = max(min(4 * n_tries, BATCH_DRAWS // max(len(waiting), 1)), LEAST_TRIES)
     return keys
+
+
+def _draw_cells(keys: np.ndarray, rule: BagRule) -> np.ndarray:
+    """For each draw that stays, its tree's place in `keys` times `n_units`, plus its unit."""
+    units, stays = _draw_units(keys, rule.n_draws, rule)
+    starts = np.arange(len(keys))[:, None] * rule.n_units
+    cells = (units if len(keys) == 1 else units + starts).ravel()
+    if stays is None:
+        return cells
+    stays[:, 0] = True
+    return cells.compress(stays.ravel())
 
 
 def _draw_units(

@@ -93,7 +93,7 @@ class _Grower:
     def find_splits(self, roots: Nodes) -> Splits:
         """Split `roots` and their descendants until only leaves remain."""
         nodes = self._open(roots)
-        for most_rows in SMALL_NODE, 2, 1:
+        for most_rows in SMALL_NODE, 2, 1:  # split large nodes, then small ones, then pairs
             waiting = []
             while (is_larger := nodes.size > most_rows).any():
                 waiting.append(_take(nodes, np.flatnonzero(~is_larger)))
