@@ -12,7 +12,7 @@ from scipy import sparse
 from gpuforest import RandomForestClassifier
 from gpuforest._backends import get_backend
 from gpuforest._backends.cpu import coding
-from gpuforest._backends.cpu.grow import block, entries
+from gpuforest._backends.cpu.grow import block, tiles
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.settings import Criterion
@@ -37,7 +37,7 @@ def mostly_zeros(rng):
 @given(seed=st.integers(0, 2**32))
 def test_entries_give_the_trees_of_the_dense_table(monkeypatch, criterion, random_cuts, seed):
     monkeypatch.setattr(coding, "SPARSE_SHARE", 1)
-    monkeypatch.setattr(entries, "CELLS_PER_ENTRY", 0)  # so they are read in every node
+    monkeypatch.setattr(tiles, "CELLS_PER_ENTRY", 0)  # so they are read in every node
     monkeypatch.setattr(block, "MAX_BLOCK_ROWS", [300, 2**17][seed % 2])
     rng, backend = np.random.default_rng(seed), get_backend("cpu")
     matrix = mostly_zeros(rng)

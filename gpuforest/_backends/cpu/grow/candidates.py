@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block
-from gpuforest._backends.cpu.grow.entries import EntrySource
+from gpuforest._backends.cpu.grow.tiles import EntrySource
 from gpuforest._backends.protocol import TrainingSet, TreePlans
 from gpuforest._core.combinations import code_of, combine, level_value
 from gpuforest._core.constants import MISSING_CODE

@@ -1,12 +1,19 @@
 """A tile: the codes of some candidates (n_candidates, n_nodes) of a block, and their sums.
 
 A search treats `codes` item by item, and leaves to the tile which item belongs to which candidate.
+A tile of a sparse table reads its entries, where those are far fewer than the nodes' rows.
 """
 
 import numpy as np
 
+from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.criteria import Scorer
+from gpuforest._backends.cpu.segments import Segments
+from gpuforest._backends.protocol import CodedTable
 from gpuforest._core.constants import MISSING_CODE
+
+CELLS_PER_ENTRY = 2  # an entry costs as much as this many cells of a dense tile
+_SUMS_PER_CELL = 4  # and each of its sums, one for each class, adds to that
 
 
 class Tile:
@@ -46,3 +53,85 @@ class Tile:
     def count_where(self, chosen: np.ndarray) -> np.ndarray:
         """The numbers of those rows."""
         return self.scorer.nodes.sum(chosen.astype(np.int32))
+
+
+class SparseTile(Tile):
+    """The items are a sparse table's entries, and for each candidate one for all its other rows."""
+
+    def __init__(
+        self,
+        codes: np.ndarray,
+        scorer: Scorer,
+        rows: np.ndarray,
+        counts: np.ndarray,
+        bases: np.ndarray,
+    ) -> None:
+        """Each candidate has `counts` of the entries in turn, and its base for their absence."""
+        self._shape, self._items = counts.shape, Segments(counts.ravel() + 1)
+        others = self._items.firsts
+        self._counts = np.ones(self._items.length, np.int32)
+        self._counts[others] = 0
+        entries = self._counts.nonzero()[0]
+        self._counts[others] = (scorer.nodes.sizes - counts).ravel()
+
+        self._sums = np.zeros((len(scorer.totals), self._items.length), np.int64)
+        self._sums[:, entries] = scorer.sums_of(rows)
+        self._sums[:, others] = np.tile(scorer.totals, len(counts)) - self._items.sum(self._sums)
+
+        super().__init__(np.empty(self._items.length, np.uint16), scorer)
+        self.codes[entries], self.codes[others] = codes, bases.ravel()
+        unused = others[self._counts[others] == 0]  # these must not widen a candidate's range
+        self.codes[unused] = self.codes[unused + 1]
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return self._items.spread(values.ravel())
+
+    def reduce(self, ufunc: np.ufunc, items: np.ndarray) -> np.ndarray:
+        return self._items.reduce(ufunc, items).reshape(self._shape)
+
+    def sum_slots(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
+        slots = np.broadcast_to(slots, self._sums.shape)
+        return self._items.histogram(slots, n_slots, self._sums).reshape(-1, *self._shape, n_slots)
+
+    def count_slots(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
+        return self._items.histogram(slots[None], n_slots, self._counts).reshape(*self._shape, -1)
+
+    def sum_where(self, chosen: np.ndarray) -> np.ndarray:
+        return self._items.sum(self._sums * chosen).reshape(-1, *self._shape)
+
+    def count_where(self, chosen: np.ndarray) -> np.ndarray:
+        return self._items.sum(self._counts * chosen).reshape(self._shape)
+
+
+class EntrySource:
+    """Reads sparse tiles, for one batch of trees."""
+
+    def __init__(self, table: CodedTable, n_trees: int) -> None:
+        self._steps, self._bases, self._n_rows = table.steps, table.bases, len(table.codes)
+        self._lengths = np.diff(self._steps.indptr)
+        self._places = np.zeros(n_trees * self._n_rows, np.int32)  # in a tree's row's latest block
+
+    def open(self, block: Block, features: np.ndarray, n_sums: int) -> int | None:
+        """Prepare to read these columns (candidates, nodes) if that pays. Gives one's cost."""
+        n_entries = int(self._lengths.take(features).sum()) // len(features)
+        cost = (CELLS_PER_ENTRY + n_sums // _SUMS_PER_CELL) * n_entries
+        if cost >= block.nodes.length:
+            return None
+        cells = block.nodes.spread(block.trees * self._n_rows) + block.rows
+        self._places[cells] = np.arange(block.nodes.length)
+        return cost
+
+    def read(self, block: Block, features: np.ndarray, scorer: Scorer) -> SparseTile:
+        """The tile of some of the columns for which the block is open."""
+        columns = Segments(self._lengths.take(features.ravel()))
+        entries = columns.count_from(self._steps.indptr.take(features.ravel()))
+        of_nodes = np.array([block.trees * self._n_rows, block.nodes.firsts, block.nodes.lasts])
+        offsets, firsts, lasts = columns.spread(np.tile(of_nodes, len(features)))
+        rows = self._steps.indices.take(entries)
+        places = self._places.take(offsets + rows).clip(firsts, lasts)
+        kept = np.flatnonzero(block.rows.take(places) == rows)
+
+        counts = np.diff(kept.searchsorted(columns.firsts), append=len(kept))
+        bases = self._bases.take(features)
+        codes = self._steps.data.take(entries.take(kept)) + bases.repeat(counts)
+        return SparseTile(codes, scorer, places.take(kept), counts.reshape(features.shape), bases)
