@@ -19,7 +19,7 @@ import numpy as np
 
 from gpuforest import AdaBoostClassifier, RandomForestClassifier, RandomForestRegressor
 from gpuforest._backends import device
-from gpuforest._backends.cuda.predict import predictor as prediction
+from gpuforest._backends.cuda import predict as prediction
 from gpuforest._backends.cuda.source import C_TYPES, COMPILER_OPTIONS
 from gpuforest.inspection import oob_importance
 from gpuforest.sampling import SMOTE

@@ -3,7 +3,6 @@
 import os
 import re
 import threading
-import warnings
 from functools import cache
 from importlib.util import find_spec
 from numbers import Integral
@@ -17,6 +16,7 @@ from gpuforest._backends.driver import LEAST_CAPABILITY, LEAST_FOR_CUDA_13, find
 from gpuforest._backends.protocol import Backend
 from gpuforest._core.malloc import reuse_freed_memory
 from gpuforest._core.threads import count_threads
+from gpuforest._core.warn import warn_caller
 
 _GPU_NAME = re.compile(r"cuda(?::(\d+))?")
 _auto_gave_up = threading.Event()  # set once "auto" has warned about an unusable GPU
@@ -46,7 +46,7 @@ def get_backend(device: str, n_jobs: int | None = None) -> Backend:
             pass
         except DeviceError as error:
             _auto_gave_up.set()
-            warnings.warn(f"gpuforest is using the CPU. {error}", RuntimeWarning, stacklevel=3)
+            warn_caller(f"gpuforest is using the CPU. {error}", RuntimeWarning)
     return CpuBackend(count_threads(n_jobs))
 
 

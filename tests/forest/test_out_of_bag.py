@@ -13,7 +13,7 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix, r2_score,
 from gpuforest import ExtraTreesClassifier
 from gpuforest._backends import sparse
 from gpuforest._backends.cpu.predict import predictor as cpu_prediction
-from gpuforest._backends.cuda.predict import predictor as cuda_prediction
+from gpuforest._backends.cuda import predict as cuda_prediction
 from gpuforest._fit import dataset
 from gpuforest._oob import rows as _out_of_bag
 from gpuforest._tables import to_device

@@ -2,14 +2,12 @@
 
 import os
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 
 import numpy as np
 
-from gpuforest._backends.cpu import bagging, coding, smote
+from gpuforest._backends.cpu import bagging, coding, neighbors, smote
 from gpuforest._backends.cpu.grow import growth
-from gpuforest._backends.cpu.neighbors import points
-from gpuforest._backends.cpu.neighbors import search as neighbors
 from gpuforest._backends.cpu.predict import predictor as prediction
 from gpuforest._backends.protocol import Predictor
 from gpuforest._model.trees import Array, Trees
@@ -18,6 +16,9 @@ from gpuforest._model.trees import Array, Trees
 class CpuBackend:
     name = "cpu"
 
+    activate = staticmethod(nullcontext)
+    to_host = staticmethod(np.asarray)
+    concatenate = staticmethod(np.concatenate)
     code_table = staticmethod(coding.code_table)
     standardize = staticmethod(coding.standardize)
     draw_bags = staticmethod(bagging.draw_bags)
@@ -33,28 +34,19 @@ class CpuBackend:
     draw_by_weight = staticmethod(bagging.draw_by_weight)
     trees_per_batch = staticmethod(growth.trees_per_batch)
     grow_trees = staticmethod(growth.grow_trees)
-    column_ranges = staticmethod(points.column_ranges)
-    sum_columns = staticmethod(points.sum_columns)
+    column_ranges = staticmethod(neighbors.column_ranges)
+    sum_columns = staticmethod(neighbors.sum_columns)
     find_neighbors = staticmethod(neighbors.find_neighbors)
     interpolate_rows = staticmethod(smote.interpolate_rows)
 
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
 
-    def activate(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
     def synchronize(self) -> None:
         """Nothing is ever queued."""
 
     def asarray(self, array: Array) -> Array:
         return array if isinstance(array, np.ndarray) else np.from_dlpack(array, device="cpu")
-
-    def to_host(self, array: Array) -> np.ndarray:
-        return np.asarray(array)
-
-    def concatenate(self, arrays: list[Array]) -> Array:
-        return np.concatenate(arrays)
 
     def take(self, array: Array, indices: Array) -> Array:
         if isinstance(array, np.ndarray) and array.flags.fnc:  # column by column, in the cache

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuforest._backends.protocol import BagRule, LevelTargets
 from gpuforest._core.constants import DROP_STEPS, MISSING_CODE, TARGET_BITS
-from gpuforest._core.random import _STEP_64, below, draw_features, hash64, mix64
+from gpuforest._core.random import STEP_64, below, draw_features, hash64, mix64
 
 BATCH_DRAWS = 2**14  # small bags are drawn together, to share the cost of NumPy's calls
 LEAST_TRIES = 16  # of each tree's keys at a time, in the search for a start
@@ -30,7 +30,7 @@ def seek_starts(keys: np.ndarray, rule: BagRule) -> np.ndarray:
     """
     keys, waiting, n_tries = keys.copy(), np.arange(len(keys)), LEAST_TRIES
     while len(waiting):
-        tries = keys[waiting, None] + np.arange(n_tries + 1, dtype=np.uint64) * _STEP_64
+        tries = keys[waiting, None] + np.arange(n_tries + 1, dtype=np.uint64) * STEP_64
         stays = _draw_units(tries.ravel(), 1, rule)[1]
         assert stays is not None
         stays = stays.reshape(tries.shape)

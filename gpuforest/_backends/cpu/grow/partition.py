@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.criteria import Scorer
 from gpuforest._backends.cpu.grow.cuts import Cuts
-from gpuforest._backends.cpu.grow.segments import Segments
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._core.constants import MISSING_CODE
 
 
@@ -20,7 +20,7 @@ class Sides(NamedTuple):
     missing_left: np.ndarray
 
 
-def partition(
+def partition_rows(
     entries: np.ndarray, block: Block, scorer: Scorer, codes: np.ndarray, cuts: Cuts
 ) -> Sides:
     """Move each node's left rows to the front of its range of `entries`, keeping their order.

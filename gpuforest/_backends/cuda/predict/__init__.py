@@ -1,1 +1,0 @@
-"""Send rows down fitted trees."""
