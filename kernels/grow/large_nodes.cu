@@ -148,7 +148,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) measure_cuts(Ba
 }
 
 // Record each node's split and queue its children, whose rows `partition_chunks` has yet to move.
-extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) finish_large_nodes(Batch batch, Frontier frontier, Queues next) {
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP, 1) finish_large_nodes(Batch batch, Frontier frontier, Queues next) {
     if (warp_in_grid() >= frontier.n_nodes) return;
     const Node node = frontier.nodes[warp_in_grid()];
     Progress progress = frontier.progress[warp_in_grid()];

@@ -126,7 +126,7 @@ def test_a_fit_on_any_device_gives_the_same_bits(device, monkeypatch, route):
 
 
 def test_a_gpu_without_room_for_the_trees_leaves_the_work_to_the_cpu(emulator, monkeypatch):
-    monkeypatch.setattr(cuda_prediction, "Predictor", mock.Mock(side_effect=MemoryError))
+    monkeypatch.setattr(cuda_prediction.Predictor, "__init__", mock.Mock(side_effect=MemoryError))
     with pytest.warns(RuntimeWarning, match="cuda:0 has no room for all the trees"):
         forest = classifier("cuda", max_depth=3, oob_score=True).fit(X, Y)
     assert_same_results(forest, classifier(max_depth=3, oob_score=True).fit(X, Y))

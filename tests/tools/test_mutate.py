@@ -5,7 +5,7 @@ import sys
 from gpuforest._backends.cuda.source import KERNEL_FOLDER
 from tools import mutate
 
-TEST = "tests/backends/test_points.py::test_ranges_see_the_first_and_the_last_row"
+TEST = "tests/backends/neighbors/test_points.py::test_ranges_see_the_first_and_the_last_row"
 
 
 def test_a_plain_atomic_is_caught_only_by_a_test_that_runs_it(emulator, monkeypatch, capsys):
