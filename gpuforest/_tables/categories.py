@@ -31,6 +31,7 @@ FEW_VALUES = 100  # a column with more may name its rows, so a model spells only
 COMMON_SHARE = 0.02  # of the values; with fewer common ones, later rows seldom repeat a rare one
 SLIP_RATIO = 10  # a spelling with this many times the rows of the others is the intended one
 _TOTALS = {"total", "totals", "total:", "grand total", "subtotal", "sum"}
+_DECIMAL = re.compile(r"[-+]?[0-9]{1,40}(\.[0-9]*(?:e-[0-9]+)?|e-[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -333,14 +334,15 @@ def _digests(texts: Iterable[str]) -> list[int]:
 
 
 def _aliases(keys: list[Any]) -> Iterator[str]:
-    """What a level's other spellings share: no case, type, leading zeros or digits past float32."""
-    texts = [key if isinstance(key, str) else _spell(key, np.float32) for key in keys]
-    return map(str.lstrip, _letters(texts), repeat("0"))
+    """What a level's other spellings share: no case, type, idle zeros or digits past float32."""
+    for text in _letters([key if isinstance(key, str) else _spell(key, float) for key in keys]):
+        found = _DECIMAL.fullmatch(text)
+        yield _spell(float(text) if found[1] else int(text), np.float32) if found else text
 
 
 def _exactly(key: Any) -> str:
-    """It starts with a zero, which no alias does."""
-    return "0" + (normalize("NFC", key.strip()) if isinstance(key, str) else _spell(key, float))
+    """It starts with a space, which no alias does."""
+    return " " + (normalize("NFC", key.strip()) if isinstance(key, str) else _spell(key, float))
 
 
 def _spell(number: Any, precision: type) -> str:

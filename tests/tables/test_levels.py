@@ -215,7 +215,8 @@ def test_rare_levels_predict_as_in_the_fit_but_are_in_no_file(tmp_path, is_order
     ("spell", "respell"),
     [
         (int, float), (int, str), ("{:05}".format, int), (lambda n: n / 7, np.float32),
-        (lambda n: np.datetime64(int(n), "D"), str),
+        (int, "{:.1f}".format), (lambda n: n / 10, "{:.2f}".format), ("{:03}.50".format, float),
+        (lambda n: n / 7e9, np.float32), (lambda n: np.datetime64(int(n), "D"), str),
         (lambda n: f"{'mM'[n % 2]}W{n // 2}", " {} ".format),
     ],
 )  # fmt: skip
@@ -223,6 +224,16 @@ def test_a_rare_level_is_found_in_another_type_and_kept_apart_from_its_like(spel
     fitted = list(map(spell, SHOPS))
     expected = np.unique(fitted, return_inverse=True)[1]
     assert_array_equal(numbers_of(map(respell, fitted), fitted, [0]), expected)
+
+
+def test_a_blank_is_not_the_rare_level_zero():
+    fitted = ["000", *(f"{n + 1:03}" for n in SHOPS)]
+    assert_array_equal(numbers_of(["", " ", "000"], fitted), [NAN, NAN, 0])
+
+
+def test_a_rare_word_is_found_in_any_case_beside_itself_after_a_zero():
+    fitted = ["0shop", "shop", *(f"shop{n}" for n in SHOPS)]
+    assert_array_equal(numbers_of(["0SHOP", "SHOP", "00shop"], fitted), [0, 1, NAN])
 
 
 def test_merges_and_warm_starts_need_the_rare_levels_too():
