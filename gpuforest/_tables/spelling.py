@@ -85,6 +85,7 @@ _PATTERNS = {
     ),
     Form.OTHER_SPAN: "|".join(_OTHER_SPANS),
     Form.OTHER_NUMBER: (
+        r"(?!0+(?:[_@.][^\W0]|xx))"  # 12.jpg, 1007_at and 941xx are names
         rf"(?:{_BEFORE}|{_NAMED})(?:{_GROUPED}|0+(?:[.,]0*)?|[.,]0+)(?:e[-+]?0+)?(?:{_UNIT})"
     ),
 }

@@ -104,7 +104,10 @@ def _are_codes(texts: Texts, is_odd: np.ndarray) -> bool:
     is_code = texts.have_shape(r"^(?:[A-Za-z]{1,2}0[.0]*|00000-0000|0+(?:\.0+){2,})$")
     if (is_code & (texts.forms == Form.WORD)).sum() >= max(2, is_odd.sum() / 10):
         return True
-    letters = {shape[-1].upper() for shape in texts.shapes if re.fullmatch(r"0+ ?[A-Fa-f]", shape)}
+    lettered = [shape for shape in texts.shapes if re.fullmatch(r"0+[- ]?[A-Za-z]+", shape)]
+    if len(lettered) > FEW_CODES and len({shape.count("0") for shape in lettered}) == 1:
+        return True  # 1012 AB and 7590-VHVEG: no measurement has one width and so many units
+    letters = {shape[-1].upper() for shape in lettered if re.fullmatch(r"0+ ?[A-Fa-f]", shape)}
     return "A" in letters and len(letters) > 1  # seats and flats
 
 

@@ -181,6 +181,7 @@ DATE_FORMATS = [
     + [DAYS.strftime(spelling).tolist() for spelling in DATE_FORMATS]
     + [
         [f"{n} kg" for n in range(1, 22)] * 20,
+        [f"{n * 7} K{chr(65 + n % 26)}D" for n in range(300)],  # in many currencies
         [f"Q{n % 4 + 1} {2010 + n // 4}" for n in range(8)] * 9,
     ]
     + [
@@ -248,6 +249,8 @@ def test_codes_stay_levels(levels):
         ",".join(f"{n}{letter}" for n in range(1, 30) for letter in "ABCDEF"),
         ",".join([*(f"250.{n}" for n in range(60)), "428", "V57", "E885.1"]),
         ",".join([*map(str, range(91000, 91200)), "91001-1234", "91007-5678"]),
+        *(",".join(f"{1000 + n}{gap}K{chr(65 + n % 26)}" for n in range(60)) for gap in " -"),
+        *(",".join(f"{n}{end}" for n in range(100, 160)) for end in (".jpg", "_at", "@a.cn", "xx")),
     ],
     ids=lambda levels: levels[:20],
 )  # fmt: skip
