@@ -38,8 +38,8 @@ _DECIMAL = re.compile(r"[-+]?[0-9]{1,40}(\.[0-9]*(?:e-[0-9]+)?|e-[0-9]+)?")
 class Levels:
     kind: Kind
     numbers: dict[Any, int]  # from text, a Python number or attoseconds, in sorted order
-    n_dropped: int = field(default=0, compare=False)  # rare values that count as missing
-    any_spelling: bool = field(default=False, compare=False)  # files of format 1 match exactly
+    n_dropped: int = 0  # rare values that count as missing
+    any_spelling: bool = False  # files of format 1 match exactly
     # A digest of the declared levels, if they have an order. `numbers` are then places among them,
     # which the trees take for plain numbers.
     order: str | None = None
@@ -48,6 +48,14 @@ class Levels:
 
     def __len__(self) -> int:
         return len(self.numbers) + len(self.rare)
+
+    def __eq__(self, other: object) -> bool:
+        """Whether they number the same values alike, whichever of those are rare in each."""
+        if not isinstance(other, Levels) or (self.kind, self.order) != (other.kind, other.order):
+            return False
+        if self.rare or other.rare:
+            return self._all_digests() == other._all_digests()
+        return self.numbers == other.numbers
 
     def encode(self, column: Column) -> np.ndarray:
         """Each row's level number, which float32 holds; NaN if it is missing or was not seen."""
@@ -92,6 +100,10 @@ class Levels:
     def has_numbers(self) -> bool:
         """Whether some level of text spells a number."""
         return bool(self._by_number)
+
+    def _all_digests(self) -> set[tuple[int, int]]:
+        digests = _digests(_aliases(list(self.numbers)))
+        return {*self.rare.items(), *zip(digests, self.numbers.values(), strict=True)}
 
     def _match_rare(self, keys: list[Any], matched: np.ndarray) -> np.ndarray:
         """`matched`, which knows only the common levels, with the rare ones."""

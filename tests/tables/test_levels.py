@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuforest import ModelFileError, load, merge
 from gpuforest._io.files.container import read_file, write_file
@@ -234,6 +234,18 @@ def test_a_blank_is_not_the_rare_level_zero():
 def test_a_rare_word_is_found_in_any_case_beside_itself_after_a_zero():
     fitted = ["0shop", "shop", *(f"shop{n}" for n in SHOPS)]
     assert_array_equal(numbers_of(["0SHOP", "SHOP", "00shop"], fitted), [0, 1, NAN])
+
+
+@pytest.mark.parametrize("is_ordered", [False, True])
+@pytest.mark.parametrize("n_added", [100, 800])
+def test_forests_merge_whichever_of_their_levels_are_rare(tmp_path, is_ordered, n_added):
+    parts = []
+    for shops in (np.r_[SHOPS, np.resize(SHOPS, n_added)], SHOPS):
+        X = frame(x=pd.Categorical([f"shop{n}" for n in shops], ordered=is_ordered))
+        parts.append(regressor().set_params(random_state=len(shops)).fit(X, np.sin(shops)))
+    expected = (parts[0].predict(X) + parts[1].predict(X)) / 2
+    for order in (parts, parts[::-1]):
+        assert_allclose(round_trip(merge(order), tmp_path).predict(X), expected, atol=1e-9)
 
 
 def test_merges_and_warm_starts_need_the_rare_levels_too():
