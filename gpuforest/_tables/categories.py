@@ -135,8 +135,8 @@ class Levels:
 
     def _match_rounded(self, fractions: list[float]) -> list[float]:
         """Level numbers, where either the level or the fraction is the other one as a float32."""
-        rounded = {_as_float32(key): n for key, n in self.numbers.items() if _is_fraction(key)}
         exact = {key: n for key, n in self.numbers.items() if _is_fraction(key)}
+        rounded = {_as_float32(key): n for key, n in exact.items()}
         return [rounded.get(key, exact.get(_as_float32(key), np.nan)) for key in fractions]
 
     @cached_property
@@ -373,11 +373,9 @@ def _as_float32(fraction: float) -> float:
 
 def _keys(column: Column, values: np.ndarray) -> list[Any]:
     """Python objects that are equal, and hash alike, where the values are equal."""
-    if column.kind == Kind.TEXT:
-        return values.tolist()
-    if column.kind not in (Kind.NUMBERS, Kind.MIXED):
+    if column.kind not in (Kind.NUMBERS, *TEXTS):
         return (values.astype(object) * column.tick).tolist()
-    if values.dtype.kind != "O":
+    if column.kind == Kind.TEXT or values.dtype.kind != "O":
         return values.tolist()
     return [
         float(v) if isinstance(v, Decimal) and v != v.to_integral_value() else v for v in values

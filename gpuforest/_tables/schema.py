@@ -285,21 +285,17 @@ def _is_comparable(column: Column, levels: Levels) -> bool:
 
 def _warn_if_all_new(column: Column, values: np.ndarray, levels: Levels, warn: Warn) -> None:
     """New values are the rule in a column that was mostly rare ones."""
-    if values[0] == values[0] or levels.n_dropped >= len(levels.numbers):
-        return
-    if not np.isnan(values).all():
+    if values[0] == values[0] or levels.n_dropped >= len(levels.numbers) or (values >= 0).any():
         return
     column = with_index(column)
     is_filled = (column.values == column.values) & (column.values.astype(object) != "")
-    if (counts := column.counts() * is_filled).any():
-        n_filled = np.nansum(column.spread(is_filled.astype(np.float32)))
-        given, fitted = column.values[counts.argmax()], next(iter(levels.numbers))
-        if n_filled >= TELLING_ROWS:
-            warn(
-                f"has none of its fitted levels, so every row counts as missing. It holds "
-                f"{_show(given, column.kind, column.tick)}, and the fit saw values such as "
-                f"{_show(fitted, levels.kind, 1)}."
-            )
+    if np.nansum(column.spread(is_filled.astype(np.float32))) >= TELLING_ROWS:
+        given = column.values[(column.counts() * is_filled).argmax()]
+        warn(
+            f"has none of its fitted levels, so every row counts as missing. It holds "
+            f"{_show(given, column.kind, column.tick)}, and the fit saw values such as "
+            f"{_show(next(iter(levels.numbers)), levels.kind, 1)}."
+        )
 
 
 def _show(value: Any, kind: Kind, tick: int) -> str:

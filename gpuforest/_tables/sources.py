@@ -152,8 +152,7 @@ def column_warnings(names: np.ndarray | None) -> Iterator[Callable[[int], Warn]]
     notes: list[tuple[int, str]] = []
     yield lambda position: lambda note: notes.append((position, note))
     for position, note in sorted(notes):
-        message = f"Column {column_label(names, position)} of X {note}"
-        warn_caller(message)
+        warn_caller(f"Column {column_label(names, position)} of X {note}")
 
 
 @contextmanager
@@ -172,7 +171,6 @@ def _open_array(X: Array) -> Source:
         shape = _checked_shape((len(X), len(fields)))
         return Source(shape, _as_names(fields), read_column=lambda j: read_array(X[fields[j]]))
     shape, dtype = _checked_shape(X.shape), X.dtype
-    _refuse_complex(dtype)
     if isinstance(X, np.ma.MaskedArray) and (dtype.kind == "f" or not np.ma.is_masked(X)):
         X = np.asarray(X.filled(np.nan) if dtype.kind == "f" else X)
     if dtype.kind not in "biuf" or dtype.itemsize > 8 or isinstance(X, np.ma.MaskedArray):
@@ -182,7 +180,8 @@ def _open_array(X: Array) -> Source:
 
 def _open_sparse(X: Any) -> Source:
     shape = _checked_shape(X.shape)
-    _refuse_complex(X.dtype)
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
     if X.dtype.itemsize > 8:
         raise ValueError(f"A sparse X cannot have dtype {X.dtype}. Convert it to float64.")
     return Source(shape, block=SparseTable(X))
@@ -276,21 +275,13 @@ def _checked_shape(shape: tuple[int, ...]) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
-def _refuse_complex(dtype: np.dtype) -> None:
-    if dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: X has dtype {dtype}.")
-
-
 def chosen_columns(choice: Any, names: np.ndarray | None, n_features: int) -> set[int] | None:
     """The positions of the columns that the user calls categorical; None for "from_dtype"."""
     if isinstance(choice, str) and choice == "from_dtype":
         return None
-    if choice is None:
-        return set()
-    if isinstance(choice, str | dict) or not np.iterable(choice):
-        raise ValueError(f"categorical_features must be {_FORMS}, not {choice!r}.")
-    entries = list(choice)
-    if not entries:
+    is_list = np.iterable(choice) and not isinstance(choice, str | dict)
+    entries = list(choice) if is_list else [None]  # which is of no form below
+    if choice is None or not entries:
         return set()
     if all(isinstance(entry, str) for entry in entries):
         return _by_name(entries, names)

@@ -21,10 +21,7 @@ from gpuforest._tables.text import FEW_CODES, MOST_VALUES, parse
 
 _DECLARED = ("categor", "enum", "dictionary")  # how the names of category dtypes start
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
-_MANY_CLASSES, _THIN_ROWS = (
-    100,
-    10,
-)  # fractions are continuous with more classes, or fewer rows each
+_MANY_CLASSES, _THIN_ROWS = 100, 10  # fractions are continuous with more classes, or thinner ones
 
 
 def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:

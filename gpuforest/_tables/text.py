@@ -199,9 +199,8 @@ def _convert(texts: Texts) -> tuple[Column, np.ndarray]:
             found = texts.times(form)
         except ValueError as error:
             raise ColumnError(f"holds a time that does not exist: {error}. Correct it.") from None
-    return found if is_filled.all() else found.look_up(index_of(~is_filled)), texts.texts[
-        ~is_filled
-    ]
+    marks = texts.texts[~is_filled]
+    return found.look_up(index_of(~is_filled)) if len(marks) else found, marks
 
 
 def _relist(column: Column, found: Column, marks: np.ndarray, warn: Warn) -> Column:

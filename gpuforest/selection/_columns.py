@@ -88,16 +88,14 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         while True:
             last_rounds[columns] = len(errors)
             rows = training_rows(forest, table, y)
-            if scorer is None and loss == "brier" and shifts_shares(forest):
-                losses = calibrated_losses(
-                    forest, np.asarray(rows.targets), rows.weights, rows.keep
-                )
-            elif scorer is None:
-                losses = row_losses(forest, loss, np.asarray(rows.targets), rows.keep)
-            else:
-                losses = _pseudo_losses(forest, scorer, y, sample_weight)
-            weights = rows.weights if scorer is None else None
+            targets, weights, keep = np.asarray(rows.targets), rows.weights, rows.keep
             del rows  # and its copy of the table
+            if scorer is not None:
+                losses, weights = _pseudo_losses(forest, scorer, y, sample_weight), None
+            elif loss == "brier" and shifts_shares(forest):
+                losses = calibrated_losses(forest, targets, weights, keep)
+            else:
+                losses = row_losses(forest, loss, targets, keep)
             errors = np.vstack([errors, _average(losses, weights)])
             if errors[-1, 0] <= errors[:, 0].min():
                 least = losses

@@ -162,15 +162,9 @@ def _score(
         return score_rows(forest, scorer, scored_rows(forest), y, sample_weight), 0.0
     if not hasattr(forest, "classes_") or np.isnan(forest.oob_score_):
         return float(forest.oob_score_), 0.0
-    targets = to_host(number_labels(y, forest.classes_))
-    weights = (
-        None if sample_weight is None else np.broadcast_to(to_host(sample_weight), len(targets))
-    )
-    losses = (
-        calibrated_losses(forest, targets, weights)
-        if calibrate
-        else row_losses(forest, "brier", targets)
-    )
+    y = number_labels(y, forest.classes_)
+    weights = None if sample_weight is None else np.broadcast_to(to_host(sample_weight), len(y))
+    losses = calibrated_losses(forest, y, weights) if calibrate else row_losses(forest, "brier", y)
     return float(forest.oob_score_), -mean_and_error(losses[None], weights, ~np.isnan(losses))[0, 0]
 
 
