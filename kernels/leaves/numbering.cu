@@ -31,7 +31,7 @@ extern "C" __global__ void list_leaves(Batch batch, const int* marked, int* leaf
     if ((word + 1) * 32 >= batch.n_positions) leaf_starts[leaf] = batch.n_positions;
 }
 
-// The arrays of that name in gpuforest/_trees/nodes.py, with codes in place of thresholds.
+// The arrays of `Trees` in gpuforest/_model/trees.py, with codes in place of thresholds.
 struct Splits {
     int* root;
     int* feature;

@@ -1,4 +1,4 @@
-// Add up each row's out-of-bag votes, and the losses on the way. `OobSums` in protocol.py defines
+// Add up each row's out-of-bag votes, and the losses on the way. The protocol's `OobSums` defines
 // the sums. They are integers, so the order of the rows does not matter.
 
 #include "predict/leaf_values.cuh"
