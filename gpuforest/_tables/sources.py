@@ -280,7 +280,7 @@ def chosen_columns(choice: Any, names: np.ndarray | None, n_features: int) -> se
     if isinstance(choice, str) and choice == "from_dtype":
         return None
     is_list = np.iterable(choice) and not isinstance(choice, str | dict)
-    entries = list(choice) if is_list else [None]  # which is of no form below
+    entries: list[Any] = list(choice) if is_list else [None]  # which is of no form below
     if choice is None or not entries:
         return set()
     if all(isinstance(entry, str) for entry in entries):
