@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from gpuforest._tables import as_labels, encode_labels, to_host
+from gpuforest._tables.targets import list_classes
 
 __all__ = ["ConfusionReport", "confusion_report"]
 
@@ -91,7 +92,8 @@ def confusion_report(
         Each class's share where the model will be used, by label or in label order. It replaces
         the shares of `y_true` in `prevalence` and in the two predictive values.
     """
-    (true_classes, true_codes), (found_classes, found_codes) = map(encode_labels, (y_true, y_pred))
+    true_classes, true_codes = encode_labels(y_true)
+    found_classes, found_codes = list_classes(y_pred)
     if len(true_codes) != len(found_codes) or not len(true_codes):
         raise ValueError(
             "y_true and y_pred must have the same length, and not be empty, but they have "

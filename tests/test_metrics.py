@@ -138,3 +138,9 @@ def test_it_prints_every_class_unless_one_is_positive():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         confusion_report(**{"y_true": [0, 1], "y_pred": [1, 1]} | arguments)
+
+
+def test_predictions_may_be_codes_that_look_like_fractions():
+    codes = [f"250.{n:03}" for n in range(150)]
+    report = confusion_report(pd.Series(codes, dtype="category"), np.array(codes, object))
+    assert report.accuracy == 1

@@ -10,7 +10,7 @@ from gpuforest._core.random import Stream, hash64, stream_keys
 from gpuforest._model.trees import Array
 
 PRIOR_ROWS = 10  # a level's mean is shrunk as if up to this many more rows lay at the overall mean
-MIN_LEVEL_ROWS = 3  # levels with fewer rows in the bag are pooled
+MIN_LEVEL_ROWS = 3  # levels with fewer rows in the bag may be pooled
 GATE_DEVIATIONS = 3  # how far above chance the spread between levels must lie
 N_SAMPLES = 512  # rows of a bag that set the range of its regression targets
 REACH = 4  # that range's half width, in units of the 95th percentile of the deviations
@@ -70,10 +70,14 @@ class LevelRanker:
             columns = np.flatnonzero(sizes == size)
             cells = self._starts[columns, None] + np.arange(size)
             scores, is_informative = score_levels(
-                sums.take(cells, axis=2),
+                own := sums.take(cells, axis=2),
                 squares[:, columns],
                 None if weighted is None else weighted.take(cells, axis=2),
             )
+            # Levels outside the bag tie. In one order, all trees would send the same ones astray.
+            tree, column, level = absent = np.nonzero(own[0] == 0)
+            hashes = hash64(level_keys[tree, 0], cells[column, level].astype(np.uint64))
+            scores[absent] += (hashes >> 54) - np.uint64(2**9)
             tree, column = np.nonzero(~is_informative)
             hashes = hash64(level_keys[tree], cells.astype(np.uint64)[column])
             scores[tree, column] = hashes >> LEVEL_BITS
@@ -106,7 +110,29 @@ def score_levels(
     squares : int64 (...), the sum of the squared targets
     weighted : as `sums`, with weights in place of rows
     """
-    is_pooled = sums[0] < MIN_LEVEL_ROWS
+    # Where levels decide the target, even one row says more of its level than the pool would.
+    _, prior = _compare_levels(sums, squares, sums[0] == 0)
+    is_pooled = sums[0] < np.clip(prior, 1, MIN_LEVEL_ROWS)[..., None]
+    is_informative, prior = _compare_levels(sums, squares, is_pooled)
+
+    is_thin = sums[0] < MIN_LEVEL_ROWS
+    pooled = np.where(is_pooled, _pool(sums, is_thin), sums)
+    n_rows, total = sums.sum(axis=-1)
+    means = pooled[1] / np.maximum(pooled[0], 1)
+    if weighted is not None:
+        weights, weighted_sums = np.where(is_pooled, _pool(weighted, is_thin), weighted)
+        means = weighted_sums / np.maximum(weights, 1)
+        total = np.rint(sums[0] * means).astype(np.int64).sum(axis=-1)
+    deviations = means - (total / np.maximum(n_rows, 1))[..., None]
+    shrunk = deviations * (pooled[0] / np.maximum(pooled[0] + prior[..., None], 1))
+    scores = (shrunk * 2.0 ** (46 - TARGET_BITS)).astype(np.int64) + 2**47
+    return scores.view(np.uint64), is_informative
+
+
+def _compare_levels(
+    sums: np.ndarray, squares: np.ndarray, is_pooled: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each column passes the gate, and the rows by which its levels are shrunk."""
     pooled = _pool(sums, is_pooled)
     n_rows, total = sums.sum(axis=-1)
     deviations = pooled[1] / np.maximum(pooled[0], 1) - (total / np.maximum(n_rows, 1))[..., None]
@@ -121,16 +147,7 @@ def score_levels(
     # The variance within levels, over that of their true means.
     within = np.maximum(overall - between, 0) / np.maximum(n_rows - n_groups, 1)
     spread = np.maximum(between - freedom * within, 1) / np.maximum(n_rows, 1)
-    prior = np.minimum(within / spread, PRIOR_ROWS)
-
-    if weighted is not None:
-        weights, weighted_sums = _pool(weighted, is_pooled)
-        means = weighted_sums / np.maximum(weights, 1)
-        total = np.rint(sums[0] * means).astype(np.int64).sum(axis=-1)
-        deviations = means - (total / np.maximum(n_rows, 1))[..., None]
-    shrunk = deviations * (pooled[0] / np.maximum(pooled[0] + prior[..., None], 1))
-    scores = (shrunk * 2.0 ** (46 - TARGET_BITS)).astype(np.int64) + 2**47
-    return scores.view(np.uint64), is_informative
+    return is_informative, np.minimum(within / spread, PRIOR_ROWS)
 
 
 def _pool(sums: np.ndarray, is_pooled: np.ndarray) -> np.ndarray:

@@ -92,7 +92,7 @@ _PATTERNS = {
 _COMPILED = {form: re.compile(pattern, re.IGNORECASE) for form, pattern in _PATTERNS.items()}
 _ZEROS = str.maketrans("123456789", "0" * 9)
 _TIME_KINDS = {Form.DATE: Kind.DATES, Form.INSTANT: Kind.INSTANTS, Form.CLOCK: Kind.CLOCK}
-HASHED_TEXTS, HASHED_BYTES = 1000, 16  # fewer or longer shapes are listed sooner by a dict
+HASHED_TEXTS, HASHED_BYTES = 1000, 24  # fewer or longer shapes are listed sooner by a dict
 MAX_LENGTH = 100  # anything longer is a word
 
 

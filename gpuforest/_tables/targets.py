@@ -26,7 +26,7 @@ _MANY_CLASSES, _THIN_ROWS = 100, 10  # fractions are continuous with more classe
 
 def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes in y's dtype, and each row's class number as uint16."""
-    classes, codes = _encode_labels(y)
+    classes, codes = list_classes(y)
     if texts := _text_labels(classes):
         _check_spelling(texts)
         if not str(getattr(y, "dtype", getattr(y, "type", ""))).lower().startswith(_DECLARED):
@@ -34,7 +34,8 @@ def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     return classes, codes
 
 
-def _encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
+def list_classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """As `encode_labels`, with no check of how text is spelt: for labels that a model gave."""
     examples, places = _list_labels(without_cudf(y))
     labels = _as_vector(examples)
     if labels.dtype.kind in "SU" and isinstance(examples, list | tuple):
@@ -47,7 +48,7 @@ def _encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def number_labels(y: Any, classes: np.ndarray) -> np.ndarray:
     """Each row's place in the sorted `classes`, or -1 if its label is none of them."""
-    labels, codes = _encode_labels(y)
+    labels, codes = list_classes(y)
     if not {labels.dtype.kind, classes.dtype.kind} <= set("mM"):
         labels, classes = labels.astype(object), classes.astype(object)  # these compare exactly
     try:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuforest import RandomForestClassifier
+from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest._backends.cuda import bagging
 from gpuforest._fit import category_order
 from gpuforest._fit.grow import tree_keys
@@ -21,11 +21,20 @@ def ranks_of(levels, y, backend=CPU, **options):
 
 def test_levels_are_shrunk_and_pooled_and_tie_by_level(backend):
     # Level 1 is purest but small. Levels 3 and 4 share a mean of 2/3, and NaN has no say.
-    rows = [(0, 90, 10), (1, 3, 0), (2, 30, 70), (3, 2, 0), (4, 0, 1), (np.nan, 500, 0)]
+    rows = [(0, 80, 20), (1, 3, 0), (2, 45, 55), (3, 2, 0), (4, 0, 1), (np.nan, 500, 0)]
     levels = np.concatenate([[level] * (ones + zeros) for level, ones, zeros in rows])
     y = np.concatenate([[1] * ones + [0] * zeros for _, ones, zeros in rows])
 
     assert ranks_of(levels, y, backend, bootstrap=False).tolist() == [[4, 3, 0, 1, 2]] * 5
+
+
+def test_levels_of_a_row_or_two_are_learnt_where_they_decide_the_target():
+    random = np.random.default_rng(0)
+    levels = random.integers(140, size=900)
+    X, y = levels[:, None], random.normal(size=140)[levels] + 0.1 * random.normal(size=900)
+    forest = RandomForestRegressor(20, categorical_features=[0], random_state=0, device="cpu")
+
+    assert forest.fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.8
 
 
 @given(st.integers(0, 2**32), st.integers(2, 12))
@@ -38,16 +47,22 @@ def test_scores_follow_the_plain_formulas(seed, n_levels):
 
     scores, passes = category_order.score_levels(sums[:, None], (targets**2).sum()[None], None)
 
-    pools = np.where(sizes[levels] < 3, -1, levels)
-    members = [targets[pools == pool] for pool in pools]
-    deviations = np.array([own.mean() for own in members]) - targets.mean()
-    freedom = len(set(pools)) - 1
-    within = ((targets - targets.mean() - deviations) ** 2).sum() / (39 - freedom)
-    spread = ((deviations**2).sum() - freedom * within) / 40
-    prior = min(within / spread, 10) if spread > 0 else 10
-    shrunk = deviations * [len(own) / (len(own) + prior) for own in members]
-    gate = targets.var(ddof=1) * (1 + 3 * np.sqrt(2 / freedom))
-    assert passes[0] == ((deviations**2).sum() / freedom > gate)
+    def compare(pools):
+        deviations = np.array([targets[pools == pool].mean() for pool in pools]) - targets.mean()
+        between, freedom = (deviations**2).sum(), len(set(pools)) - 1
+        within = ((targets - targets.mean() - deviations) ** 2).sum() / (39 - freedom)
+        spread = (between - freedom * within) / 40
+        gate = targets.var(ddof=1) * (1 + 3 * np.sqrt(2 / freedom))
+        return between / freedom > gate, min(within / spread, 10) if spread > 0 else 10
+
+    is_pooled = sizes[levels] < min(compare(levels)[1], 3)
+    is_informative, prior = compare(np.where(is_pooled, -1, levels))
+    members = [
+        targets[sizes[levels] < 3 if pooled else levels == level]
+        for level, pooled in zip(levels, is_pooled, strict=True)
+    ]
+    shrunk = [(own.mean() - targets.mean()) * len(own) / (len(own) + prior) for own in members]
+    assert passes[0] == is_informative
     assert scores[0, levels] / 2**30 - 2**17 == pytest.approx(shrunk, rel=1e-6, abs=1e-6)
 
 
