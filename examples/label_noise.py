@@ -14,7 +14,7 @@ def main(n_trees=100, n_splits=10):
     models = {
         "bagging": RandomForestClassifier(n_trees, max_features=None),
         "random forest": RandomForestClassifier(n_trees),
-        "AdaBoost, depth 3": AdaBoostClassifier(n_trees, max_depth=3),
+        "AdaBoost, depth 3": AdaBoostClassifier(n_estimators=n_trees, max_depth=3),
     }
     rows = load_breast_cancer(return_X_y=True)
     figure, axes = plt.subplots(1, 3, figsize=(10, 3.3), sharey=True, layout="constrained")

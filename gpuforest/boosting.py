@@ -1,25 +1,29 @@
 """AdaBoost on the forests' trees."""
 
 from collections.abc import Iterator
+from numbers import Number
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
+from sklearn.base import clone
 from sklearn.metrics import accuracy_score
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._core.seeds import RandomState, resolve_seed
-from gpuforest._core.settings import Criterion
-from gpuforest._ensemble.base import show_progress
+from gpuforest._core.settings import GrowthSettings
+from gpuforest._ensemble.base import show_progress, type_name
 from gpuforest._ensemble.fitted import Fitted, Model
-from gpuforest._ensemble.parameters import check_parameters, resolve_settings
+from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA, check_parameters, resolve_settings
 from gpuforest._fit.boosting import boost, with_weighted_votes
 from gpuforest._fit.dataset import read_dataset
 from gpuforest._fit.grow import tree_keys
+from gpuforest._model.pruning import prune
 from gpuforest._model.traversal import impurity_importances
-from gpuforest._model.trees import Array, join_trees
+from gpuforest._model.trees import Array, Trees, join_trees
 from gpuforest._tables import (
     device_of,
     name_infinite_column,
@@ -32,22 +36,25 @@ from gpuforest.forest import TreeClassifier
 
 __all__ = ["AdaBoostClassifier"]
 
-_PLAIN_TREES = {
-    "min_samples_split": 2,
-    "max_features_per_tree": None,
-    "feature_combinations": 1,
-    "max_leaf_nodes": None,
-}
+_PLAIN_TREES = {"max_features_per_tree": None, "feature_combinations": 1}
+_SHORTCUTS = {"max_depth": 1, "min_samples_leaf": 1, "max_features": None}  # with their defaults
+_PRUNING = ("max_leaf_nodes", "min_impurity_decrease", "ccp_alpha")
+# What is read from a decision tree. As in scikit-learn, the booster's seed replaces the tree's.
+_TREE_PARAMETERS = {"criterion", "splitter", "min_samples_split", "random_state"}
+_TREE_PARAMETERS |= {*_SHORTCUTS, *_PRUNING}
 
 
 class AdaBoostClassifier(TreeClassifier):
     """SAMME boosting: each tree concentrates on the rows that those before it got wrong.
 
-    Unlike scikit-learn's, it has no `estimator`: it grows the forests' own trees, so it takes
+    Unlike scikit-learn's, it boosts only trees, and grows them as the forests do. So it takes
     text, categories, missing values and GPU arrays, and fits the same model on every device.
 
     Parameters
     ----------
+    estimator : DecisionTreeClassifier, ExtraTreeClassifier or None, default=None
+        A tree of scikit-learn's whose parameters each round uses. With None, `max_depth`,
+        `min_samples_leaf` and `max_features` describe the tree.
     n_estimators : int, default=50
         The most rounds. Boosting stops early at a perfect tree, or at one no better than chance.
     max_depth : int or None, default=1
@@ -77,16 +84,19 @@ class AdaBoostClassifier(TreeClassifier):
     estimator_weights_, estimator_errors_ : ndarray of shape (n_estimators,)
         The weight of each tree's vote, and its weighted error. Rounds after an early stop have
         weight 0 and error 1.
+    estimator_ : DecisionTreeClassifier or ExtraTreeClassifier
+        An unfitted tree with the rounds' parameters.
     estimators_ : sequence of AdaBoostClassifier
-        Each tree as a model of its own. `model[:t]` is the first t rounds.
+        Each tree as a model of its own, with a `tree_`. `model[:t]` is the first t rounds.
     classes_, n_features_in_, feature_names_in_, feature_importances_, device_
         As in the forests.
     """
 
     def __init__(
         self,
-        n_estimators: int = 50,
+        estimator: Any = None,
         *,
+        n_estimators: int = 50,
         max_depth: int | None = 1,
         learning_rate: float = 1.0,
         resample: bool = False,
@@ -98,6 +108,7 @@ class AdaBoostClassifier(TreeClassifier):
         verbose: int = 0,
         device: str = "auto",
     ) -> None:
+        self.estimator = estimator
         self.n_estimators = n_estimators
         self.max_depth = max_depth
         self.learning_rate = learning_rate
@@ -113,6 +124,7 @@ class AdaBoostClassifier(TreeClassifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Boost. The arguments are those of a forest's `fit`; the weights start the first round."""
         check_parameters(vars(self))
+        template = self._template()
         data = read_dataset(
             X,
             y,
@@ -122,9 +134,14 @@ class AdaBoostClassifier(TreeClassifier):
             is_reused=True,
         )
         shape = data.table.shape
-        growth = resolve_settings(vars(self) | _PLAIN_TREES, Criterion.GINI, shape, data.n_classes)
+        growth = _resolve_growth(template, shape, data.n_classes)
         backend = get_backend(follow_data(self.device, device_of(data.table)), self.n_jobs)
         keys = tree_keys(resolve_seed(self.random_state), int(self.n_estimators))
+
+        def cut_back(tree: Trees) -> Trees:
+            if not any(limits := [getattr(template, name) for name in _PRUNING]):
+                return tree
+            return prune(tree.moved(backend.to_host), *limits).moved(backend.asarray)
 
         alphas, errors, parts = np.zeros(len(keys)), np.ones(len(keys)), []
         with (
@@ -134,7 +151,8 @@ class AdaBoostClassifier(TreeClassifier):
             show_progress(len(keys), self.verbose) as advance,
         ):
             rate, resample = float(self.learning_rate), bool(self.resample)
-            for number, finished in enumerate(boost(backend, data, growth, keys, rate, resample)):
+            rounds = boost(backend, data, growth, keys, rate, resample, cut_back)
+            for number, finished in enumerate(rounds):
                 parts.append(finished.tree)
                 alphas[number], errors[number] = finished.alpha, finished.error
                 advance(1)
@@ -148,6 +166,17 @@ class AdaBoostClassifier(TreeClassifier):
         model = Model(with_weighted_votes(trees, alphas[: len(trees)]))
         self.estimator_weights_, self.estimator_errors_ = alphas, errors
         return self._set_fitted(Fitted(model, data.schema, data.classes, backend.name))
+
+    @property
+    def estimator_(self) -> Any:
+        """An unfitted tree of scikit-learn's, with the parameters of the rounds."""
+        _ = self._fitted  # or NotFittedError
+        return self._template()
+
+    @property
+    def criterion(self) -> str:
+        """The impurity that splits reduce. It is set on `estimator`."""
+        return getattr(self.estimator, "criterion", "gini")
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -189,11 +218,60 @@ class AdaBoostClassifier(TreeClassifier):
             for votes in stages
         )
 
+    def to_sklearn(self) -> Any:
+        """This model as scikit-learn's `AdaBoostClassifier`, which predicts the same classes.
+
+        Categorical columns, times and columns too fine for float32 raise a ValueError.
+        """
+        from gpuforest._io.sklearn_boosting import to_sklearn  # slow to import
+
+        growth = _resolve_growth(self.estimator_, (1, self.n_features_in_), self.n_classes_)
+        return to_sklearn(self, growth.n_candidates)
+
+    def _template(self) -> Any:
+        """A new tree of scikit-learn's that has the checked parameters of the rounds."""
+        shortcuts = {name: getattr(self, name) for name in _SHORTCUTS}
+        if self.estimator is None:
+            return DecisionTreeClassifier(**shortcuts)
+        _check_tree(self.estimator)
+        for name, value in shortcuts.items():
+            if value != _SHORTCUTS[name]:
+                raise ValueError(f"With an estimator, set {name}={value!r} on that tree instead.")
+        return clone(self.estimator)
+
     def _take(self, trees: np.ndarray) -> Self:
         part = super()._take(trees)
         part.estimator_weights_ = self.estimator_weights_[trees]
         part.estimator_errors_ = self.estimator_errors_[trees]
         return part
+
+
+def _check_tree(tree: Any) -> None:
+    if isinstance(tree, Number):
+        raise TypeError(
+            f"The first argument is the estimator, a decision tree. Write n_estimators={tree}."
+        )
+    if type(tree) not in (DecisionTreeClassifier, ExtraTreeClassifier):
+        raise TypeError(
+            "estimator must be None, or scikit-learn's DecisionTreeClassifier or "
+            f"ExtraTreeClassifier, not {type_name(tree)}. scikit-learn's AdaBoostClassifier "
+            "boosts other models."
+        )
+    given, defaults = tree.get_params(), type(tree)().get_params()
+    for name in sorted(given.keys() - _TREE_PARAMETERS):
+        if not np.array_equal(given[name], defaults[name]):
+            raise ValueError(
+                f"Boosted trees do not support the estimator's {name}. Leave it at "
+                f"{defaults[name]!r}."
+            )
+    check_parameters({name: given[name] for name in _TREE_PARAMETERS}, CLASSIFIER_CRITERIA)
+    if tree.splitter not in ("best", "random"):
+        raise ValueError(f'splitter must be "best" or "random", but it is {tree.splitter!r}.')
+
+
+def _resolve_growth(tree: Any, shape: tuple[int, int], n_classes: int) -> GrowthSettings:
+    criterion, random_cuts = CLASSIFIER_CRITERIA[tree.criterion], tree.splitter == "random"
+    return resolve_settings(vars(tree) | _PLAIN_TREES, criterion, shape, n_classes, random_cuts)
 
 
 def _margins(votes: np.ndarray) -> np.ndarray:

@@ -94,6 +94,11 @@ class ForestClassifier(TreeClassifier, BaseForest):
     voting: str = "soft"
 
     @property
+    def estimator_(self) -> Any:
+        """An unfitted tree of scikit-learn's, of the kind that its forest would grow."""
+        return _template(self, "Classifier")
+
+    @property
     def oob_decision_function_(self) -> np.ndarray:
         """Each training row's class shares from the trees that did not draw it; NaN if all did."""
         return self._out_of_bag.predictions
@@ -136,6 +141,11 @@ class ForestRegressor(RegressorMixin, BaseForest):
     _: KW_ONLY
     criterion: str = "squared_error"
     max_features: float | str | None = 1.0
+
+    @property
+    def estimator_(self) -> Any:
+        """An unfitted tree of scikit-learn's, of the kind that its forest would grow."""
+        return _template(self, "Regressor")
 
     @property
     def oob_prediction_(self) -> np.ndarray:
@@ -201,6 +211,13 @@ def from_sklearn(forest: Any, device: str = "auto") -> BaseForest:
     from gpuforest._io.sklearn import import_forest  # scikit-learn's forests are slow to import
 
     return import_forest(forest, {name: globals()[name] for name in __all__}, device)
+
+
+def _template(forest: BaseForest, task: str) -> Any:
+    from sklearn import tree  # slow to import
+
+    _ = forest._fitted  # or NotFittedError
+    return getattr(tree, ("ExtraTree" if forest._random_cuts else "DecisionTree") + task)()
 
 
 def _score(metric: Any, y: Any, predicted: Array, sample_weight: Any) -> float:

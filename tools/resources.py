@@ -98,7 +98,7 @@ def use_every_feature():
         (RandomForestRegressor(), rows / 7),
     ]
     table = np.random.default_rng(0).uniform(0, 100, size=(len(rows), 3))
-    AdaBoostClassifier(1, device="cuda", random_state=0).fit(table, rows < 8)
+    AdaBoostClassifier(n_estimators=1, device="cuda", random_state=0).fit(table, rows < 8)
     for dtype in C_TYPES:
         SMOTE(device="cuda", random_state=0).fit_resample(table.astype(dtype), rows < 8)
     for forest, X, y, arguments in featured_forests(len(rows)):

@@ -66,7 +66,10 @@ class BaseEnsemble(BaseEstimator):
 
     @property
     def estimators_(self) -> Sequence[Self]:
-        """Each tree as a forest of its own, which is made when it is asked for."""
+        """Each tree as a model of its own, which is made when it is asked for.
+
+        It also has scikit-learn's `tree_`, so that `plot_tree` and `export_text` take it.
+        """
         return _SingleTrees(self._copy())
 
     @property
@@ -101,7 +104,12 @@ class BaseEnsemble(BaseEstimator):
 
     def __getitem__(self, index: SupportsIndex | slice) -> Self:
         """One tree, or a slice of the trees, as a fitted model without out-of-bag results."""
-        return self._take(_choose_trees(len(self), index))
+        part = self._take(_choose_trees(len(self), index))
+        if isinstance(index, slice):
+            return part
+        from gpuforest._ensemble.single_tree import as_single_tree  # sklearn.tree is slow to import
+
+        return as_single_tree(part)
 
     def __iter__(self) -> Iterator[Self]:
         return iter(self.estimators_)

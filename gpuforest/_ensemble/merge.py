@@ -67,8 +67,7 @@ def _list_forests(forests: Iterable[_Forest]) -> list[_Forest]:
         if not isinstance(part, BaseForest):
             kind = type_name(part)
             raise TypeError(f"merge takes gpuforest's random forests and extra-trees, not {kind}.")
-        _ = part._fitted  # or NotFittedError
-    return parts
+    return [part._copy() for part in parts]  # or NotFittedError. Single trees become forests.
 
 
 def _find_difference(first: BaseForest, other: BaseForest) -> str | None:

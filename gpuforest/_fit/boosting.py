@@ -1,6 +1,6 @@
 """The rounds of SAMME boosting, on any back end. See docs/internals/specification.md."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Context, Decimal, localcontext
 
@@ -37,6 +37,7 @@ def boost(
     keys: np.ndarray,
     learning_rate: float,
     resample: bool,
+    cut_back: Callable[[Trees], Trees],
 ) -> Iterator[Round]:
     """A round for each key, until a tree is perfect or no better than chance.
 
@@ -60,7 +61,7 @@ def boost(
             tree_data = replace(data, weights=draws)
         ranks = None if ranker is None else ranker.rank(key, counts, tree_data.weights, level_scale)
         tree = backend.grow_trees(tree_data, settings, TreePlans(key, counts, level_ranks=ranks))
-        return replace(tree, columns=Columns(level_starts, ranks))
+        return cut_back(replace(tree, columns=Columns(level_starts, ranks)))
 
     for key in keys[:, None]:
         for _ in range(MAX_ATTEMPTS if resample else 1):

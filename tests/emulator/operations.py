@@ -36,7 +36,7 @@ class Size:
         return workload(self.n_rows, self.n_columns)
 
     def forest(self, kind=RandomForestClassifier, **options):
-        return kind(self.n_trees, **({"max_depth": self.max_depth} | ON_GPU | options))
+        return kind(n_estimators=self.n_trees, **({"max_depth": self.max_depth} | ON_GPU | options))
 
 
 def imbalanced(n_rows, n_columns):

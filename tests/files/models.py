@@ -66,7 +66,7 @@ def outputs(model, X):
 
 
 def assert_same_model(loaded, model, X):
-    assert type(loaded) is type(model)
+    assert type(loaded) is type(model[:])  # a single tree comes back as a forest of one
     assert vars(loaded).keys() == vars(model).keys()
     assert_same_trees(loaded, model)
     found, expected = outputs(loaded, X), outputs(model, X)

@@ -37,7 +37,7 @@ def y_of(name):
 @cache
 def fitted(name):
     if name == "boosting":
-        return AdaBoostClassifier(3, random_state=0, device="cpu").fit(FRAME, CLASSES)
+        return AdaBoostClassifier(n_estimators=3, random_state=0, device="cpu").fit(FRAME, CLASSES)
     options = {"oob_score": True, "max_depth": 3, "min_samples_leaf": 2}
     if name == "regressor":
         forest = regressor(feature_combinations=2, max_features=3, **options)

@@ -28,7 +28,7 @@ FITS = {
     ),
     "regressor": (regressor(oob_score=True, **SMALL), [WEIGHTS]),
     "integers": (classifier(bootstrap=False, max_samples=0.5, class_weight={"é": 4}, **SMALL), []),
-    "boosting": (AdaBoostClassifier(2, random_state=0, device="cpu"), []),
+    "boosting": (AdaBoostClassifier(n_estimators=2, random_state=0, device="cpu"), []),
 }  # fmt: skip
 
 

@@ -128,6 +128,6 @@ def test_only_a_list_of_fitted_forests_merges():
     with pytest.raises(NotFittedError):
         merge([forest, classifier()])
     with pytest.raises(TypeError, match=r"not gpuforest\.AdaBoostClassifier"):
-        merge([AdaBoostClassifier(2, device="cpu").fit(X, Y)])
+        merge([AdaBoostClassifier(n_estimators=2, device="cpu").fit(X, Y)])
     with pytest.raises(TypeError, match=r"not sklearn\.RandomForestClassifier"):
         merge([forest, ensemble.RandomForestClassifier()])

@@ -135,7 +135,9 @@ def test_a_sampler_comes_back_as_a_parameter(name, tmp_path):
 @pytest.mark.parametrize("options", [{}, {"resample": True}, {"max_depth": None}])
 def test_boosting_comes_back(options, tmp_path):
     frame, y = every_column()
-    model = AdaBoostClassifier(6, random_state=0, device="cpu", **options).fit(frame, y // 2)
+    model = AdaBoostClassifier(n_estimators=6, random_state=0, device="cpu", **options).fit(
+        frame, y // 2
+    )
     for part in (model, model[-1:]):
         loaded = round_trip(part, tmp_path)
         assert_same_model(loaded, part, frame)

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import ensemble
 from sklearn.metrics import average_precision_score
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeClassifier
 from sklearn.utils import estimator_checks
 
-from gpuforest import AdaBoostClassifier
+from gpuforest import AdaBoostClassifier, load
 from gpuforest._backends import get_backend
 from gpuforest._tables import to_device, to_host
 from tests.forest.common import LABELS, NORMAL
@@ -21,7 +21,9 @@ THREE = np.digitize(NORMAL[:, 0] + NORMAL[:, 1] * NORMAL[:, 2], [-0.5, 0.5])
 
 
 def booster(n_estimators=8, device="cpu", **parameters):
-    return AdaBoostClassifier(n_estimators, random_state=0, device=device, **parameters)
+    return AdaBoostClassifier(
+        n_estimators=n_estimators, random_state=0, device=device, **parameters
+    )
 
 
 @estimator_checks.parametrize_with_checks([booster(3)])
@@ -148,3 +150,81 @@ def test_extreme_learning_rates_give_finite_results(rate):
 def test_a_bad_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=f"{name} must be"):
         booster(**{name: value}).fit(NORMAL, LABELS)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_depth": 2, "criterion": "entropy"},
+        {"max_leaf_nodes": 4},
+        {"max_depth": 3, "min_impurity_decrease": 0.01},
+        {"max_depth": 3, "ccp_alpha": 0.01},
+        {"max_depth": 3, "min_samples_split": 500, "min_samples_leaf": 90},
+    ],
+    ids=str,
+)
+def test_a_trees_parameters_give_the_rounds_of_scikit_learns(options):
+    X, weights = (4 * NORMAL).round(), np.random.default_rng(0).uniform(1, 2, 1000)
+    tree, shared = DecisionTreeClassifier(**options), {"n_estimators": 4, "random_state": 0}
+    ours = AdaBoostClassifier(tree, device="cpu", **shared).fit(X, THREE, weights)
+    theirs = ensemble.AdaBoostClassifier(tree, **shared).fit(X, THREE, weights)
+    assert_allclose(ours.estimator_errors_, theirs.estimator_errors_, rtol=1e-8)
+    assert ours.estimator_.get_params() == tree.get_params()
+    found, expected = (
+        m.estimators_[3].tree_.compute_feature_importances(False) for m in (ours, theirs)
+    )
+    assert_allclose(found, expected, rtol=1e-3)  # a search rounds its node's weights
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        DecisionTreeClassifier(criterion="entropy", max_leaf_nodes=3),
+        ExtraTreeClassifier(max_depth=2),
+    ],
+    ids=["pruned", "random"],
+)
+def test_a_given_tree_is_boosted_alike_on_every_device_and_after_loading(device, tree, tmp_path):
+    X, y = NORMAL[:200], THREE[:200]
+    model = booster(3, device, estimator=tree).fit(X, y)
+    model.save(tmp_path / "model.forest")
+    loaded = load(tmp_path / "model.forest").set_params(device="cpu")
+    assert repr(loaded.estimator) == repr(tree)
+    assert_array_equal(loaded.fit(X, y).decision_function(X), model.decision_function(X))
+
+
+def test_a_random_splitter_cuts_at_random():
+    trees = [DecisionTreeClassifier(max_depth=1, splitter=kind) for kind in ("best", "random")]
+    best, random = (
+        booster(1, estimator=tree).fit(NORMAL[:, :1], NORMAL[:, 0] > 0) for tree in trees
+    )
+    assert best.estimator_errors_[0] == 0 < random.estimator_errors_[0]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "options", "error", "message"),
+    [
+        (100, {}, TypeError, "n_estimators=100"),
+        (DecisionTreeRegressor(), {}, TypeError, "not sklearn.DecisionTreeRegressor"),
+        (DecisionTreeClassifier(), {"max_depth": 3}, ValueError, "max_depth=3 on that tree"),
+        (DecisionTreeClassifier(class_weight="balanced"), {}, ValueError, "class_weight"),
+        (DecisionTreeClassifier(max_depth=0), {}, ValueError, "max_depth must be"),
+        (DecisionTreeClassifier(splitter="worst"), {}, ValueError, "splitter must be"),
+    ],
+)
+def test_an_estimator_that_cannot_be_followed_is_refused(estimator, options, error, message):
+    with pytest.raises(error, match=message):
+        AdaBoostClassifier(estimator, **options).fit(NORMAL, LABELS)
+
+
+@pytest.mark.parametrize("y", [np.where(LABELS, "yes", "no"), THREE, NORMAL[:, 0] > 0])
+def test_the_export_decides_as_the_model_does(y):
+    X = pd.DataFrame(NORMAL).add_prefix("x")
+    model = booster(max_depth=3, max_features="log2+1").fit(X, y)
+    exported = model.to_sklearn()
+    assert type(exported) is ensemble.AdaBoostClassifier
+    assert_array_equal(exported.predict(X), model.predict(X))
+    assert_allclose(exported.decision_function(X), model.decision_function(X), atol=1e-12)
+    assert_allclose(exported.predict_proba(X), model.predict_proba(X), atol=1e-12)
+    assert_allclose(exported.feature_importances_, model.feature_importances_, atol=1e-12)
+    assert exported.fit(X, y).score(X, y) > 0.6

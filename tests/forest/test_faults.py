@@ -28,7 +28,7 @@ OTHER_X, OTHER_Y = NORMAL[80:160, :3], np.where(NORMAL[80:160, 0] > 0.5, "rare",
 MODELS = {
     "forest": classifier("cuda", 2, max_depth=2, oob_score=True),
     "sampler": classifier("cuda", 2, max_depth=2, sampler=SMOTE()),
-    "boosting": AdaBoostClassifier(2, device="cuda", random_state=0),
+    "boosting": AdaBoostClassifier(n_estimators=2, device="cuda", random_state=0),
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # of rows never out of bag

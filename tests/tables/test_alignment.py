@@ -21,7 +21,8 @@ INDEXES = [
 
 
 @pytest.mark.parametrize(
-    "model", [classifier(), regressor(), AdaBoostClassifier(3, random_state=0, device="cpu")]
+    "model",
+    [classifier(), regressor(), AdaBoostClassifier(n_estimators=3, random_state=0, device="cpu")],
 )
 def test_fits_and_scores_pair_by_position_and_warn(model):
     expected = model.fit(X, Y[::-1].to_numpy()).predict(X)

@@ -34,7 +34,10 @@ ROWS, Y = NORMAL[:40, :2], LABELS[:40]
 def test_swapped_columns_get_the_error_of_string_names(tmp_path, labels):
     X = pd.DataFrame(ROWS, columns=labels)
     swapped = X.iloc[:, ::-1]
-    for fitted in (AdaBoostClassifier(2, device="cpu").fit(X, Y), forest := classifier().fit(X, Y)):
+    for fitted in (
+        AdaBoostClassifier(n_estimators=2, device="cpu").fit(X, Y),
+        forest := classifier().fit(X, Y),
+    ):
         for model in (fitted, round_trip(fitted, tmp_path), pickle.loads(pickle.dumps(fitted))):
             assert not hasattr(model, "feature_names_in_")
             assert_array_equal(model.predict(X), fitted.predict(ROWS))

@@ -70,7 +70,7 @@ def test_one_odd_cell_in_a_csv_gives_the_forest_of_a_missing_one(reader, mark):
 
 def test_numbers_as_text_give_the_forest_of_the_numbers():
     rows, y = list(csv.reader(map(str, PRICES))), PRICES > 250
-    for model in (classifier(), AdaBoostClassifier(3, random_state=0, device="cpu")):
+    for model in (classifier(), AdaBoostClassifier(n_estimators=3, random_state=0, device="cpu")):
         expected = model.fit(PRICES[:, None], y).trees_.threshold
         for X in (rows, frame(x=PRICES.astype(str))):
             assert_array_equal(model.fit(X, y).trees_.threshold, expected)

@@ -78,7 +78,7 @@ def results(device):
         forest.fit(X, y).predict_proba(X),
         forest.oob_decision_function_,
         oob_importance(forest, X, y, random_state=0).by_class,
-        AdaBoostClassifier(2, **shared).fit(X[:300], y[:300]).estimator_weights_,
+        AdaBoostClassifier(n_estimators=2, **shared).fit(X[:300], y[:300]).estimator_weights_,
         *nearest_neighbors(X, 3, X[:40], device=device),
     ]
 

@@ -14,6 +14,7 @@ import numpy as np
 from gpuforest._io.files.container import ModelFileError
 
 _PLAIN = (type(None), bool, int, float, str)
+_TREES = ("DecisionTreeClassifier", "ExtraTreeClassifier")  # scikit-learn's, for boosting
 _READERS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "float": (str, float),
     "longdouble": (str, np.longdouble),
@@ -27,6 +28,7 @@ _READERS: dict[str, tuple[type, Callable[[Any], Any]]] = {
     "datetime64": (list, lambda parts: _read_ticks("M8", *parts)),
     "timedelta64": (list, lambda parts: _read_ticks("m8", *parts)),
     "interval": (list, lambda parts: import_module("pandas").Interval(*parts)),
+    "tree": (list, lambda parts: _read_tree(*parts)),
     "tuple": (list, tuple),
     "set": (list, set),
     "dict": (list, dict),
@@ -69,6 +71,11 @@ def write_value(value: Any) -> Any:
 
 
 def _write_collection(value: Any) -> Any:
+    if type(value).__name__ in _TREES and type(value).__module__.startswith("sklearn."):
+        # Defaults are left out, since other releases of scikit-learn have other parameters.
+        defaults, given = type(value)().get_params(), value.get_params()
+        changed = {name: v for name, v in given.items() if not np.array_equal(v, defaults[name])}
+        return {"tree": write_value([type(value).__name__, changed])}
     if type(value).__name__ == "Interval" and isinstance(value.left, int | float | np.number):
         return {"interval": write_value([value.left, value.right, value.closed])}
     if isinstance(value, tuple):
@@ -99,6 +106,12 @@ def _read(entry: Any) -> Any:
     if not isinstance(content, kind):
         raise TypeError(f"a {tag} is written as a {kind.__name__}")
     return reader(_read(content))
+
+
+def _read_tree(name: str, parameters: dict[str, Any]) -> Any:
+    if name not in _TREES:
+        raise ValueError(f"{name!r} is no tree")
+    return getattr(import_module("sklearn.tree"), name)(**parameters)
 
 
 def _read_ticks(kind: str, count: int, unit: str) -> Any:
