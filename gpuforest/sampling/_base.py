@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin
-from sklearn.utils import Tags
+from sklearn.utils import InputTags, Tags
 
 from gpuforest._core.seeds import RandomState, check_seed, resolve_seed
 from gpuforest._tables import (
@@ -22,8 +23,26 @@ from gpuforest.sampling._plan import Plan, Problem, label_list
 from gpuforest.sampling._strategy import Strategy, aimed_counts
 
 
+@dataclass
+class SamplerInputTags(InputTags):
+    dataframe: bool = True
+
+
+@dataclass
+class SamplerTags:
+    sample_indices: bool = False
+
+
+@dataclass
+class ImbalancedLearnTags(Tags):
+    """With the fields that imbalanced-learn adds, which need not be installed."""
+
+    sampler_tags: SamplerTags = field(default_factory=SamplerTags)
+
+
 class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
     _removes_rows: ClassVar[bool] = False
+    _picks_rows: ClassVar[bool] = False  # whether each row that it returns has one source
 
     sampling_strategy: Strategy
     target_share: float | None
@@ -36,6 +55,16 @@ class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
     @abstractmethod
     def _plan(self, problem: Problem, totals: Mapping[Any, int], seed: int) -> Plan:
         """How to bring classes to these numbers of rows. A class that is not named stays."""
+
+    @property
+    def _sampling_type(self) -> str:
+        """imbalanced-learn's ensembles read this."""
+        return "under-sampling" if self._removes_rows else "over-sampling"
+
+    @property
+    def _reads_values(self) -> bool:
+        """Whether it makes new values, and so needs a dense table."""
+        return True
 
     def _check_parameters(self) -> None:
         check_seed(self.random_state)
@@ -69,14 +98,17 @@ class BaseSampler(OneToOneFeatureMixin, BaseEstimator, ABC):
             resampled = carry_out(given, problem, plan)
         labels = take_labels(y, plan, resampled)
         self._remember(given, problem, totals)
-        if given.table is None:
+        if self._picks_rows:
             self.sample_indices_ = plan.sources(problem)
         return resampled, labels
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
+        plain = super().__sklearn_tags__()
+        tags = ImbalancedLearnTags(**{tag.name: getattr(plain, tag.name) for tag in fields(plain)})
+        tags.sampler_tags.sample_indices = self._picks_rows
         tags.estimator_type = "sampler"
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags = SamplerInputTags(allow_nan=True, string=True)
+        tags.input_tags.sparse = not self._reads_values
         tags.target_tags.required = True
         return tags
 

@@ -1,7 +1,7 @@
 """New rows of a table whose columns differ, made column by column in each one's own type.
 
 A new cell is a copy of the nearer parent's, unless both parents hold numbers or times there,
-or the plan names a donor.
+or the plan names a donor. Noise moves the same cells that would be interpolated.
 """
 
 from decimal import Decimal
@@ -66,7 +66,7 @@ class Interpolator:
     def __init__(self, given: Input, plan: Plan) -> None:
         parents = plan.parents(given.backend)
         self._given, self._parents, self._n_rows = given, parents, given.source.shape[0]
-        self._nearer = nearer_parents(parents)
+        self._nearer, self._plan = nearer_parents(parents), plan
         self.sources = np.concatenate([np.arange(self._n_rows), self._nearer])  # if all are copies
         self.donated: dict[int, np.ndarray] = {}  # the sources of the columns that have donors
         start = self._n_rows
@@ -112,8 +112,12 @@ class Interpolator:
         given.backend.interpolate_rows(
             given.backend.asarray(ends), self._interpolations, interpolated
         )
+        self._add_noise(interpolated[:, 0], position, values, is_missing)
         if kind in "iu" and interpolated.dtype.kind == "f":  # integers with gaps are read as floats
-            interpolated = np.rint(interpolated)
+            known = values[~is_missing]
+            interpolated = np.rint(interpolated).clip(
+                known.min(initial=np.inf), known.max(initial=-np.inf)
+            )
         is_new = np.ones(len(interpolated), bool)
         if kind != "f" or values.itemsize > 8:  # else a copy would be no more exact
             is_new = interpolated[:, 0] != values[self._nearer]
@@ -123,6 +127,17 @@ class Interpolator:
         found = interpolated[rows, 0]
         found = _as_times(found, unit, column) if unit else found
         return Cells(self._n_rows + rows, _as_text(found, unit, column) if is_text else found)
+
+    def _add_noise(
+        self, cells: np.ndarray, position: int, column: np.ndarray, is_missing: np.ndarray
+    ) -> None:
+        """Move a column's new cells, in place."""
+        start = 0
+        for synthetic in self._plan.synthetic_rows:
+            own, start = cells[start : start + len(synthetic)], start + len(synthetic)
+            if synthetic.noise is not None:
+                members = column[synthetic.members[~is_missing[synthetic.members]]]
+                own[:] = synthetic.noise.move(own, position, members, column[~is_missing])
 
     def places(self, position: int, cells: Cells | None) -> np.ndarray | slice:
         """Where each output cell lies in a column that is followed by `cells.values`."""

@@ -21,7 +21,7 @@ from gpuforest._fit.weights import Weights, normalize
 from gpuforest._model.trees import Array
 from gpuforest._tables import Schema, move_to
 from gpuforest._tables.sources import chosen_columns
-from gpuforest.sampling import SMOTE, RandomOverSampler, RandomUnderSampler
+from gpuforest.sampling import RandomOverSampler, RandomUnderSampler
 from gpuforest.sampling._base import BaseSampler
 from gpuforest.sampling._output import PLAN_BYTES, check_room
 from gpuforest.sampling._plan import Problem, label_list, new_rows, stream
@@ -110,7 +110,9 @@ class _Resampler:
         table, parents, new_labels = self._make_rows(backend, data.table, self._n_synthetic)
         y, weights = np.concatenate([data.targets, new_labels]), settings.weights
         if weights is not None:
-            weights = np.concatenate([weights, (weights[parents[0]] + weights[parents[1]]) / 2])
+            # A parent of another class would bring that class's weight.
+            own = np.where(y[parents] == new_labels, parents, parents[0])
+            weights = np.concatenate([weights, (weights[own[0]] + weights[own[1]]) / 2])
         synthetic = replace(self._balance, labels=y, parents=parents)
         longer = replace(data, table=table, targets=y, codes=None)
         return longer, replace(settings, weights=weights, synthetic=synthetic)
@@ -119,13 +121,13 @@ class _Resampler:
         self, backend: Backend, table: Array, n_new: np.ndarray
     ) -> tuple[Array, np.ndarray, np.ndarray]:
         """The longer table, and the parents and classes of its new rows."""
-        balance, interpolates = self._balance, isinstance(self._sampler, SMOTE)
+        balance, interpolates = self._balance, self._sampler._reads_values
         if not isinstance(table, SparseTable):
             table = move_to(backend, table)
         elif interpolates:
             raise ValueError(
-                f"{type(self._sampler).__name__} cannot interpolate the rows of a sparse X. "
-                "Pass X.toarray(), or use RandomOverSampler or RandomUnderSampler."
+                f"{type(self._sampler).__name__} cannot interpolate or smooth the rows of a sparse "
+                "X. Pass X.toarray(), or use a sampler that only copies or drops rows."
             )
         _check_size(backend, table, sum(n_new.tolist()))
         totals = dict(zip(self._labels, (balance.sizes + n_new).tolist(), strict=True))

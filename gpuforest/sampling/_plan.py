@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest._backends import get_backend
+from gpuforest._backends.moments import finite_ranges
 from gpuforest._backends.protocol import Backend, GivenCells, Interpolations
 from gpuforest._core.random import hash64, mix64
 from gpuforest._model.trees import Array
+from gpuforest.sampling._noise import Noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +62,14 @@ class SyntheticRows:
     """The new rows of one class."""
 
     number: int  # the class's place in `Problem.labels`
-    members: np.ndarray  # host int64: its rows in the table
+    members: np.ndarray  # host int64: its rows in the table, then any parents of other classes
     interpolations: (
         Interpolations  # on the device; the parents are places in `members`, and equal for a copy
     )
     rows: Array | None = None  # `Problem.take(members)`, if planning needed it
     # Host int64: for some categorical columns, the table row whose level each new row takes.
     donors: dict[int, np.ndarray] = field(default_factory=dict)
+    noise: Noise | None = None  # for copies
 
     def __len__(self) -> int:
         return len(self.interpolations.steps)
@@ -107,6 +111,9 @@ class Plan:
 
 def new_rows(problem: Problem, synthetic: SyntheticRows, out: np.ndarray | None = None) -> Array:
     """The rows in the table's dtype: on the device, or in the C-ordered host array `out`."""
+    if synthetic.noise is not None:
+        moved = _noisy_copies(problem, synthetic, synthetic.noise, out)
+        return problem.backend.asarray(moved) if out is None else out
     rows = problem.take(synthetic.members) if synthetic.rows is None else synthetic.rows
     given = None
     if synthetic.donors:
@@ -116,6 +123,19 @@ def new_rows(problem: Problem, synthetic: SyntheticRows, out: np.ndarray | None 
     return problem.backend.interpolate_rows(
         rows, synthetic.interpolations, out, problem.is_categorical, given
     )
+
+
+def _noisy_copies(
+    problem: Problem, synthetic: SyntheticRows, noise: Noise, out: np.ndarray | None
+) -> np.ndarray:
+    table, places = problem.host_table, problem.backend.to_host(synthetic.interpolations.firsts)
+    members = table[synthetic.members]
+    finite_ranges(get_backend("cpu"), [members])
+    rows = members.take(places, axis=0, out=out)
+    for j in range(table.shape[1]):
+        if problem.is_categorical is None or not problem.is_categorical[j]:
+            rows[:, j] = noise.move(rows[:, j], j, members[:, j], table[:, j])
+    return rows
 
 
 def nearer_parents(parents: Interpolations) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Samplers that copy or drop rows at random, and so take any table."""
 
+import math
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,15 @@ import numpy as np
 from gpuforest._backends.protocol import Interpolations
 from gpuforest._core.seeds import RandomState
 from gpuforest.sampling._base import BaseSampler, check_flag
-from gpuforest.sampling._input import Input, read_for_copies
+from gpuforest.sampling._input import Input, read_for_copies, read_for_interpolation
+from gpuforest.sampling._noise import Noise
 from gpuforest.sampling._plan import Plan, Problem, SyntheticRows, pick_distinct, pick_from, stream
 from gpuforest.sampling._strategy import Strategy
 
 
 class RandomSampler(BaseSampler):
+    _picks_rows = True
+
     def __init__(
         self,
         *,
@@ -25,7 +30,13 @@ class RandomSampler(BaseSampler):
         self.target_share = target_share
         self.random_state = random_state
 
+    @property
+    def _reads_values(self) -> bool:
+        return vars(self).get("shrinkage") is not None
+
     def _read(self, X: Any) -> Input:
+        if self._reads_values:
+            return read_for_interpolation(X, "from_dtype", "cpu")
         return read_for_copies(X)
 
 
@@ -34,16 +45,61 @@ class RandomOverSampler(RandomSampler):
 
     It takes any table, sparse ones too. `sampling_strategy`, `target_share`, `random_state` and
     the attributes are those of `SMOTE`, and `sample_indices_` is as in `RandomUnderSampler`.
+
+    Parameters
+    ----------
+    shrinkage : float, dict or None, default=None
+        A factor on normal noise that moves the numbers and times of each copy, as in
+        imbalanced-learn's smoothed bootstrap. A dict has one for each class that grows. The table
+        must then be dense.
     """
+
+    def __init__(
+        self,
+        *,
+        sampling_strategy: Strategy = "auto",
+        target_share: float | None = None,
+        shrinkage: float | Mapping[Any, float] | None = None,
+        random_state: RandomState = None,
+    ) -> None:
+        super().__init__(
+            sampling_strategy=sampling_strategy,
+            target_share=target_share,
+            random_state=random_state,
+        )
+        self.shrinkage = shrinkage
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        given = 0 if self.shrinkage is None else self.shrinkage
+        for factor in given.values() if isinstance(given, Mapping) else [given]:
+            if not (isinstance(factor, Real) and 0 <= float(factor) < math.inf):
+                raise ValueError(
+                    "shrinkage must be None, a finite number of at least 0, or a dict of such "
+                    f"numbers by class, not {self.shrinkage!r}."
+                )
+
+    def _noise(self, problem: Problem, number: int, key: np.uint64) -> Noise | None:
+        factor, label = self.shrinkage, problem.labels[number]
+        if isinstance(factor, Mapping):
+            if label not in factor:
+                raise ValueError(f"shrinkage has no factor for class {label!r}, which grows.")
+            factor = factor[label]
+        if not factor:
+            return None
+        n_rows, n_features = problem.table.shape
+        silverman = (4 / ((n_features + 2) * n_rows)) ** (1 / (n_features + 4))
+        return Noise(float(factor) * silverman, key)
 
     def _plan(self, problem: Problem, totals: Mapping[Any, int], seed: int) -> Plan:
         synthetic_rows = []
         for number, members, n_new in problem.changes(totals):
-            places = pick_from(stream(seed, number), np.arange(len(members)), n_new)
+            key = stream(seed, number)
+            places = pick_from(key, np.arange(len(members)), n_new)
             copied, steps = map(problem.backend.asarray, (places, np.zeros(n_new, np.uint32)))
-            synthetic_rows.append(
-                SyntheticRows(number, members, Interpolations(copied, copied, steps))
-            )
+            copies = Interpolations(copied, copied, steps)
+            noise = self._noise(problem, number, stream(key, 0))
+            synthetic_rows.append(SyntheticRows(number, members, copies, noise=noise))
         return Plan(synthetic_rows=synthetic_rows)
 
 

@@ -11,6 +11,7 @@ from gpuforest._backends.protocol import Interpolations
 from gpuforest._core.random import hash64
 from gpuforest._core.seeds import RandomState
 from gpuforest._core.warn import warn_caller
+from gpuforest._model.trees import Array
 from gpuforest.sampling._base import BaseSampler, check_flag
 from gpuforest.sampling._donors import donated_shares, pick_donors
 from gpuforest.sampling._input import Input, read_for_interpolation
@@ -118,7 +119,7 @@ class SMOTE(BaseSampler):
             demand = Demand(problem, number, members, n_new, space, table_space)
             # Each class has its own stream, so its rows do not depend on what the others get.
             key = stream(seed, number)
-            synthetic = SyntheticRows(number, members, self._pair(demand, key), rows)
+            synthetic = self._synthesize(demand, key, rows)
             donors = pick_donors(problem, synthetic, shares, stream(key, 1))
             synthetic_rows.append(replace(synthetic, donors=donors))
         only_copies = bool(synthetic_rows) and not any(
@@ -130,6 +131,15 @@ class SMOTE(BaseSampler):
                 "its new rows are copies. RandomOverSampler makes copies without a search.",
             )
         return Plan(synthetic_rows=synthetic_rows)
+
+    @property
+    def _k(self) -> int:
+        """The neighbours that were asked for."""
+        return self.k_neighbors
+
+    def _synthesize(self, demand: Demand, key: np.uint64, rows: Array) -> SyntheticRows:
+        """`rows` are the class's, on the device."""
+        return SyntheticRows(demand.number, demand.members, self._pair(demand, key), rows)
 
     def _choose_starts(self, demand: Demand, key: np.uint64) -> np.ndarray | None:
         """Each new row's first parent, as a place among the members; None to pick them evenly."""
@@ -143,7 +153,7 @@ class SMOTE(BaseSampler):
         if demand.n_new * ROWS_PER_QUERY >= len(points):
             _, neighbors = backend.find_neighbors(points, None, k, metric)
         # The pairs are picked while a GPU is still searching.
-        pairs, steps = _pick_pairs(key, len(points) * k if starts is None else k, demand.n_new)
+        pairs, steps = pick_pairs(key, len(points) * k if starts is None else k, demand.n_new)
         if starts is not None:
             pairs += starts * k
         firsts = backend.asarray(pairs // k)
@@ -163,15 +173,15 @@ class SMOTE(BaseSampler):
                 f"Class {demand.label!r} has one row, and SMOTE needs two to make a row between "
                 "them. Drop the class, or leave it out with sampling_strategy."
             )
-        if n_others < self.k_neighbors:
+        if n_others < self._k:
             warn_caller(
                 f"Class {demand.label!r} has only {n_others + 1} rows, "
                 f"so its k_neighbors is now {n_others}.",
             )
-        return min(int(self.k_neighbors), n_others)
+        return min(int(self._k), n_others)
 
 
-def _pick_pairs(key: np.uint64, n_pairs: int, n_new: int) -> tuple[np.ndarray, np.ndarray]:
+def pick_pairs(key: np.uint64, n_pairs: int, n_new: int) -> tuple[np.ndarray, np.ndarray]:
     """New row i takes the pair `hash64(key, i) % n_pairs`, and the top 32 bits as its step."""
     pairs, steps = np.empty(n_new, np.int64), np.empty(n_new, np.uint32)
     for start in range(0, n_new, HASH_BLOCK):

@@ -31,7 +31,7 @@ ROWS = np.arange(1000)
 CPU = get_backend("cpu")
 
 
-def make(kind, device="cpu", **parameters):
+def make(kind, /, device="cpu", **parameters):
     return kind(
         random_state=0, **parameters, **({"device": device} if kind in INTERPOLATING else {})
     )
