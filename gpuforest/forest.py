@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
 from gpuforest._backends.protocol import Backend
@@ -33,6 +33,24 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]
+
+
+class _Templated(BaseForest):
+    """A forest that names the kind of its trees as scikit-learn's do."""
+
+    @property
+    def estimator(self) -> Any:
+        """An unfitted tree of scikit-learn's, of the kind that its forest would grow."""
+        from sklearn import tree  # slow to import
+
+        cuts = "ExtraTree" if self._random_cuts else "DecisionTree"
+        return getattr(tree, cuts + ("Classifier" if is_classifier(self) else "Regressor"))()
+
+    @property
+    def estimator_(self) -> Any:
+        """`estimator`, once the forest is fitted."""
+        _ = self._fitted  # or NotFittedError
+        return self.estimator
 
 
 class TreeClassifier(ClassifierMixin, BaseEnsemble):
@@ -83,7 +101,7 @@ class TreeClassifier(ClassifierMixin, BaseEnsemble):
 
 
 @declares_parameters
-class ForestClassifier(TreeClassifier, BaseForest):
+class ForestClassifier(TreeClassifier, _Templated):
     """What both classifiers share."""
 
     _criteria = CLASSIFIER_CRITERIA
@@ -92,11 +110,6 @@ class ForestClassifier(TreeClassifier, BaseForest):
     class_weight: Mapping[Any, float] | str | None = None
     sampler: Any = None
     voting: str = "soft"
-
-    @property
-    def estimator_(self) -> Any:
-        """An unfitted tree of scikit-learn's, of the kind that its forest would grow."""
-        return _template(self, "Classifier")
 
     @property
     def oob_decision_function_(self) -> np.ndarray:
@@ -133,7 +146,7 @@ class ForestClassifier(TreeClassifier, BaseForest):
 
 
 @declares_parameters
-class ForestRegressor(RegressorMixin, BaseForest):
+class ForestRegressor(RegressorMixin, _Templated):
     """What both regressors share."""
 
     _criteria = REGRESSOR_CRITERIA
@@ -141,11 +154,6 @@ class ForestRegressor(RegressorMixin, BaseForest):
     _: KW_ONLY
     criterion: str = "squared_error"
     max_features: float | str | None = 1.0
-
-    @property
-    def estimator_(self) -> Any:
-        """An unfitted tree of scikit-learn's, of the kind that its forest would grow."""
-        return _template(self, "Regressor")
 
     @property
     def oob_prediction_(self) -> np.ndarray:
@@ -211,13 +219,6 @@ def from_sklearn(forest: Any, device: str = "auto") -> BaseForest:
     from gpuforest._io.sklearn import import_forest  # scikit-learn's forests are slow to import
 
     return import_forest(forest, {name: globals()[name] for name in __all__}, device)
-
-
-def _template(forest: BaseForest, task: str) -> Any:
-    from sklearn import tree  # slow to import
-
-    _ = forest._fitted  # or NotFittedError
-    return getattr(tree, ("ExtraTree" if forest._random_cuts else "DecisionTree") + task)()
 
 
 def _score(metric: Any, y: Any, predicted: Array, sample_weight: Any) -> float:
