@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from gpuforest.forest import RandomForestClassifier as RandomForestClassifier
     from gpuforest.forest import RandomForestRegressor as RandomForestRegressor
     from gpuforest.forest import from_sklearn as from_sklearn
+    from gpuforest.patching import patch_sklearn as patch_sklearn
+    from gpuforest.patching import unpatch_sklearn as unpatch_sklearn
 
 # Each name is imported on first use, since a worker process needs none of them, and scikit-learn
 # would triple the time that it takes to start.
@@ -30,6 +32,8 @@ _MODULES = {
     "from_sklearn": "forest",
     "load": "files",
     "merge": "_ensemble.merge",
+    "patch_sklearn": "patching",
+    "unpatch_sklearn": "patching",
 }
 _SUBMODULES = "boosting", "forest", "inspection", "metrics", "sampling", "selection"
 if not TYPE_CHECKING:  # a type checker must still see a misspelt name

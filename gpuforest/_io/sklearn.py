@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 from scipy.special import entr
-from sklearn import ensemble
 from sklearn.base import clone
+from sklearn.ensemble import _forest as ensemble  # which `patch_sklearn` leaves alone
 from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
 from sklearn.utils.validation import check_is_fitted
 
