@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
 from gpuforest._backends.protocol import Backend
@@ -33,6 +33,24 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
 ]
+
+
+class _Templated(BaseForest):
+    """A forest that names the kind of its trees as scikit-learn's do."""
+
+    @property
+    def estimator(self) -> Any:
+        """An unfitted tree of scikit-learn's, of the kind that its forest would grow."""
+        from sklearn import tree  # slow to import
+
+        cuts = "ExtraTree" if self._random_cuts else "DecisionTree"
+        return getattr(tree, cuts + ("Classifier" if is_classifier(self) else "Regressor"))()
+
+    @property
+    def estimator_(self) -> Any:
+        """`estimator`, once the forest is fitted."""
+        _ = self._fitted  # or NotFittedError
+        return self.estimator
 
 
 class TreeClassifier(ClassifierMixin, BaseEnsemble):
@@ -83,7 +101,7 @@ class TreeClassifier(ClassifierMixin, BaseEnsemble):
 
 
 @declares_parameters
-class ForestClassifier(TreeClassifier, BaseForest):
+class ForestClassifier(TreeClassifier, _Templated):
     """What both classifiers share."""
 
     _criteria = CLASSIFIER_CRITERIA
@@ -128,7 +146,7 @@ class ForestClassifier(TreeClassifier, BaseForest):
 
 
 @declares_parameters
-class ForestRegressor(RegressorMixin, BaseForest):
+class ForestRegressor(RegressorMixin, _Templated):
     """What both regressors share."""
 
     _criteria = REGRESSOR_CRITERIA
