@@ -27,7 +27,8 @@ test: .venv/.installed-dev
 
 # The estimators' tests on the CPU, with the oldest scikit-learn that is supported.
 test-oldest: .venv/.installed-dev | $(OLDEST)
-	PYTHONPATH=$(OLDEST) $(PYTEST) tests/forest tests/tables tests/test_exchange.py $(CPU_ONLY) $(ARGS)
+	PYTHONPATH=$(OLDEST) $(PYTEST) tests/forest tests/tables tests/test_exchange.py \
+		tests/test_single_tree.py tests/test_patching.py $(CPU_ONLY) $(ARGS)
 
 # The same on the newest Python at hand, with the newest scikit-learn. The environment is made anew,
 # and has no imbalanced-learn, which would hold scikit-learn back. Only the modules that get
@@ -38,7 +39,8 @@ test-newest:
 		hypothesis pandas polars pyarrow pytest pytest-xdist
 	@$(NEWEST)/bin/python -c '$(PRINT_VERSIONS)'
 	PYTHONDONTWRITEBYTECODE= $(ONE_THREAD) $(NEWEST)/bin/python -m pytest -q -n auto --maxprocesses 8 \
-		tests/forest tests/test_exchange.py tests/test_selection.py $(CPU_ONLY) $(ARGS)
+		tests/forest tests/test_exchange.py tests/test_selection.py \
+		tests/test_single_tree.py tests/test_patching.py $(CPU_ONLY) $(ARGS)
 
 # Style, types, and the layers that imports must respect.
 lint: .venv/.installed-dev
