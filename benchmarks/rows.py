@@ -151,6 +151,10 @@ _FEATURES: dict[str, tuple[dict[str, Any], float | None]] = {
     "few-splits": ({"options": {"min_impurity_decrease": 0.01}}, None),
     "ccp-alpha": ({"options": {"ccp_alpha": 1e-5}}, None),
 }
+# The same for a plain regression, on a GPU.
+_OBJECTIVES: dict[str, tuple[dict[str, Any], float]] = {
+    "monotone": ({"monotonic_cst": [1] + [0] * 27}, 1.3),
+}
 _SAMPLERS = {
     "clusters": "ClusterSMOTE",
     "borderline": "BorderlineSMOTE",
@@ -177,6 +181,9 @@ def _fit_rows(scale: Scale) -> Iterator[Row]:
         yield _variant(plain, name, replace(fit, **changes), limit)
     yield _variant(plain, "oob", replace(fit, options={"oob_score": True}), scale.oob_ratio)
     yield _variant(f"{plain}-regression", "extra", replace(scale.regression, family="ExtraTrees"))
+    for name, (options, ratio) in _OBJECTIVES.items():
+        job = replace(scale.regression, options=options)
+        yield _variant(f"{plain}-regression", name, job, ratio if scale is GPU else None)
     for form in scale.forms:
         ratio = scale.frame_ratio if form in ("pandas", "polars") else scale.form_ratio
         yield _input_row(plain, form, replace(fit, form=form), ratio)

@@ -212,7 +212,7 @@ def test_an_imported_forest_is_sliced_pickled_and_saved(kind, tmp_path):
     [{"criterion": "absolute_error"}, {"criterion": "poisson"}, {"monotonic_cst": [1, 0, 0, 0, 0]}],
     ids=str,
 )
-def test_trees_that_gpuforest_cannot_grow_are_imported(parameters, tmp_path):
+def test_other_criteria_and_constraints_are_imported(parameters, tmp_path):
     rows, y = NORMAL[:100], np.exp(TARGETS[:100])
     original = ensemble.RandomForestRegressor(2, random_state=0, **parameters).fit(rows, y)
     from_sklearn(original, "cpu").save(tmp_path / "model")
@@ -220,7 +220,7 @@ def test_trees_that_gpuforest_cannot_grow_are_imported(parameters, tmp_path):
 
     assert_same_predictions(forest, original, NORMAL)
     assert_same_predictions(forest.to_sklearn(), original, NORMAL)
-    assert (forest.criterion, forest.monotonic_cst) == ("squared_error", None)
+    assert (forest.criterion, forest.monotonic_cst) == ("squared_error", original.monotonic_cst)
 
 
 HAS_CATEGORIES = pytest.mark.skipif(

@@ -27,7 +27,8 @@ def featured_forests(n_rows: int) -> Iterator[tuple[Any, Any, np.ndarray, dict[s
     """Forests with features, each with its X, its y and the other arguments of its fit.
 
     Growth is compiled for a criterion and three switches: weights, random cuts and oblique splits.
-    These and the plain forests hold each pair of such choices. The other features ride along.
+    These and the plain forests hold each pair of such choices. The other features ride along,
+    and the last forests add the other objectives.
     """
     X, target = workloads.regression(n_rows)
     X[:, 0] = np.round(8 * X[:, 0])
@@ -49,6 +50,11 @@ def featured_forests(n_rows: int) -> Iterator[tuple[Any, Any, np.ndarray, dict[s
     yield RandomForestClassifier(max_features_per_tree=9, max_features=12, **oblique), X, three, {}
     forest = ExtraTreesClassifier(criterion="entropy", min_samples_leaf=3, **oblique)
     yield forest, X.astype(np.float64), three, weights
+
+    monotone: dict[str, Any] = {"monotonic_cst": np.arange(X.shape[1]) % 3 - 1}
+    yield RandomForestRegressor(max_features=9, **monotone), X, target, weights
+    yield ExtraTreesClassifier(**monotone), X, two, {}
+    yield RandomForestClassifier(criterion="entropy", **monotone), X, two, weights
 
 
 def check_forest(forest: Any, X: Any, y: np.ndarray, **arguments: np.ndarray) -> None:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+import numpy as np
+
 
 class Criterion(IntEnum):
     """The formula that scores a cut."""
@@ -11,6 +13,7 @@ class Criterion(IntEnum):
     TWO_CLASS_GINI = 1  # squared error of a 0/1 label, which ranks cuts as Gini does
     GINI = 2
     ENTROPY = 3
+    TWO_CLASS_ENTROPY = 4  # the same scores, from the sums that a constraint needs
 
 
 @dataclass(frozen=True)
@@ -25,3 +28,6 @@ class GrowthSettings:
     min_leaf_rows: int
     random_cuts: bool = False  # extra-trees: each candidate has one cut, drawn uniformly
     n_terms: int = 1  # columns in a candidate, at most MAX_TERMS; above 1, splits are oblique
+    # int8 (n_features,) on the host: 1 where a cut's right side may not have the lower mean, -1
+    # where its left side may not, else 0. Not for oblique splits, or for GINI and ENTROPY.
+    directions: np.ndarray | None = None

@@ -50,7 +50,9 @@ _PARAMETERS = {
     "oob_score": """bool or callable
         Whether `fit` scores each row with the trees that did not draw it. A callable
         `metric(y_true, y_pred)` replaces accuracy or R² in `oob_score_`.""",
-    "monotonic_cst": "None\nMonotonic constraints are not supported yet.",
+    "monotonic_cst": """list, dict or None
+        For each column, or by column name: 1 if predictions may only rise with it, -1 if they may
+        only fall, or 0. With two classes, this is the probability of the second.""",
     "n_jobs": """int or None
         Cores to use on the CPU, counted as in scikit-learn. It never changes a result.""",
     "random_state": """int, RandomState, Generator or None

@@ -15,6 +15,7 @@ from gpuforest._core.seeds import RandomState, resolve_seed
 from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.base import BaseEnsemble, show_progress, type_name
+from gpuforest._ensemble.constraints import find_breach
 from gpuforest._ensemble.declarations import declares_parameters
 from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._ensemble.parameters import check_parameters, count_tree_columns, resolve_settings
@@ -24,6 +25,7 @@ from gpuforest._fit.dataset import Dataset, read_dataset
 from gpuforest._fit.grow import grow_forest
 from gpuforest._fit.steering import Steering
 from gpuforest._fit.tree_inputs import FitSettings
+from gpuforest._model.monotone import constrain
 from gpuforest._model.pruning import prune
 from gpuforest._model.trees import Trees, join_trees
 from gpuforest._oob.bags import BagRecord
@@ -64,7 +66,7 @@ class BaseForest(BaseEnsemble):
     max_samples: float | None = None
     warm_start: bool = False
     oob_score: bool | Callable[..., float] = False
-    monotonic_cst: None = None
+    monotonic_cst: Any = None
     n_jobs: int | None = None
     random_state: RandomState = None
     verbose: int = 0
@@ -116,7 +118,7 @@ class BaseForest(BaseEnsemble):
                 bags.check_out_of_bag()
             trees = grow(backend, resampled, settings, added.keys, advance)
             del resampled  # frees any synthetic rows
-            model = self._prune_and_join(trees, backend)
+            model = self._finish_trees(trees, backend, settings.growth.directions)
 
         out_of_bag = None
         if self.oob_score:
@@ -209,7 +211,9 @@ class BaseForest(BaseEnsemble):
         criterion, shape = self._criteria[self.criterion], data.table.shape
         groups, keep = data.given["groups"], data.weights.keep
         return FitSettings(
-            resolve_settings(vars(self), criterion, shape, data.n_classes, self._random_cuts),
+            resolve_settings(
+                vars(self), criterion, shape, data.n_classes, self._random_cuts, data.schema
+            ),
             make_bagging(data.n_given_rows, self.bootstrap, self.max_samples, groups, keep),
             balance_bags=data.weights.balance_bags,
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
@@ -226,6 +230,8 @@ class BaseForest(BaseEnsemble):
             needed = f"classes as the fitted trees, {self.classes_}, but y holds {classes}"
         elif growth.n_terms != (n_terms := max(self.trees_.term_features.shape[1], 1)):
             needed = f"feature_combinations as the fitted trees, which combine {n_terms}"
+        elif breach := find_breach(self.trees_, self.monotonic_cst, data.schema):
+            needed = f"constraints as the fitted trees, which {breach}"
         else:
             return
         raise ValueError(f"A warm start needs the same {needed}. Set warm_start=False to refit.")
@@ -254,12 +260,14 @@ class BaseForest(BaseEnsemble):
         steering = Steering.of(settings.bagging, data.weights.combined(), labels)
         return data, replace(settings, bagging=steering.bagging(), weights=steering.carried())
 
-    def _prune_and_join(self, trees: Trees, backend: Backend) -> Model:
-        """Prune new trees and join them to earlier ones. Either takes them to the host."""
+    def _finish_trees(self, trees: Trees, backend: Backend, directions: np.ndarray | None) -> Model:
+        """Prune new trees, constrain them and join them to earlier ones, all on the host."""
         limits = self.max_leaf_nodes, self.min_impurity_decrease, self.ccp_alpha
-        if not self._is_warm and not any(limits):
+        if not self._is_warm and not any(limits) and directions is None:
             return Model(trees, backend)
         trees = prune(trees.moved(backend.to_host), *limits)
+        if directions is not None:
+            trees = constrain(trees, directions)
         return Model(join_trees([self.trees_, trees], np.concatenate) if self._is_warm else trees)
 
     def _score_out_of_bag(

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from gpuforest._ensemble.base import type_name
+from gpuforest._ensemble.constraints import find_breach
 from gpuforest._ensemble.fitted import Model
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._model.trees import Trees, join_trees
@@ -26,6 +27,7 @@ def merge(forests: Iterable[_Forest]) -> _Forest:
     ----------
     forests : iterable of fitted forests
         Of one class, with the same labels, columns, levels, `voting` and `feature_combinations`.
+        All must keep the first one's `monotonic_cst`.
         They may have been fitted on different rows, and they stay as they are.
 
     Returns
@@ -79,9 +81,13 @@ def _find_difference(first: BaseForest, other: BaseForest) -> str | None:
         return f"their classes are {classes} and {other_classes}"
     if first._hard_votes() != other._hard_votes():
         return "one has hard voting, and the other soft"
-    return _compare_columns(first._fitted.schema, other._fitted.schema) or _compare_splits(
-        first.trees_, other.trees_
-    )
+    schema = first._fitted.schema
+    if difference := _compare_columns(schema, other._fitted.schema):
+        return difference
+    if difference := _compare_splits(first.trees_, other.trees_):
+        return difference
+    breach = find_breach(other.trees_, first.monotonic_cst, schema)
+    return breach and f"the latter's trees {breach}"
 
 
 def _are_same_labels(first: np.ndarray, other: np.ndarray) -> bool:

@@ -9,6 +9,8 @@ import numpy as np
 
 from gpuforest._core.constants import MAX_ROWS, MAX_TERMS
 from gpuforest._core.settings import Criterion, GrowthSettings
+from gpuforest._ensemble.constraints import read_directions
+from gpuforest._tables import Schema
 
 CLASSIFIER_CRITERIA = {
     "gini": Criterion.GINI,
@@ -84,10 +86,6 @@ _RULES: dict[str, _Rule] = {
         lambda v: _is_flag(v) or _is_count(v, 0),
     ),
     "oob_score": ("True, False or a metric to call", lambda v: _is_flag(v) or callable(v)),
-    "monotonic_cst": (
-        "None, since monotonic constraints are not supported yet",
-        lambda v: v is None,
-    ),
 }
 
 
@@ -105,8 +103,9 @@ def resolve_settings(
     shape: tuple[int, int],
     n_classes: int,
     random_cuts: bool = False,
+    schema: Schema | None = None,
 ) -> GrowthSettings:
-    """What checked parameters mean for a table of this shape."""
+    """What checked parameters mean for a table of this shape. Constraints need its `schema`."""
     n_rows, n_features = shape
     if n_rows > MAX_ROWS:
         raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
@@ -126,6 +125,11 @@ def resolve_settings(
     max_depth = int(parameters["max_depth"] or _UNLIMITED_DEPTH)
     if parameters["max_leaf_nodes"]:  # pruning would remove any deeper split
         max_depth = min(max_depth, int(parameters["max_leaf_nodes"]) - 1)
+    directions = None
+    if schema is not None:
+        directions = read_directions(parameters["monotonic_cst"], schema, n_classes, n_terms > 1)
+    if criterion == Criterion.ENTROPY and directions is not None:
+        criterion = Criterion.TWO_CLASS_ENTROPY
     return GrowthSettings(
         criterion=criterion,
         n_classes=n_classes,
@@ -135,6 +139,7 @@ def resolve_settings(
         min_leaf_rows=min_leaf_rows,
         random_cuts=random_cuts,
         n_terms=n_terms,
+        directions=directions,
     )
 
 

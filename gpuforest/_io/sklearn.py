@@ -16,6 +16,7 @@ from gpuforest._core.constants import MAX_CLASSES
 from gpuforest._core.floats import before_rounding, round_down
 from gpuforest._core.settings import Criterion
 from gpuforest._ensemble.base import type_name
+from gpuforest._ensemble.constraints import read_directions
 from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA
@@ -47,10 +48,13 @@ def to_sklearn(forest: BaseForest) -> Any:
         parameters |= {"max_samples": None, "oob_score": False}
     if not (isinstance(forest.random_state, Integral) and 0 <= int(forest.random_state) < 2**32):
         parameters["random_state"] = None
+    directions = read_directions(forest.monotonic_cst, schema, trees.n_classes, is_oblique=False)
+    parameters["monotonic_cst"] = None if directions is None else directions.tolist()
     exported.set_params(**parameters)
 
     is_entropy = CLASSIFIER_CRITERIA.get(forest.criterion) == Criterion.ENTROPY
     tree_parameters = {name: getattr(exported, name) for name in exported.estimator_params}
+    tree_parameters["monotonic_cst"] = None  # with one, scikit-learn's trees refuse NaN
     exported.estimator_ = exported.estimator
     blank = clone(exported.estimator).set_params(**tree_parameters | {"random_state": None})
     blank.n_outputs_ = exported.n_outputs_ = 1
@@ -78,7 +82,7 @@ def import_forest(forest: Any, kinds: Mapping[str, type], device: str) -> BaseFo
     n_classes = getattr(forest, "n_classes_", 0)
     parts = [import_tree(estimator.tree_, n_classes) for estimator in forest.estimators_]
     trees, names = join_trees(parts, np.concatenate), getattr(forest, "feature_names_in_", None)
-    parameters = _shared_parameters(forest, imported) | {"monotonic_cst": None}
+    parameters = _shared_parameters(forest, imported)
     if forest.criterion not in imported._criteria:  # only a later fit would use it
         del parameters["criterion"]
     imported.set_params(**parameters | {"n_estimators": len(trees), "oob_score": False})

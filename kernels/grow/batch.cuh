@@ -40,6 +40,8 @@ struct Batch {
     const double* weights;
     const int* level_starts;
 
+    const i8* directions;  // (n_features,) of monotonic constraints
+
     // The TreePlans.
     const u64* tree_keys;
     const u8* counts;

@@ -5,8 +5,8 @@
 //          Terms         what a Side adds up: double for class terms that need it, else Total
 #include "grow/scales.cuh"
 
-// Two criteria compare the sides' mean targets; the others add a term for each class.
-constexpr bool BY_MEANS = CRITERION == SQUARED_ERROR || CRITERION == TWO_CLASS_GINI;
+// Most criteria compare the sides' mean targets; these two add a term for each class.
+constexpr bool BY_MEANS = CRITERION != GINI && CRITERION != ENTROPY;
 
 // A sum over some thousands of rows. Only weight times target can outgrow 32 bits.
 #if WEIGHTED && REGRESSION
@@ -43,9 +43,13 @@ __device__ inline double x_log_x(double x) {
     return x * ((int)exponent + s * p);
 }
 
+__device__ inline double entropy_term(const Batch& batch, Total weight) {
+    return SHORT_TOTALS ? __ldg(batch.entropy_terms + weight) : x_log_x(weight);
+}
+
 __device__ inline Terms class_term(const Batch& batch, Total weight) {
     if (CRITERION != ENTROPY) return (Terms)weight * (Terms)weight;
-    return SHORT_TOTALS ? __ldg(batch.entropy_terms + weight) : x_log_x(weight);
+    return entropy_term(batch, weight);
 }
 
 // One side of a cut, or a whole node.
@@ -59,26 +63,67 @@ __device__ inline void add_class(const Batch& batch, Side& side, Total weight) {
     side.sum += class_term(batch, weight);
 }
 
-// Neither side is empty.
-__device__ inline double score_cut(const Batch& batch, Side left, Side right, Side whole) {
-    if (CRITERION == ENTROPY)
-        return (left.sum + right.sum) - (class_term(batch, left.weight) + class_term(batch, right.weight));
-    const double weights = (Product)left.weight * (Product)right.weight;
-    if (CRITERION == GINI)
-        return (double)((Product)left.sum * (Product)right.weight + (Product)right.sum * (Product)left.weight) / weights;
-    const double d = (Product)left.sum * (Product)whole.weight - (Product)whole.sum * (Product)left.weight;
+// For criteria BY_MEANS: above 0 if the left side has the greater mean.
+__device__ inline double excess(Side left, Side whole) {
+    return (Product)left.sum * (Product)whole.weight - (Product)whole.sum * (Product)left.weight;
+}
+
+// Each criterion defines two functions:
+//
+// score_cut  of two sides, neither of them empty
+// fall_of    the fall in weight times impurity for the winning score, in the search's weights
+#if CRITERION == SQUARED_ERROR || CRITERION == TWO_CLASS_GINI
+
+__device__ inline double score_cut(const Batch&, const Scale&, Side left, Side right, Side whole) {
+    const double weights = (Product)left.weight * (Product)right.weight, d = excess(left, whole);
     return (d * d) / weights;
 }
 
-// The fall in weight times impurity, in the units of the real weights and targets.
-__device__ inline double gain_of(const Batch& batch, double score, Side node, const Scale& scale) {
-    const double weight = node.weight;
+__device__ inline double fall_of(const Batch&, const Scale& scale, double score, Side node) {
 #if REGRESSION
     const double step = power_of_two(range_exponent(scale.extremes) - TARGET_BITS);
-    const double gain = ((score / weight) * step) * step;
+    return ((score / (double)node.weight) * step) * step;
 #else
-    const double uncut = CRITERION == GINI ? node.sum / weight : node.sum - class_term(batch, node.weight);
-    const double gain = BY_MEANS ? (score / weight) * 2 : score > uncut ? score - uncut : 0;
+    return (score / (double)node.weight) * 2;
 #endif
-    return gain * power_of_two(scale.unit_exponent);
+}
+
+#elif CRITERION == GINI
+
+__device__ inline double score_cut(const Batch&, const Scale&, Side left, Side right, Side) {
+    const double weights = (Product)left.weight * (Product)right.weight;
+    return (double)((Product)left.sum * (Product)right.weight + (Product)right.sum * (Product)left.weight) / weights;
+}
+
+__device__ inline double fall_of(const Batch&, const Scale&, double score, Side node) {
+    const double uncut = node.sum / (double)node.weight;
+    return score > uncut ? score - uncut : 0;
+}
+
+#elif CRITERION == ENTROPY || CRITERION == TWO_CLASS_ENTROPY
+
+__device__ inline double class_terms(const Batch& batch, Side side) {
+    return BY_MEANS ? entropy_term(batch, side.weight - side.sum) + entropy_term(batch, side.sum) : side.sum;
+}
+
+__device__ inline double score_cut(const Batch& batch, const Scale&, Side left, Side right, Side) {
+    return (class_terms(batch, left) + class_terms(batch, right)) -
+           (entropy_term(batch, left.weight) + entropy_term(batch, right.weight));
+}
+
+__device__ inline double fall_of(const Batch& batch, const Scale&, double score, Side node) {
+    const double uncut = class_terms(batch, node) - entropy_term(batch, node.weight);
+    return score > uncut ? score - uncut : 0;
+}
+
+#endif
+
+// That fall in the units of the real weights.
+__device__ inline double gain_of(const Batch& batch, double score, Side node, const Scale& scale) {
+    return fall_of(batch, scale, score, node) * power_of_two(scale.unit_exponent);
+}
+
+// Whether a cut's means run against the monotonic constraint on its column.
+__device__ inline bool goes_against(const Batch& batch, u32 feature, Side left, Side whole) {
+    return batch.directions[feature] * excess(left, whole) > 0;
 }

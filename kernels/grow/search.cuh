@@ -37,7 +37,7 @@ __device__ inline bool search_side(
     const Batch& batch, const Node& node, const Scale& scale, Histogram& histogram, Window window,
     int candidate, bool missing_left, Cut& best) {
     constexpr bool PAIRED = Histogram::PAIRED;
-    Side left[2] = {}, right[2] = {}, whole = {};
+    Side left[2] = {}, right[2] = {}, whole = {}, missing = {};
     bool filled[2] = {false, false}, has_missing = false;
     const PlaneRange planes = planes_of(scale, PAIRED);
     for (int index = planes.first; index <= planes.last; ++index) {
@@ -55,6 +55,7 @@ __device__ inline bool search_side(
             }
         };
         add(whole, sums.total);
+        if (MONOTONE && !missing_left) add(missing, plane.missing);
 #pragma unroll
         for (int k = 0; k < 2; ++k) add(left[k], sums.left[k]), add(right[k], sums.total - sums.left[k]);
     }
@@ -64,7 +65,15 @@ __device__ inline bool search_side(
     double scores[2] = {NO_SCORE, NO_SCORE};
 #pragma unroll
     for (int k = 0; k < 2; ++k)
-        if (filled[k] && right[k].weight) scores[k] = score_cut(batch, left[k], right[k], whole);
+        if (filled[k] && right[k].weight) scores[k] = score_cut(batch, scale, left[k], right[k], whole);
+
+    if (MONOTONE) {
+        const u32 feature = candidate_name(batch, node, candidate);
+#pragma unroll
+        for (int k = 0; k < 2; ++k)  // a side of NaN alone has no place in the order
+            if (scores[k] != NO_SCORE && right[k].weight != missing.weight && goes_against(batch, feature, left[k], whole))
+                scores[k] = SCORE_PER_LACK;
+    }
 
     if (COUNTS_ROWS || batch.min_leaf_weights) {
         const Running rows(COUNTS_ROWS ? histogram.row_counts() : Plane<Total>{}, missing_left);

@@ -76,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(WARP, SMALL_BLOCKS) grow_small_subt
             continue;
         }
         const Side whole = list_addends(batch, rows, node.n_rows, scale, chip.addends);
-        const SmallCut cut = search_candidates(batch, node, rows, chip, whole, scale.least_weight(batch, node));
+        const SmallCut cut = search_candidates(batch, node, rows, chip, scale, whole);
         if (cut.score == NO_SCORE) {
             push(redrawn(batch, node));
             continue;

@@ -103,9 +103,18 @@ __device__ inline int add_sides(
     return rows_and_weight >> ROW_SHIFT;
 }
 
+// Whether any of the codes lies above `code`, NaN aside.
+__device__ inline bool has_greater(const u16* codes, int n_rows, u32 code) {
+#pragma unroll 1
+    for (int i = 0; i < n_rows; ++i)
+        if (codes[i] > code && codes[i] != MISSING_CODE) return true;
+    return false;
+}
+
 // The best cut among the node's current candidates, in every lane.
 __device__ inline SmallCut search_candidates(
-    const Batch& batch, const Node& node, const Row* rows, SmallNode& chip, Side whole, double least_weight) {
+    const Batch& batch, const Node& node, const Row* rows, SmallNode& chip, const Scale& scale, Side whole) {
+    const double least_weight = scale.least_weight(batch, node);
     const int lane = lane_index(), n_rows = node.n_rows, stride = padded(n_rows), n_candidates = count_candidates(batch, node);
     const u32 inverse = 65536u / n_rows + 1;  // pair * inverse >> 16 is pair / n_rows
     static_assert(SMALL_CODES * SMALL_NODE < 65536, "the inverse is exact");
@@ -152,7 +161,11 @@ __device__ inline SmallCut search_candidates(
                     batch, chip.codes + candidate * stride, chip.addends, n_rows, code + missing_left, whole, left, right);
                 if (code == MISSING_CODE || min(n_left, n_rows - n_left) < batch.min_leaf_rows) continue;
                 if (batch.min_leaf_weights && min(left.weight, right.weight) < least_weight) continue;
-                const double score = score_cut(batch, left, right, whole);
+                // A side of NaN alone has no place in the order.
+                if (MONOTONE && goes_against(batch, chip.terms[candidate].feature, left, whole) &&
+                    (!has_missing || missing_left || has_greater(chip.codes + candidate * stride, n_rows, code)))
+                    continue;
+                const double score = score_cut(batch, scale, left, right, whole);
                 const u64 order = (u64)(first + candidate) << 18 | missing_left << 17 | code << 1 | (left.weight > right.weight);
                 if (score > mine.score || (score == mine.score && order < mine.order)) mine = {score, order};
             }

@@ -103,11 +103,6 @@ def test_a_bad_parameter_is_named(fitted, name, values):
             fitted.set_params(**{name: value}).fit(X[:, :2], Y)
 
 
-def test_what_is_not_supported_is_never_ignored(fitted):
-    with pytest.raises(ValueError, match=r"^monotonic_cst .* not supported yet"):
-        fitted.set_params(monotonic_cst=np.ones(5)).fit(X, Y)
-
-
 @pytest.mark.parametrize(
     ("name", "values"),
     {

@@ -206,7 +206,7 @@ class Node:
         return float(sum(self.weights[row] for row in rows))
 
     def term(self, weights):
-        return x_log2_x(weights) if self.criterion == Criterion.ENTROPY else weights * weights
+        return weights * weights if self.criterion == Criterion.GINI else x_log2_x(weights)
 
     def sum_classes(self, rows):
         sums = np.bincount([self.targets[row] for row in rows], [self.weights[row] for row in rows])
@@ -215,15 +215,15 @@ class Node:
     def sum_targets(self, rows):
         return float(sum(self.weights[row] * self.targets[row] for row in rows))
 
-    def score(self, left):
+    def score(self, left, direction):
         right = set(self.rows) - set(left)
         wl, wr = self.weigh(left), self.weigh(right)
         lack = self.settings.min_leaf_rows - min(len(left), len(right))
         lack = max(lack, self.least_weight - min(wl, wr))
-        if lack > 0:
-            return lack * -(2.0**60)
+        d = self.sum_targets(left) * (wl + wr) - self.sum_targets(self.rows) * wl
+        if lack > 0 or direction * d > 0:
+            return max(lack, 1) * -(2.0**60)
         if self.criterion <= Criterion.TWO_CLASS_GINI:
-            d = self.sum_targets(left) * (wl + wr) - self.sum_targets(self.rows) * wl
             return (d * d) / (wl * wr)
         al, ar = self.sum_classes(left), self.sum_classes(right)
         if self.criterion == Criterion.GINI:
@@ -248,7 +248,11 @@ class Node:
                 if (nan_left if code == NAN_CODE else code < start + (1 << shift))
             ]
             if len(left) < len(self.rows):
-                yield Cut(self.score(left), candidate, nan_left, left, buckets[place:], shift)
+                right_codes = {candidate.codes[row] for row in set(self.rows) - set(left)}
+                is_free = self.settings.directions is None or right_codes == {NAN_CODE}
+                direction = 0 if is_free else int(self.settings.directions[candidate.features[0]])
+                score = self.score(left, direction)
+                yield Cut(score, candidate, nan_left, left, buckets[place:], shift)
 
     def first_cuts(self, candidate, key, d):
         codes, shift = sorted(set(candidate.codes.values()) - {NAN_CODE}), 0

@@ -11,10 +11,11 @@ from gpuforest._core.settings import Criterion
 from gpuforest._model.trees import join_trees
 from tests.backends.growing import assert_same_trees, bags, grow, tree_keys
 
-SQUARED_ERROR, TWO_CLASS_GINI, GINI, ENTROPY = Criterion
+CRITERIA = list(Criterion)[:4]  # test_growth_objectives.py has the others
+SQUARED_ERROR, TWO_CLASS_GINI, GINI, ENTROPY = CRITERIA
 NAN = np.nan
 
-each_criterion = pytest.mark.parametrize("criterion", Criterion, ids=lambda c: c.name)
+each_criterion = pytest.mark.parametrize("criterion", CRITERIA, ids=lambda c: c.name)
 # With 40 copies of each row, a hand-counted node is searched by histogram.
 small_and_large = pytest.mark.parametrize("copies", [1, 40])
 

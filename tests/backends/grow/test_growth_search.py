@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from gpuforest._core.constants import SMALL_NODE
 from gpuforest._core.random import child_keys, draw_features, root_keys
 from gpuforest._core.settings import Criterion
+from tests.backends.grow.test_growth import each_criterion
 from tests.backends.growing import bags, goes_left, grow, make_settings, tree_keys
 
 
@@ -88,7 +89,7 @@ def check_subtree(trees, limits, link, key, depth, X, y, weights):
     return [*below[0], link, *below[1]]
 
 
-@pytest.mark.parametrize("criterion", Criterion, ids=lambda criterion: criterion.name)
+@each_criterion
 @settings(max_examples=25)
 @given(seed=st.integers(0, 2**32))
 def test_small_nodes_split_as_a_brute_force_search_does(backend, criterion, seed):

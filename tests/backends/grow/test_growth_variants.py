@@ -10,12 +10,17 @@ from gpuforest._backends import get_backend
 from gpuforest._backends.cpu.grow import block, criteria
 from gpuforest._core.combinations import CODE_VALUES, code_of, combine
 from gpuforest._core.constants import MISSING_CODE
-from gpuforest._core.settings import Criterion
 from tests.backends.grow.plain_tree import COMBINATION_VALUES, PlainTree, combination_code
-from tests.backends.grow.test_growth import column, each_criterion, noisy_table, small_and_large
+from tests.backends.grow.test_growth import (
+    CRITERIA,
+    column,
+    each_criterion,
+    noisy_table,
+    small_and_large,
+)
 from tests.backends.growing import assert_same_trees, bags, goes_left, grow, tree_keys
 
-SQUARED_ERROR, TWO_CLASS_GINI, GINI, ENTROPY = Criterion
+SQUARED_ERROR, TWO_CLASS_GINI, GINI, ENTROPY = CRITERIA
 NAN = np.nan
 
 each_kind = pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from gpuforest._backends.cpu.segments import Segments
 from gpuforest._core.constants import MIN_EXPONENT, TARGET_BITS
 from gpuforest._core.floats import exponent, x_log2_x
 
+SCORE_PER_LACK = -(2.0**60)  # for each row, or unit of weight, that a side lacks
 WORD_BITS = 63  # several sums share an int64 where they fit
 _X_LOG2_X = x_log2_x(np.arange(2**14))
 
@@ -70,7 +71,7 @@ class Scorer(ABC):
         """Each node's gain, from its winning score."""
 
 
-class TwoClassGini(Scorer):
+class MeanScorer(Scorer):
     """The sums are weight, and weight times target. They share one word where both fit."""
 
     def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
@@ -100,16 +101,31 @@ class TwoClassGini(Scorer):
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
         return sums[0] & (2**self.weight_bits - 1) if len(sums) == 1 else sums[0]
 
-    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
-        left_weight = left_weight.astype(float)
-        left_sum = (left[0] >> self.weight_bits if len(left) == 1 else left[1]).astype(float)
-        weight, total = spread(self.weight.astype(float)), spread(self.sum.astype(float))
-        excess = left_sum * weight - total * left_weight
-        return (excess * excess) / (left_weight * (weight - left_weight))
+    def sum_of(self, sums: np.ndarray) -> np.ndarray:
+        """The weight times target of the rows that have these sums."""
+        return sums[0] >> self.weight_bits if len(sums) == 1 else sums[1]
+
+    def sum_sorted(self, order: np.ndarray) -> np.ndarray:
+        """The sums left of a cut after each row, for orders as in `score_sorted`."""
+        return self.nodes.accumulate(self.terms.take(order, axis=1), self.totals[:, None])
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
-        left = self.nodes.accumulate(self.terms.take(order, axis=1), self.totals[:, None])
+        left = self.sum_sorted(order)
         return self.score_cuts(left, self.weight_of(left), self.nodes.spread)
+
+    def excess(
+        self, left: np.ndarray, left_weight: np.ndarray, weight: np.ndarray, spread: Spread
+    ) -> np.ndarray:
+        """Above 0 where the left side has the greater mean. `weight` is the node's, spread."""
+        total = spread(self.sum.astype(float))
+        return np.asarray(self.sum_of(left).astype(float) * weight - total * left_weight)
+
+
+class TwoClassGini(MeanScorer):
+    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        left_weight, weight = left_weight.astype(float), spread(self.weight.astype(float))
+        excess = self.excess(left, left_weight, weight, spread)
+        return (excess * excess) / (left_weight * (weight - left_weight))
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return (score / self.weight) * 2
@@ -124,6 +140,26 @@ class SquaredError(TwoClassGini):
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return ((score / self.weight) * self.step) * self.step
+
+
+class TwoClassEntropy(MeanScorer):
+    def _terms(self, weight: np.ndarray, ones: np.ndarray) -> np.ndarray:
+        return _entropy_term(weight - ones, self.weight) + _entropy_term(ones, self.weight)
+
+    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        ones, right_weight = self.sum_of(left), spread(self.weight) - left_weight
+        sums = self._terms(left_weight, ones) + self._terms(right_weight, spread(self.sum) - ones)
+        return sums - (
+            _entropy_term(left_weight, self.weight) + _entropy_term(right_weight, self.weight)
+        )
+
+    def gain(self, score: np.ndarray) -> np.ndarray:
+        uncut = self._terms(self.weight, self.sum) - _entropy_term(self.weight, self.weight)
+        return np.maximum(score - uncut, 0)
+
+
+def _entropy_term(weights: np.ndarray, node_weights: np.ndarray) -> np.ndarray:
+    return _X_LOG2_X.take(weights) if node_weights.max() < len(_X_LOG2_X) else x_log2_x(weights)
 
 
 def _sum_in_order(terms: np.ndarray) -> np.ndarray:
@@ -239,9 +275,7 @@ class Gini(_ClassScorer):
 
 class Entropy(_ClassScorer):
     def _term(self, class_weights: np.ndarray) -> np.ndarray:
-        if self.weight.max() < len(_X_LOG2_X):
-            return _X_LOG2_X.take(class_weights)
-        return x_log2_x(class_weights)
+        return _entropy_term(class_weights, self.weight)
 
     def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
         return _sum_in_order(self._term(class_weights))

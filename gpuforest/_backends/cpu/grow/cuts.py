@@ -4,12 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest._backends.cpu.grow.criteria import MeanScorer, Scorer, Spread
+
 
 class Limits(NamedTuple):
-    """The least that each side of a valid cut holds."""
+    """The least that each side of a valid cut holds, and which may not have the greater mean."""
 
     rows: int
     weight: np.ndarray | None  # int64 (n_nodes,), in each node's unit
+    directions: np.ndarray | None = None  # int8 (n_candidates, n_nodes), for one tile
+
+    def go_against(
+        self, scorer: Scorer, left: np.ndarray, left_weight: np.ndarray, spread: Spread
+    ) -> np.ndarray:
+        """Which cuts' means run against their candidate's direction; arguments as for scores."""
+        assert isinstance(scorer, MeanScorer)
+        assert self.directions is not None
+        excess = scorer.excess(left, left_weight, spread(scorer.weight.astype(float)), spread)
+        excess *= spread(self.directions)
+        return excess > 0
 
 
 class Cuts(NamedTuple):

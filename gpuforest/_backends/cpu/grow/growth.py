@@ -13,7 +13,14 @@ import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block, Nodes, form_blocks, rows_per_block
 from gpuforest._backends.cpu.grow.candidates import ColumnSource, CombinationSource
-from gpuforest._backends.cpu.grow.criteria import Entropy, Gini, Scorer, SquaredError, TwoClassGini
+from gpuforest._backends.cpu.grow.criteria import (
+    Entropy,
+    Gini,
+    Scorer,
+    SquaredError,
+    TwoClassEntropy,
+    TwoClassGini,
+)
 from gpuforest._backends.cpu.grow.cuts import Limits
 from gpuforest._backends.cpu.grow.partition import partition_rows
 from gpuforest._backends.cpu.grow.row_lists import (
@@ -39,6 +46,7 @@ SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] =
     Criterion.TWO_CLASS_GINI: TwoClassGini,
     Criterion.GINI: Gini,
     Criterion.ENTROPY: Entropy,
+    Criterion.TWO_CLASS_ENTROPY: TwoClassEntropy,
 }
 
 _Record = TypeVar("_Record", Nodes, Splits)

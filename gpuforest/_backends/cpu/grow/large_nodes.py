@@ -8,12 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.criteria import Scorer
+from gpuforest._backends.cpu.grow.criteria import SCORE_PER_LACK, Scorer
 from gpuforest._backends.cpu.grow.cuts import Cuts, Limits
 from gpuforest._backends.cpu.grow.tiles import Tile
 from gpuforest._core.constants import MISSING_CODE, N_BUCKETS, ZOOM_BITS
 
-_SHORTFALL_SCORE = -(2.0**60)  # for each row, or unit of weight, that a side lacks
 _GROUP = 2**ZOOM_BITS  # a zoom makes two groups of this many buckets
 _ZOOM_SLOTS = N_BUCKETS + 2
 
@@ -35,10 +34,13 @@ def search_large_nodes(tile: Tile, limits: Limits) -> Iterator[Cuts]:
     if has_missing:
         slots *= codes != MISSING_CODE
     histogram = _Histogram(tile, slots, n_slots, limits)
+    missing = tile.weigh_missing() if has_missing and limits.directions is not None else 0
     for missing_left in [False, True] if has_missing else [False]:
         if has_missing:
             histogram.swap_outer_slots()
-        score, candidate, bucket, next_bucket = histogram.best_buckets()
+        score, candidate, bucket, next_bucket = histogram.best_buckets(
+            0 if missing_left else missing
+        )
         winner = candidate, np.arange(len(nodes))
         first, shift = least[winner], shifts[winner].astype(np.intp)
         code = first + (bucket << shift)
@@ -49,10 +51,12 @@ def search_large_nodes(tile: Tile, limits: Limits) -> Iterator[Cuts]:
 def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
     """Sharpen cuts to single codes, given the winners' codes (n_rows,). Drop any left invalid."""
     nodes, tile = scorer.nodes, Tile(codes[None], scorer)
-    places = codes.astype(np.int32)
+    places, missing = codes.astype(np.int32), np.zeros((), np.int64)
     if codes.max() == MISSING_CODE:  # move NaN far beyond the buckets, on its side
         sides = np.where(cuts.missing_left, -(2**20), 2**20).astype(np.int32)
         places += nodes.spread(sides) * (codes == MISSING_CODE)
+        if limits.directions is not None:
+            missing = tile.weigh_missing() * ~cuts.missing_left
     while (is_coarse := (cuts.shift > 0) & (cuts.score > -np.inf)).any():
         shift = np.maximum(cuts.shift - ZOOM_BITS, 0)
         gap = cuts.next_code - cuts.code - (_GROUP << shift)  # between the two groups
@@ -63,13 +67,14 @@ def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
         slots -= gaps
         slots >>= shifts
         slots.clip(np.int32(0), np.int32(_ZOOM_SLOTS - 1), out=slots)
-        score, _, *buckets = _Histogram(tile, slots[None], _ZOOM_SLOTS, limits).best_buckets()
+        histogram = _Histogram(tile, slots[None], _ZOOM_SLOTS, limits)
+        score, _, *buckets = histogram.best_buckets(missing)
         code, next_code = (cuts.code + (b << shift) + (b >= _GROUP) * gap for b in buckets)
         next_code = np.maximum(next_code, code + (1 << shift))
         cuts = cuts.updated(
             is_coarse, Cuts(score, cuts.candidate, cuts.missing_left, code, shift, next_code)
         )
-    return cuts._replace(score=np.where(cuts.score > _SHORTFALL_SCORE, cuts.score, -np.inf))
+    return cuts._replace(score=np.where(cuts.score > SCORE_PER_LACK, cuts.score, -np.inf))
 
 
 class _Histogram:
@@ -85,17 +90,24 @@ class _Histogram:
             if sums is not None:
                 sums[..., [0, -1]] = sums[..., [-1, 0]]
 
-    def best_buckets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def best_buckets(
+        self, missing_right: np.ndarray | int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Each node's best score, its candidate and bucket, and the next that holds a row or 0.
 
-        A cut after an empty bucket repeats the one before it, and loses the tie.
+        A cut after an empty bucket repeats the one before it, and loses the tie. `missing_right`
+        is the weight of NaN on the right, which only constraints need.
         """
         scorer, node = self._scorer, np.arange(len(self._scorer.nodes))
         left = self._sums.cumsum(-1, self._sums.dtype, np.empty_like(self._sums, order="C"))
         left_weight = scorer.weight_of(left)
         scores = scorer.score_cuts(left, left_weight, _across_slots)
+        if self._limits.directions is not None:
+            is_against = self._limits.go_against(scorer, left, left_weight, _across_slots)
+            is_against &= left_weight != _across_slots(scorer.weight - missing_right)
+            np.copyto(scores, SCORE_PER_LACK, where=is_against)
         if (shortfall := self._shortfall(left_weight)) is not None:
-            np.multiply(shortfall, _SHORTFALL_SCORE, out=scores, where=shortfall > 0)
+            np.multiply(shortfall, SCORE_PER_LACK, out=scores, where=shortfall > 0)
         is_outside = (left_weight == left_weight[..., :1]) | (left_weight == left_weight[..., -1:])
         np.copyto(scores, -np.inf, where=is_outside)
 

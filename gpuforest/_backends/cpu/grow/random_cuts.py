@@ -25,9 +25,12 @@ def search_random_cuts(
     cut_codes = _place_cuts(table, features, least, greatest, fractions)
     goes_left = codes <= tile.spread(cut_codes)
 
-    scores, missing_left = _score(goes_left, tile, limits), np.zeros(least.shape, bool)
+    scores, missing_left = (
+        _score(goes_left, tile, limits, least < greatest),
+        np.zeros(least.shape, bool),
+    )
     if has_missing:
-        others = _score(goes_left | (codes == MISSING_CODE), tile, limits)
+        others = _score(goes_left | (codes == MISSING_CODE), tile, limits, least < greatest)
         scores, missing_left = np.maximum(scores, others), others > scores
     winner = scores.argmax(axis=0), np.arange(len(nodes))
     code = cut_codes[winner].astype(np.intp)
@@ -54,8 +57,11 @@ def _place_cuts(
     return (np.minimum(found, lasts) - firsts).astype(np.uint16)
 
 
-def _score(goes_left: np.ndarray, tile: Tile, limits: Limits) -> np.ndarray:
-    """Scores (n_candidates, n_nodes), which are -inf where a cut is not valid."""
+def _score(goes_left: np.ndarray, tile: Tile, limits: Limits, varies: np.ndarray) -> np.ndarray:
+    """Scores (n_candidates, n_nodes), which are -inf where a cut is not valid.
+
+    Unless a candidate `varies`, its cut can only divide values from NaN, in either direction.
+    """
     scorer, left = tile.scorer, tile.sum_where(goes_left)
     weight = scorer.weight_of(left)
     least = 1 if limits.weight is None else np.maximum(limits.weight, 1)
@@ -63,4 +69,6 @@ def _score(goes_left: np.ndarray, tile: Tile, limits: Limits) -> np.ndarray:
     if limits.rows > 1:
         n_left = tile.count_where(goes_left)
         is_valid &= np.minimum(n_left, scorer.nodes.sizes - n_left) >= limits.rows
+    if limits.directions is not None:
+        is_valid &= ~(limits.go_against(scorer, left, weight, np.asarray) & varies)
     return np.where(is_valid, scorer.score_cuts(left, weight, np.asarray), -np.inf)

@@ -37,8 +37,13 @@ def find_cuts(
     elif entries is not None:
         candidates = _without_constants(source, block, candidates)
 
+    def limits_of(features: np.ndarray) -> Limits:
+        directions = settings.directions
+        return limits if directions is None else limits._replace(directions=directions[features])
+
     def search(part: slice) -> Iterator[Cuts]:
         tried = candidates.pick(part)
+        own = limits_of(tried.features[0])
         if entries is None or entry_cost is None:
             tile = Tile(source.codes(block, tried), scorer)
         else:
@@ -46,9 +51,9 @@ def find_cuts(
         if settings.random_cuts:
             features = tried.features[0] * (settings.n_terms == 1)  # combinations share one scale
             fractions = cut_fractions(block.keys, places[part])
-            found = iter([search_random_cuts(tile, limits, source.table, features, fractions)])
+            found = iter([search_random_cuts(tile, own, source.table, features, fractions)])
         else:
-            found = (search_small_nodes if is_small else search_large_nodes)(tile, limits)
+            found = (search_small_nodes if is_small else search_large_nodes)(tile, own)
         return (cuts._replace(candidate=part.start + cuts.candidate) for cuts in found)
 
     tiles = block.tiles(candidates.features.shape[1], settings.n_classes, entry_cost)
@@ -60,7 +65,7 @@ def find_cuts(
             held = codes * (codes <= nodes.spread(cuts.code.astype(np.uint16)))
             cuts = cuts._replace(code=nodes.reduce(np.maximum, held))
         elif not is_small:
-            cuts = zoom(cuts, codes, scorer, limits)
+            cuts = zoom(cuts, codes, scorer, limits_of(winners.features))
     return cuts, winners, codes
 
 

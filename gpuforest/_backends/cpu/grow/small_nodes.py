@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.criteria import Scorer
+from gpuforest._backends.cpu.grow.criteria import MeanScorer, Scorer
 from gpuforest._backends.cpu.grow.cuts import Cuts, Limits
 from gpuforest._backends.cpu.grow.tiles import Tile
 from gpuforest._core.constants import MISSING_CODE, SMALL_NODE
@@ -38,7 +38,6 @@ def _search(codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: boo
     for start, end in pairwise([*nodes.firsts[::_NODES_PER_SORT], nodes.length]):
         keys[:, start:end].sort()
     order = (keys & _PLACE_MASK) + firsts
-    scores = scorer.score_sorted(order)
 
     keys >>= _PLACE_BITS
     is_valid = np.zeros(keys.shape, bool)
@@ -51,6 +50,17 @@ def _search(codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: boo
         left_weight = nodes.accumulate(scorer.weights.take(order), scorer.weight)
         is_valid &= left_weight >= nodes.spread(limits.weight)
         is_valid &= left_weight <= nodes.spread(scorer.weight - limits.weight)
+    if limits.directions is None:
+        scores = scorer.score_sorted(order)
+    else:
+        assert isinstance(scorer, MeanScorer)
+        left = scorer.sum_sorted(order)
+        left_weight = scorer.weight_of(left)
+        scores = scorer.score_cuts(left, left_weight, nodes.spread)
+        is_against = limits.go_against(scorer, left, left_weight, nodes.spread)
+        if not missing_left:
+            is_against[:, :-1] &= keys[:, 1:] & 0xFFFF != MISSING_CODE  # NaN alone is free
+        is_valid &= ~is_against
     scores = np.where(is_valid, scores, -np.inf)
 
     # Of the cuts with the best score, the earliest candidate wins, and then the lowest code.

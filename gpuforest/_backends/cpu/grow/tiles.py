@@ -50,6 +50,10 @@ class Tile:
         """The sums (n_sums, n_candidates, n_nodes) of the rows that are chosen."""
         return self.scorer.sum_where(chosen)
 
+    def weigh_missing(self) -> np.ndarray:
+        """The weight (n_candidates, n_nodes) of the rows that hold NaN."""
+        return self.scorer.weight_of(self.sum_where(self.codes == MISSING_CODE))
+
     def count_where(self, chosen: np.ndarray) -> np.ndarray:
         """The numbers of those rows."""
         return self.scorer.nodes.sum(chosen.astype(np.int32))

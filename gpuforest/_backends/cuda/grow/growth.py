@@ -92,7 +92,7 @@ def _new_batch(
     longer = MEDIUM_CELLS // settings.n_candidates if n_positions <= FEW_POSITIONS else 0
     n_tiles = ceil_div(settings.n_candidates, min(CANDIDATE_TILE, WARP // settings.n_terms))
     staged_stride = GROUP * ceil_div(5 * n_positions, 4 * GROUP)
-    is_entropy = settings.criterion == Criterion.ENTROPY
+    is_entropy = settings.criterion in (Criterion.ENTROPY, Criterion.TWO_CLASS_ENTROPY)
     return module.struct(
         "Batch",
         codes=table.codes if settings.n_terms == 1 else None,
@@ -104,6 +104,7 @@ def _new_batch(
         targets=None if settings.n_classes else data.y,
         weights=data.weights,
         level_starts=upload(data.level_starts),
+        directions=upload(settings.directions),
         tree_keys=upload(plans.keys),
         counts=plans.counts,
         class_factors=upload(plans.class_factors),

@@ -77,6 +77,7 @@ class Splitter:
             **{criterion.name: criterion.value for criterion in Criterion},
             "CRITERION": settings.criterion.value,
             "WEIGHTED": weighted,
+            "MONOTONE": settings.directions is not None,
             "RANDOM_CUTS": settings.random_cuts,
             "N_TERMS": settings.n_terms,
             "CATEGORIES": batch["level_ranks"] is not None,
@@ -104,7 +105,7 @@ class Splitter:
             SMALL_CODES=SMALL_CODES,
             SMALL_BLOCKS=SMALL_BLOCKS,
         )
-        if settings.criterion == Criterion.ENTROPY:
+        if batch["entropy_terms"] is not None:
             self._large.launch_threads("tabulate_entropy", SHORT_SUM, batch)
 
         n_positions = batch["n_positions"]

@@ -1,0 +1,75 @@
+"""Constraints and the further criteria, on every back end."""
+
+import numpy as np
+import pytest
+
+from gpuforest._backends import get_backend
+from gpuforest._core.settings import Criterion
+from tests.backends.grow import test_growth_kernels as twins
+from tests.backends.grow.test_growth_variants import assert_equals_plain_trees, random_problem
+from tests.backends.growing import assert_same_trees, grow, tree_keys
+
+# The criterion, its number of classes, and whether columns are constrained.
+OBJECTIVES = {
+    "monotone squared error": (Criterion.SQUARED_ERROR, 0, True),
+    "monotone gini": (Criterion.TWO_CLASS_GINI, 2, True),
+    "monotone entropy": (Criterion.TWO_CLASS_ENTROPY, 2, True),
+}
+each_objective = pytest.mark.parametrize("objective", OBJECTIVES.values(), ids=OBJECTIVES)
+DIRECTIONS = np.int8([1, 0, -1, 1, 0, -1, 0])
+
+
+@each_objective
+@pytest.mark.parametrize("random_cuts", [False, True], ids=["best", "extra"])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_twin_follows_the_documented_rules_to_the_bit(objective, random_cuts, seed):
+    criterion, n_classes, is_constrained = objective
+    n_rows, max_depth = [(12, 99), (60, 6), (200, 3)][seed % 3]
+    like = Criterion.TWO_CLASS_GINI if n_classes else Criterion.SQUARED_ERROR
+    X, y, options = random_problem(seed, like, {"random_cuts": random_cuts}, n_rows, 2)
+    options |= {"directions": DIRECTIONS if is_constrained else None, "max_depth": max_depth}
+
+    assert_equals_plain_trees(get_backend("cpu"), X, y, criterion, tree_keys(2, seed), **options)
+
+
+@each_objective
+@pytest.mark.parametrize("kind", ["plain", "all"])
+def test_the_kernels_equal_the_twin(cuda_backend, objective, kind):
+    criterion, n_classes, is_constrained = objective
+    X, y = twins.problem(1100, 7, n_classes, missing=0.1)
+    options, changes = {"bags"}, {"directions": DIRECTIONS if is_constrained else None}
+    if kind == "all":
+        options |= {"weights", "subspaces"}
+        changes |= {"min_leaf": 2, "random_cuts": criterion % 2 == 0}
+    settings = twins.settings_for((criterion, n_classes), **changes)
+
+    trees = twins.assert_twins_agree(cuda_backend, X, y, settings, options=options)
+
+    assert len(trees.feature) > 50
+
+
+@pytest.mark.parametrize("repeats", [1, 50, 200], ids=["small", "medium", "large"])
+@pytest.mark.parametrize(("direction", "threshold"), [(1, 0.5), (-1, 1.5)])
+def test_the_best_cut_in_the_given_direction_wins(backend, repeats, direction, threshold):
+    X, y = np.repeat([[0.0], [1], [2]], repeats, axis=0), np.repeat([1.0, 9, 0], repeats)
+    options = {"max_depth": 1, "directions": np.int8([direction])}
+
+    trees = grow(backend, X, y, Criterion.SQUARED_ERROR, **options)
+
+    assert trees.threshold == pytest.approx([threshold])
+
+
+@pytest.mark.parametrize("repeats", [1, 50, 200], ids=["small", "medium", "large"])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_nan_is_split_off_in_either_direction(backend, repeats, direction):
+    X, y = np.repeat([[0.0], [1], [np.nan]], repeats, axis=0), np.repeat([1.0, 1, 5], repeats)
+
+    trees = grow(backend, X, y, Criterion.SQUARED_ERROR, directions=np.int8([direction]))
+
+    assert (trees.threshold.tolist(), trees.leaf_mean.tolist()) == ([np.inf], [1, 5])
+
+
+def test_both_forms_of_entropy_grow_the_same_trees():
+    arguments = get_backend("cpu"), *twins.problem(500, 4, 2, missing=0.1)
+    found = grow(*arguments, Criterion.TWO_CLASS_ENTROPY)
+    assert_same_trees(found, grow(*arguments, Criterion.ENTROPY))
