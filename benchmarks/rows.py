@@ -6,11 +6,13 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+
 from benchmarks import fitted
 from benchmarks.data import BUNDLED, CATEGORICAL, Data, Table
 from benchmarks.fitted import OnForest, Predict
 from benchmarks.fitting import Boost, Fit
-from benchmarks.jobs import Job
+from benchmarks.jobs import Job, Setup
 from benchmarks.results import Target
 from benchmarks.sampling import Neighbors, Resample
 from gpuforest.sampling import SMOTE, RandomUnderSampler
@@ -33,6 +35,14 @@ class Row:
     @property
     def peers(self) -> tuple[str, ...]:
         return () if self.alone or self.kernel_cache else self.job.peers
+
+
+class FitRates(Fit):
+    """A fit on the positive part of the target, for Poisson."""
+
+    def load(self, data: Data | Table, library: str, setup: Setup) -> tuple[Any, np.ndarray]:
+        X, y = super().load(data, library, setup)
+        return X, np.maximum(y, 0)
 
 
 @dataclass(frozen=True)
@@ -154,6 +164,7 @@ _FEATURES: dict[str, tuple[dict[str, Any], float | None]] = {
 # The same for a plain regression, on a GPU.
 _OBJECTIVES: dict[str, tuple[dict[str, Any], float]] = {
     "monotone": ({"monotonic_cst": [1] + [0] * 27}, 1.3),
+    "poisson": ({"criterion": "poisson"}, 1.3),
 }
 _SAMPLERS = {
     "clusters": "ClusterSMOTE",
@@ -182,7 +193,8 @@ def _fit_rows(scale: Scale) -> Iterator[Row]:
     yield _variant(plain, "oob", replace(fit, options={"oob_score": True}), scale.oob_ratio)
     yield _variant(f"{plain}-regression", "extra", replace(scale.regression, family="ExtraTrees"))
     for name, (options, ratio) in _OBJECTIVES.items():
-        job = replace(scale.regression, options=options)
+        kind = FitRates if name == "poisson" else Fit
+        job = kind(**vars(scale.regression) | {"options": options})
         yield _variant(f"{plain}-regression", name, job, ratio if scale is GPU else None)
     for form in scale.forms:
         ratio = scale.frame_ratio if form in ("pandas", "polars") else scale.form_ratio

@@ -52,6 +52,7 @@ def check_kinds(client):
         forest, X, y, arguments = make_kind(kind)
         check_fit(forest.set_params(oob_score=forest.bootstrap), X, y, client, **arguments)
     check_fit(classifier(monotonic_cst=[-1, 1, 0, 0, 0]), NORMAL, LABELS)
+    check_fit(regressor(criterion="poisson"), NORMAL, np.exp(NORMAL[:, 0]))
     for sampler in (SMOTE(), RandomUnderSampler()):
         check_fit(classifier(sampler=sampler, oob_score=True), NORMAL, NORMAL[:, 0] > 1)
 

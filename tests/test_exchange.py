@@ -220,7 +220,8 @@ def test_other_criteria_and_constraints_are_imported(parameters, tmp_path):
 
     assert_same_predictions(forest, original, NORMAL)
     assert_same_predictions(forest.to_sklearn(), original, NORMAL)
-    assert (forest.criterion, forest.monotonic_cst) == ("squared_error", original.monotonic_cst)
+    expected = original.criterion.replace("absolute", "squared"), original.monotonic_cst
+    assert (forest.criterion, forest.monotonic_cst) == expected
 
 
 HAS_CATEGORIES = pytest.mark.skipif(

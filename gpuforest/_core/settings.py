@@ -14,6 +14,7 @@ class Criterion(IntEnum):
     GINI = 2
     ENTROPY = 3
     TWO_CLASS_ENTROPY = 4  # the same scores, from the sums that a constraint needs
+    POISSON = 5
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,12 @@ from gpuforest._ensemble.base import BaseEnsemble, show_progress, type_name
 from gpuforest._ensemble.constraints import find_breach
 from gpuforest._ensemble.declarations import declares_parameters
 from gpuforest._ensemble.fitted import Fitted, Model
-from gpuforest._ensemble.parameters import check_parameters, count_tree_columns, resolve_settings
+from gpuforest._ensemble.parameters import (
+    check_parameters,
+    check_targets,
+    count_tree_columns,
+    resolve_settings,
+)
 from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.checksum import Checksum
 from gpuforest._fit.dataset import Dataset, read_dataset
@@ -209,6 +214,7 @@ class BaseForest(BaseEnsemble):
     def _resolve_settings(self, data: Dataset) -> FitSettings:
         """What the parameters mean for this dataset. No weights steer the bags yet."""
         criterion, shape = self._criteria[self.criterion], data.table.shape
+        check_targets(criterion, data.targets)
         groups, keep = data.given["groups"], data.weights.keep
         return FitSettings(
             resolve_settings(

@@ -17,7 +17,7 @@ CLASSIFIER_CRITERIA = {
     "entropy": Criterion.ENTROPY,
     "log_loss": Criterion.ENTROPY,
 }
-REGRESSOR_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR}
+REGRESSOR_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR, "poisson": Criterion.POISSON}
 MAX_OBLIQUE_CANDIDATES = 65535  # where they outnumber the columns
 
 _UNLIMITED_DEPTH = 2**31 - 1
@@ -95,6 +95,21 @@ def check_parameters(parameters: Mapping[str, Any], criteria: Collection[str] = 
     for name, (expected, is_valid) in rules.items():
         if name in parameters and not is_valid(parameters[name]):
             raise ValueError(f"{name} must be {expected}, but it is {parameters[name]!r}.")
+
+
+def check_targets(criterion: Criterion, targets: np.ndarray) -> None:
+    """Raise a ValueError, in scikit-learn's words, if the criterion has no meaning for them."""
+    if criterion != Criterion.POISSON:
+        return
+    if (least := targets.min()) < 0:
+        raise ValueError(
+            "Some value(s) of y are negative which is not allowed for Poisson regression. "
+            f"The least is {least:g}."
+        )
+    if not targets.any():
+        raise ValueError(
+            "Sum of y is not strictly positive which is necessary for Poisson regression."
+        )
 
 
 def resolve_settings(

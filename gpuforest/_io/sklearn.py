@@ -55,6 +55,8 @@ def to_sklearn(forest: BaseForest) -> Any:
     is_entropy = CLASSIFIER_CRITERIA.get(forest.criterion) == Criterion.ENTROPY
     tree_parameters = {name: getattr(exported, name) for name in exported.estimator_params}
     tree_parameters["monotonic_cst"] = None  # with one, scikit-learn's trees refuse NaN
+    if not trees.n_classes:
+        tree_parameters["criterion"] = "squared_error"  # of the impurities that are exported
     exported.estimator_ = exported.estimator
     blank = clone(exported.estimator).set_params(**tree_parameters | {"random_state": None})
     blank.n_outputs_ = exported.n_outputs_ = 1

@@ -28,7 +28,7 @@ constexpr double SCORE_PER_LACK = -0x1p60;  // below any valid score
 
 __device__ inline double warp_best(double score) { return from_ordered_bits(warp_max(ordered_bits(score))); }
 
-// x * log2(x) for a whole number x, by a series, since library logarithms differ in the last bit.
+// x * log2(x) for x of 0 or from 1 up, by a series, since library logarithms differ in the last bit.
 __device__ inline double x_log_x(double x) {
     if (x == 0) return 0;
     const i64 bits = __double_as_longlong(x);
@@ -70,7 +70,7 @@ __device__ inline double excess(Side left, Side whole) {
 
 // Each criterion defines two functions:
 //
-// score_cut  of two sides, neither of them empty
+// score_cut  of two sides, neither of them empty; SCORE_PER_LACK if the criterion forbids the cut
 // fall_of    the fall in weight times impurity for the winning score, in the search's weights
 #if CRITERION == SQUARED_ERROR || CRITERION == TWO_CLASS_GINI
 
@@ -114,6 +114,33 @@ __device__ inline double score_cut(const Batch& batch, const Scale&, Side left, 
 __device__ inline double fall_of(const Batch& batch, const Scale&, double score, Side node) {
     const double uncut = class_terms(batch, node) - entropy_term(batch, node.weight);
     return score > uncut ? score - uncut : 0;
+}
+
+#elif CRITERION == POISSON
+
+// The node's least target in the units of a mean. Rescaling took it away.
+__device__ inline double full_offset(const Scale& scale) {
+    const double low = from_ordered_bits(low_of(scale.extremes));
+    return (low * power_of_two(TARGET_BITS - range_exponent(scale.extremes))) * power_of_two(MEAN_BITS);
+}
+
+__device__ inline double mean_of(const Scale& scale, Side side) {
+    const double least = from_ordered_bits(low_of(scale.extremes)) > 0;
+    const double offset = fmin(fmax(full_offset(scale), least), power_of_two(OFFSET_BITS));
+    return ((double)side.sum / (double)side.weight) * power_of_two(MEAN_BITS) + offset;
+}
+
+__device__ inline double score_cut(const Batch&, const Scale& scale, Side left, Side right, Side) {
+    const double left_mean = mean_of(scale, left), right_mean = mean_of(scale, right);
+    if (left_mean == 0 || right_mean == 0) return SCORE_PER_LACK;
+    return left.weight * x_log_x(left_mean) + right.weight * x_log_x(right_mean);
+}
+
+__device__ inline double fall_of(const Batch&, const Scale& scale, double score, Side node) {
+    constexpr double LN_2 = 0.6931471805599453;
+    const double fall = fmax(score - node.weight * x_log_x(mean_of(scale, node)), 0.0);
+    const double share = power_of_two(OFFSET_BITS) / fmax(full_offset(scale), power_of_two(OFFSET_BITS));
+    return ((fall * LN_2) * share) * power_of_two(range_exponent(scale.extremes) - TARGET_BITS - MEAN_BITS);
 }
 
 #endif

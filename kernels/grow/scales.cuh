@@ -35,7 +35,9 @@ struct Scale {
     __device__ u32 weight(Row row) const { return WEIGHTED ? unpack_weight(row.weight, unit_exponent) : row.weight; }
 
     __device__ u32 target(TargetKey key) const {
-#if REGRESSION
+#if CRITERION == POISSON
+        return max((u32)rescaled(extremes, key, TARGET_BITS), (u32)(key > low_of(extremes)));  // only zeros add to zero
+#elif REGRESSION
         return (u32)rescaled(extremes, key, TARGET_BITS);
 #else
         return key;

@@ -77,7 +77,7 @@ extern "C" __global__ void __launch_bounds__(WARP, SMALL_BLOCKS) grow_small_subt
         }
         const Side whole = list_addends(batch, rows, node.n_rows, scale, chip.addends);
         const SmallCut cut = search_candidates(batch, node, rows, chip, scale, whole);
-        if (cut.score == NO_SCORE) {
+        if (cut.score <= SCORE_PER_LACK) {
             push(redrawn(batch, node));
             continue;
         }

@@ -20,6 +20,7 @@ ARRAYS = {
     "subspaces": np.int32,
     "level_ranks": np.uint16,
 }
+REGRESSIONS = (Criterion.SQUARED_ERROR, Criterion.POISSON)
 
 
 def tree_keys(n_trees, seed=0):
@@ -34,7 +35,7 @@ def bags(n_trees, n_rows, seed=0):
 def make_settings(X, y, criterion, **options):
     """Unless changed: all columns and no limits."""
     defaults = {
-        "n_classes": 0 if criterion == Criterion.SQUARED_ERROR else int(max(y)) + 1,
+        "n_classes": 0 if criterion in REGRESSIONS else int(max(y)) + 1,
         "n_candidates": np.shape(options.get("subspaces", X))[1],
         "max_depth": 2**31 - 1,
         "min_split_rows": 2 * options.get("min_leaf_rows", 1),

@@ -191,11 +191,15 @@ class Node:
         self.targets, self.unit = {row: tree.y[row] for row in rows}, 1.0
         weights = {row: tree.weights[row] for row in rows}
         bits = 19
-        if self.criterion == Criterion.SQUARED_ERROR:
+        if not self.settings.n_classes:
             low, high = min(self.targets.values()), max(self.targets.values())
             self.step = 2.0 ** (max(exponent(high - low), -900) - 16)
             self.targets = {row: int((y - low) / self.step) for row, y in self.targets.items()}
             bits = min(19, 36 - len(rows).bit_length())
+        if self.criterion == Criterion.POISSON:
+            self.targets = {row: max(t, tree.y[row] > low) for row, t in self.targets.items()}
+            self.full_offset = (low / self.step) * 2.0**40
+            self.offset = min(max(self.full_offset, 1), 2.0**66) if low else 0
         if tree.is_weighted:
             weights = {row: round_weight(weight) for row, weight in weights.items()}
             self.unit = 2.0 ** (exponent(max(weights.values())) - bits)
@@ -215,16 +219,25 @@ class Node:
     def sum_targets(self, rows):
         return float(sum(self.weights[row] * self.targets[row] for row in rows))
 
+    def mean(self, rows):
+        return (self.sum_targets(rows) / self.weigh(rows)) * 2.0**40 + self.offset
+
+    def poisson_term(self, rows):
+        return self.weigh(rows) * x_log2_x(np.array([self.mean(rows)]))[0]
+
     def score(self, left, direction):
         right = set(self.rows) - set(left)
         wl, wr = self.weigh(left), self.weigh(right)
         lack = self.settings.min_leaf_rows - min(len(left), len(right))
         lack = max(lack, self.least_weight - min(wl, wr))
         d = self.sum_targets(left) * (wl + wr) - self.sum_targets(self.rows) * wl
-        if lack > 0 or direction * d > 0:
+        is_poisson = self.criterion == Criterion.POISSON
+        if lack > 0 or direction * d > 0 or (is_poisson and 0 in map(self.mean, (left, right))):
             return max(lack, 1) * -(2.0**60)
         if self.criterion <= Criterion.TWO_CLASS_GINI:
             return (d * d) / (wl * wr)
+        if is_poisson:
+            return self.poisson_term(left) + self.poisson_term(right)
         al, ar = self.sum_classes(left), self.sum_classes(right)
         if self.criterion == Criterion.GINI:
             return (al * wr + ar * wl) / (wl * wr)
@@ -234,6 +247,9 @@ class Node:
         total = self.weigh(self.rows)
         if self.criterion == Criterion.SQUARED_ERROR:
             return ((score / total) * self.step) * self.step
+        if self.criterion == Criterion.POISSON:
+            fall = max(score - self.poisson_term(self.rows), 0) * math.log(2)
+            return (fall * (2.0**66 / max(self.full_offset, 2.0**66))) * (self.step / 2**40)
         if self.criterion == Criterion.TWO_CLASS_GINI:
             return (score / total) * 2
         if self.criterion == Criterion.GINI:

@@ -14,9 +14,15 @@ OBJECTIVES = {
     "monotone squared error": (Criterion.SQUARED_ERROR, 0, True),
     "monotone gini": (Criterion.TWO_CLASS_GINI, 2, True),
     "monotone entropy": (Criterion.TWO_CLASS_ENTROPY, 2, True),
+    "poisson": (Criterion.POISSON, 0, False),
 }
 each_objective = pytest.mark.parametrize("objective", OBJECTIVES.values(), ids=OBJECTIVES)
 DIRECTIONS = np.int8([1, 0, -1, 1, 0, -1, 0])
+
+
+def suited(y, criterion):
+    """Poisson's targets are not negative, and here some are zero."""
+    return np.maximum(y - np.quantile(y, 0.2), 0) if criterion == Criterion.POISSON else y
 
 
 @each_objective
@@ -28,6 +34,7 @@ def test_the_twin_follows_the_documented_rules_to_the_bit(objective, random_cuts
     like = Criterion.TWO_CLASS_GINI if n_classes else Criterion.SQUARED_ERROR
     X, y, options = random_problem(seed, like, {"random_cuts": random_cuts}, n_rows, 2)
     options |= {"directions": DIRECTIONS if is_constrained else None, "max_depth": max_depth}
+    y = suited(y, criterion)
 
     assert_equals_plain_trees(get_backend("cpu"), X, y, criterion, tree_keys(2, seed), **options)
 
@@ -43,7 +50,9 @@ def test_the_kernels_equal_the_twin(cuda_backend, objective, kind):
         changes |= {"min_leaf": 2, "random_cuts": criterion % 2 == 0}
     settings = twins.settings_for((criterion, n_classes), **changes)
 
-    trees = twins.assert_twins_agree(cuda_backend, X, y, settings, options=options)
+    trees = twins.assert_twins_agree(
+        cuda_backend, X, suited(y, criterion), settings, options=options
+    )
 
     assert len(trees.feature) > 50
 
@@ -67,6 +76,26 @@ def test_nan_is_split_off_in_either_direction(backend, repeats, direction):
     trees = grow(backend, X, y, Criterion.SQUARED_ERROR, directions=np.int8([direction]))
 
     assert (trees.threshold.tolist(), trees.leaf_mean.tolist()) == ([np.inf], [1, 5])
+
+
+@pytest.mark.parametrize("repeats", [1, 50, 200], ids=["small", "medium", "large"])
+def test_poisson_splits_by_ratios_and_leaves_no_side_at_zero(backend, repeats):
+    """Squared error would cut before the 40."""
+    X, y = np.repeat([[0.0], [1], [2], [3]], repeats, axis=0), np.repeat([0.0, 1, 15, 40], repeats)
+
+    trees = grow(backend, X, y, Criterion.POISSON)
+
+    assert trees.leaf_mean.tolist() == [0.5, 15, 40]
+    assert trees.root.tolist() == [0]
+    assert trees.gain[0] == pytest.approx(repeats * (np.log(0.5 / 14) + 55 * np.log(27.5 / 14)))
+
+
+@pytest.mark.parametrize("y", [[1e12, 1e12, 1e12 + 1, 1e12 + 1], [1e-9, 1e-9, 1e9, 1e9]], ids=str)
+def test_poisson_keeps_its_resolution_under_an_offset_or_an_outlier(backend, y):
+    trees = grow(backend, [[0], [1], [2], [3]], y, Criterion.POISSON)
+
+    assert trees.leaf_mean.tolist() == y[1:3]
+    assert trees.gain == pytest.approx([0.5e-12 if y[0] > 1 else 2e9 * np.log(2)], rel=1e-3, abs=0)
 
 
 def test_both_forms_of_entropy_grow_the_same_trees():

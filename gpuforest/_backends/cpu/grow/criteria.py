@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuforest._backends.cpu.segments import Segments
-from gpuforest._core.constants import MIN_EXPONENT, TARGET_BITS
+from gpuforest._core.constants import MEAN_BITS, MIN_EXPONENT, OFFSET_BITS, TARGET_BITS
 from gpuforest._core.floats import exponent, x_log2_x
 
 SCORE_PER_LACK = -(2.0**60)  # for each row, or unit of weight, that a side lacks
 WORD_BITS = 63  # several sums share an int64 where they fit
+_LN_2 = 0.6931471805599453
 _X_LOG2_X = x_log2_x(np.arange(2**14))
 
 Spread = Callable[[np.ndarray], np.ndarray]  # gives cuts the values (..., n_nodes) of their nodes
@@ -140,6 +141,45 @@ class SquaredError(TwoClassGini):
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return ((score / self.weight) * self.step) * self.step
+
+
+class Poisson(MeanScorer):
+    """The sums of squared error. Each mean gets back its node's least target, as an offset."""
+
+    def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
+        targets, self.step = rescale(y, nodes, TARGET_BITS)
+        low = y.take(nodes.firsts)
+        super().__init__(
+            np.maximum(targets.astype(np.int64), y > nodes.spread(low)), weights, nodes
+        )
+        self.full_offset = (low / self.step) * 2.0**MEAN_BITS
+        self.offset = self.full_offset.clip(low > 0, 2.0**OFFSET_BITS)
+
+    @staticmethod
+    def _mean(weight: np.ndarray, total: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return np.asarray((total / weight) * 2.0**MEAN_BITS + offset)
+
+    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        left_sum, offset = self.sum_of(left), spread(self.offset)
+        right_weight = spread(self.weight) - left_weight
+        left_term = _in_pieces(x_log2_x, self._mean(left_weight, left_sum, offset))
+        right_mean = self._mean(right_weight, spread(self.sum) - left_sum, offset)
+        scores = left_weight * left_term + right_weight * _in_pieces(x_log2_x, right_mean)
+        is_zero = (offset == 0) & ((left_sum == 0) | (right_mean == 0))
+        return np.where(is_zero, SCORE_PER_LACK, scores)
+
+    def gain(self, score: np.ndarray) -> np.ndarray:
+        uncut = self.weight * x_log2_x(self._mean(self.weight, self.sum, self.offset))
+        share = 2.0**OFFSET_BITS / np.maximum(self.full_offset, 2.0**OFFSET_BITS)
+        return np.asarray(
+            ((np.maximum(score - uncut, 0) * _LN_2) * share) * (self.step / 2.0**MEAN_BITS)
+        )
+
+
+def _in_pieces(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
+    """A function of many steps is faster on pieces that stay in the cache."""
+    pieces = np.array_split(values.ravel(), values.size // 2**14 + 1)
+    return np.concatenate([function(piece) for piece in pieces]).reshape(values.shape)
 
 
 class TwoClassEntropy(MeanScorer):

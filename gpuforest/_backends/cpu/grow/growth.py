@@ -16,6 +16,7 @@ from gpuforest._backends.cpu.grow.candidates import ColumnSource, CombinationSou
 from gpuforest._backends.cpu.grow.criteria import (
     Entropy,
     Gini,
+    Poisson,
     Scorer,
     SquaredError,
     TwoClassEntropy,
@@ -47,6 +48,7 @@ SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] =
     Criterion.GINI: Gini,
     Criterion.ENTROPY: Entropy,
     Criterion.TWO_CLASS_ENTROPY: TwoClassEntropy,
+    Criterion.POISSON: Poisson,
 }
 
 _Record = TypeVar("_Record", Nodes, Splits)

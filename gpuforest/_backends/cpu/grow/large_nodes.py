@@ -49,7 +49,7 @@ def search_large_nodes(tile: Tile, limits: Limits) -> Iterator[Cuts]:
 
 
 def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
-    """Sharpen cuts to single codes, given the winners' codes (n_rows,). Drop any left invalid."""
+    """Sharpen cuts to single codes, given the winners' codes (n_rows,)."""
     nodes, tile = scorer.nodes, Tile(codes[None], scorer)
     places, missing = codes.astype(np.int32), np.zeros((), np.int64)
     if codes.max() == MISSING_CODE:  # move NaN far beyond the buckets, on its side
@@ -74,7 +74,7 @@ def zoom(cuts: Cuts, codes: np.ndarray, scorer: Scorer, limits: Limits) -> Cuts:
         cuts = cuts.updated(
             is_coarse, Cuts(score, cuts.candidate, cuts.missing_left, code, shift, next_code)
         )
-    return cuts._replace(score=np.where(cuts.score > SCORE_PER_LACK, cuts.score, -np.inf))
+    return cuts
 
 
 class _Histogram:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.candidates import Candidates, ColumnSource
-from gpuforest._backends.cpu.grow.criteria import Scorer
+from gpuforest._backends.cpu.grow.criteria import SCORE_PER_LACK, Scorer
 from gpuforest._backends.cpu.grow.cuts import Cuts, Limits
 from gpuforest._backends.cpu.grow.large_nodes import search_large_nodes, zoom
 from gpuforest._backends.cpu.grow.random_cuts import search_random_cuts
@@ -66,6 +66,7 @@ def find_cuts(
             cuts = cuts._replace(code=nodes.reduce(np.maximum, held))
         elif not is_small:
             cuts = zoom(cuts, codes, scorer, limits_of(winners.features))
+    cuts = cuts._replace(score=np.where(cuts.score > SCORE_PER_LACK, cuts.score, -np.inf))
     return cuts, winners, codes
 
 

@@ -35,10 +35,10 @@ def target_macros(n_classes: int) -> dict[str, int | str]:
     return {"REGRESSION": not n_classes, "TargetKey": "u32" if n_classes else "u64"}
 
 
-def _total_macros(criterion: Criterion, weighted: bool, is_large: bool) -> dict[str, int | str]:
+def _total_macros(settings: GrowthSettings, weighted: bool, is_large: bool) -> dict[str, int | str]:
     """What kernels/grow/criteria.cuh needs."""
-    is_short = not (weighted or is_large)
-    total = "u64" if is_large or (weighted and criterion == Criterion.SQUARED_ERROR) else "u32"
+    criterion, is_short = settings.criterion, not (weighted or is_large)
+    total = "u64" if is_large or (weighted and not settings.n_classes) else "u32"
     is_float = criterion == Criterion.ENTROPY or (criterion == Criterion.GINI and not is_short)
     return {"SHORT_TOTALS": is_short, "Total": total, "Terms": "double" if is_float else total}
 
@@ -87,8 +87,8 @@ class Splitter:
             "COUNTS_ROWS": settings.min_leaf_rows > 1,
             "GLOBAL_CELLS": GLOBAL_CELLS,
         }
-        many_warps = _total_macros(settings.criterion, weighted, is_large=True)
-        one_warp = _total_macros(settings.criterion, weighted, is_large=False)
+        many_warps = _total_macros(settings, weighted, is_large=True)
+        one_warp = _total_macros(settings, weighted, is_large=False)
         self._large = runtime.module(
             "grow/large_nodes", **histogram, **many_warps, N_ZOOMS=N_ZOOMS,
             COUNT_STEPS=COUNT_STEPS, PARTITION_STEPS=PARTITION_STEPS,
