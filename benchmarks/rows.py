@@ -165,6 +165,7 @@ _FEATURES: dict[str, tuple[dict[str, Any], float | None]] = {
 _OBJECTIVES: dict[str, tuple[dict[str, Any], float]] = {
     "monotone": ({"monotonic_cst": [1] + [0] * 27}, 1.3),
     "poisson": ({"criterion": "poisson"}, 1.3),
+    "absolute": ({"criterion": "absolute_error"}, 2),
 }
 _SAMPLERS = {
     "clusters": "ClusterSMOTE",
@@ -194,7 +195,7 @@ def _fit_rows(scale: Scale) -> Iterator[Row]:
     yield _variant(f"{plain}-regression", "extra", replace(scale.regression, family="ExtraTrees"))
     for name, (options, ratio) in _OBJECTIVES.items():
         kind = FitRates if name == "poisson" else Fit
-        job = kind(**vars(scale.regression) | {"options": options})
+        job = replace(kind(**vars(scale.regression)), options=options)
         yield _variant(f"{plain}-regression", name, job, ratio if scale is GPU else None)
     for form in scale.forms:
         ratio = scale.frame_ratio if form in ("pandas", "polars") else scale.form_ratio

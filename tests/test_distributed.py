@@ -53,6 +53,7 @@ def check_kinds(client):
         check_fit(forest.set_params(oob_score=forest.bootstrap), X, y, client, **arguments)
     check_fit(classifier(monotonic_cst=[-1, 1, 0, 0, 0]), NORMAL, LABELS)
     check_fit(regressor(criterion="poisson"), NORMAL, np.exp(NORMAL[:, 0]))
+    check_fit(regressor(criterion="absolute_error", max_leaf_nodes=9), NORMAL, NORMAL[:, 0])
     for sampler in (SMOTE(), RandomUnderSampler()):
         check_fit(classifier(sampler=sampler, oob_score=True), NORMAL, NORMAL[:, 0] > 1)
 

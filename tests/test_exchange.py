@@ -220,8 +220,7 @@ def test_other_criteria_and_constraints_are_imported(parameters, tmp_path):
 
     assert_same_predictions(forest, original, NORMAL)
     assert_same_predictions(forest.to_sklearn(), original, NORMAL)
-    expected = original.criterion.replace("absolute", "squared"), original.monotonic_cst
-    assert (forest.criterion, forest.monotonic_cst) == expected
+    assert (forest.criterion, forest.monotonic_cst) == (original.criterion, original.monotonic_cst)
 
 
 HAS_CATEGORIES = pytest.mark.skipif(

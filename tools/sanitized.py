@@ -58,6 +58,9 @@ def featured_forests(n_rows: int) -> Iterator[tuple[Any, Any, np.ndarray, dict[s
     rates = np.maximum(target + 1, 0)
     yield RandomForestRegressor(criterion="poisson", max_features=9), X, rates, {}
     yield RandomForestRegressor(criterion="poisson", max_features=9, **monotone), X, rates, weights
+    yield RandomForestRegressor(criterion="absolute_error", max_features=9), X, target, {}
+    forest = RandomForestRegressor(criterion="absolute_error", max_leaf_nodes=99, **monotone)
+    yield forest.set_params(max_features=9), X, target, weights
 
 
 def check_forest(forest: Any, X: Any, y: np.ndarray, **arguments: np.ndarray) -> None:

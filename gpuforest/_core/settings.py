@@ -15,6 +15,7 @@ class Criterion(IntEnum):
     ENTROPY = 3
     TWO_CLASS_ENTROPY = 4  # the same scores, from the sums that a constraint needs
     POISSON = 5
+    ABSOLUTE_ERROR = 6  # squared error of the signs about the node's median
 
 
 @dataclass(frozen=True)

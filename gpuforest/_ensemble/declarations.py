@@ -12,7 +12,7 @@ _PARAMETERS = {
     "n_estimators": "int\nThe number of trees.",
     "criterion": """str
         The impurity that splits reduce: "gini", or "entropy" (also called "log_loss"), for a
-        classifier, and "squared_error" or "poisson" for a regressor.""",
+        classifier, and "squared_error", "absolute_error" or "poisson" for a regressor.""",
     "max_depth": "int or None\nThe greatest depth of a tree; None sets no limit.",
     "min_samples_split": """int or float
         The fewest distinct rows in a node that is split. A float is a share of all rows.""",

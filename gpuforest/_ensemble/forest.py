@@ -28,6 +28,7 @@ from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.checksum import Checksum
 from gpuforest._fit.dataset import Dataset, read_dataset
 from gpuforest._fit.grow import grow_forest
+from gpuforest._fit.medians import refill_medians
 from gpuforest._fit.steering import Steering
 from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._model.monotone import constrain
@@ -123,7 +124,7 @@ class BaseForest(BaseEnsemble):
                 bags.check_out_of_bag()
             trees = grow(backend, resampled, settings, added.keys, advance)
             del resampled  # frees any synthetic rows
-            model = self._finish_trees(trees, backend, settings.growth.directions)
+            model = self._finish_trees(backend, trees, data, settings, added.keys)
 
         out_of_bag = None
         if self.oob_score:
@@ -266,12 +267,17 @@ class BaseForest(BaseEnsemble):
         steering = Steering.of(settings.bagging, data.weights.combined(), labels)
         return data, replace(settings, bagging=steering.bagging(), weights=steering.carried())
 
-    def _finish_trees(self, trees: Trees, backend: Backend, directions: np.ndarray | None) -> Model:
+    def _finish_trees(
+        self, backend: Backend, trees: Trees, data: Dataset, settings: FitSettings, keys: np.ndarray
+    ) -> Model:
         """Prune new trees, constrain them and join them to earlier ones, all on the host."""
         limits = self.max_leaf_nodes, self.min_impurity_decrease, self.ccp_alpha
+        directions = settings.growth.directions
         if not self._is_warm and not any(limits) and directions is None:
             return Model(trees, backend)
         trees = prune(trees.moved(backend.to_host), *limits)
+        if any(limits) and settings.growth.criterion == Criterion.ABSOLUTE_ERROR:
+            trees = refill_medians(backend, trees, data, settings, keys)
         if directions is not None:
             trees = constrain(trees, directions)
         return Model(join_trees([self.trees_, trees], np.concatenate) if self._is_warm else trees)

@@ -17,7 +17,11 @@ CLASSIFIER_CRITERIA = {
     "entropy": Criterion.ENTROPY,
     "log_loss": Criterion.ENTROPY,
 }
-REGRESSOR_CRITERIA = {"squared_error": Criterion.SQUARED_ERROR, "poisson": Criterion.POISSON}
+REGRESSOR_CRITERIA = {
+    "squared_error": Criterion.SQUARED_ERROR,
+    "absolute_error": Criterion.ABSOLUTE_ERROR,
+    "poisson": Criterion.POISSON,
+}
 MAX_OBLIQUE_CANDIDATES = 65535  # where they outnumber the columns
 
 _UNLIMITED_DEPTH = 2**31 - 1

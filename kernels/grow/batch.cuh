@@ -2,7 +2,7 @@
 //
 // The trees' bags lie end to end in one row list, and a node owns a run of positions in it. A
 // split moves its rows to the same positions of the list's other buffer, left rows first. Each side
-// keeps the order of the table:
+// keeps its order, which is the table's, or for absolute error that of the targets:
 //
 //     position   0 1 2 3 4 5 6        The split whose right child starts at position 4 is
 //     parent    [a b c d e f g]       stored in slot 4, and a leaf sets the bit of its first

@@ -3,7 +3,7 @@
 // Macros   SHORT_TOTALS  whether a node weighs less than SHORT_SUM: it has one warp and no weights
 //          Total         the type of a sum over a node's rows: u64 for large nodes, else that of Sum
 //          Terms         what a Side adds up: double for class terms that need it, else Total
-#include "grow/scales.cuh"
+#include "grow/medians.cuh"
 
 // Most criteria compare the sides' mean targets; these two add a term for each class.
 constexpr bool BY_MEANS = CRITERION != GINI && CRITERION != ENTROPY;
@@ -72,7 +72,7 @@ __device__ inline double excess(Side left, Side whole) {
 //
 // score_cut  of two sides, neither of them empty; SCORE_PER_LACK if the criterion forbids the cut
 // fall_of    the fall in weight times impurity for the winning score, in the search's weights
-#if CRITERION == SQUARED_ERROR || CRITERION == TWO_CLASS_GINI
+#if CRITERION == SQUARED_ERROR || CRITERION == TWO_CLASS_GINI || CRITERION == ABSOLUTE_ERROR
 
 __device__ inline double score_cut(const Batch&, const Scale&, Side left, Side right, Side whole) {
     const double weights = (Product)left.weight * (Product)right.weight, d = excess(left, whole);
@@ -80,7 +80,9 @@ __device__ inline double score_cut(const Batch&, const Scale&, Side left, Side r
 }
 
 __device__ inline double fall_of(const Batch&, const Scale& scale, double score, Side node) {
-#if REGRESSION
+#if CRITERION == ABSOLUTE_ERROR
+    return scale.deviation;  // leaves/medians.cu subtracts the children's
+#elif REGRESSION
     const double step = power_of_two(range_exponent(scale.extremes) - TARGET_BITS);
     return ((score / (double)node.weight) * step) * step;
 #else

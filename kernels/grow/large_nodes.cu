@@ -9,6 +9,7 @@ constexpr int BLOCK_WARPS = 4;
 struct Progress {
     Cut cut;
     Extremes extremes;
+    Centre centre;
     Parts parts;
     int first_chunk;  // the others follow it
 };
@@ -82,11 +83,47 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) stage_chunks(Ba
     }
 }
 
+// Only absolute error needs this step and the next.
+// Writes   weights  (n_chunks,)
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) weigh_chunks(Batch batch, Frontier frontier, u64* weights) {
+#if CRITERION == ABSOLUTE_ERROR
+    if (warp_in_grid() >= frontier.n_chunks) return;
+    const Chunk chunk = frontier.chunks[warp_in_grid()];
+    const Share share(batch, frontier, chunk);
+    const u64 weight = weigh_rows(share.span.rows, share.span.n_rows, Scale(share.node, share.progress.extremes));
+    if (lane_index() != 0) return;
+    weights[warp_in_grid()] = weight;
+    if (chunk.offset == 0) share.progress.first_chunk = warp_in_grid();
+#endif
+}
+
+// Find the chunk that holds a node's median, and then its row.
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) find_medians(Batch batch, Frontier frontier, const u64* weights) {
+#if CRITERION == ABSOLUTE_ERROR
+    if (warp_in_grid() >= frontier.n_nodes) return;
+    Progress& progress = frontier.progress[warp_in_grid()];
+    const int n_chunks = count_chunks_of(batch, frontier.nodes[warp_in_grid()]);
+    const auto weight_of = [&](int i) { return weights[progress.first_chunk + i]; };
+    const u64 weight = sum_amounts(n_chunks, weight_of);
+    u64 needed = (weight + 1) / 2;
+    const Share share(batch, frontier, {warp_in_grid(), first_reaching(n_chunks, weight_of, needed) * batch.chunk_rows});
+    const TargetKey median = target_at(batch, share.span.rows, share.span.n_rows, Scale(share.node, progress.extremes), needed);
+    if (lane_index() == 0) progress.centre = {weight, median};
+#endif
+}
+
 // Only regression needs this step.
 extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) rescale_chunks(Batch batch, Frontier frontier) {
     if (warp_in_grid() >= frontier.n_chunks) return;
     const Share share(batch, frontier, frontier.chunks[warp_in_grid()]);
-    rescale_targets(batch, share.span, Scale(share.node, share.progress.extremes));
+    Scale scale(share.node, share.progress.extremes);
+#if CRITERION == ABSOLUTE_ERROR
+    Centre& centre = share.progress.centre;
+    scale.median = centre.median;
+    const u64 deviation = sum_deviations(batch, share.span.rows, share.span.n_rows, scale, {centre.weight, centre.median});
+    if (lane_index() == 0) atomicAdd(&centre.deviation, deviation);
+#endif
+    rescale_targets(batch, share.span, scale);
 }
 
 // Threads  At zoom 0, a warp per chunk and candidate; neighbours share a chunk, whose rows stay cached.
@@ -166,7 +203,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP, 1) finish_large
     progress.parts.n_left = n_left;
     __syncwarp();  // every lane has read the progress
     if (lane_index() == 0) frontier.progress[warp_in_grid()].parts.n_left = n_left;
-    record_split(batch, node, Scale(node, progress.extremes), progress.cut, progress.parts);
+    Scale scale(node, progress.extremes);
+    set_centre(scale, progress.centre);
+    record_split(batch, node, scale, progress.cut, progress.parts);
 #pragma unroll 1
     for (int side = 0; side < 2; ++side) enqueue(batch, next, child_of(node, side, n_left, 1 - node.buffer));
 }

@@ -41,8 +41,9 @@ __device__ inline int split_node(const Batch& batch, const Node& node) {
     Span span = span_of(batch, node, 0, node.n_rows);
     if (const i64 stride = (node.n_rows + GROUP - 1) & -GROUP; stride * batch.n_candidates <= MEDIUM_CODES)
         span.staged = (u16*)chip_codes, span.stride = stride;
-    const Scale scale(node, measure_span(batch, span));
+    Scale scale(node, measure_span(batch, span));
     if (is_pure(scale.extremes)) return IS_PURE;
+    find_centre(batch, span.rows, span.n_rows, scale);
     rescale_targets(batch, span, scale);
     const Cut cut = search_candidates(batch, node, span, scale);
     if (!is_valid(cut)) return HAS_NO_CUT;

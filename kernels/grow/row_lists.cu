@@ -4,18 +4,23 @@
 #include "grow/nodes.cuh"
 #include "grow/weights.cuh"
 
+// The row that is listed at a place: if SORTED, by `order`. Places past the end are no rows.
+__device__ inline int row_at(const int* order, int place, int n_rows) {
+    return SORTED && place < n_rows ? order[place] : place;
+}
+
 // Reads    counts  (n_trees, n_rows), or null for one of each
 // Writes   sizes   (n_trees * n_runs + 1,) the distinct rows of each run. The last starts as zero,
 //                  and becomes the most draws of any row if that is above `usual_draws`.
 extern "C" __global__ void measure_runs(
-    const u8* __restrict__ counts, int* sizes, int n_rows, int n_runs, int n_trees, int usual_draws) {
+    const u8* __restrict__ counts, const int* order, int* sizes, int n_rows, int n_runs, int n_trees, int usual_draws) {
     const int run = warp_in_grid();
     if (run >= n_runs * n_trees) return;
     const i64 tree = run / n_runs;
     u32 size = 0, most = 0;
 #pragma unroll
     for (int step = 0; step < RUN_ROWS; step += WARP) {
-        const int row = run % n_runs * RUN_ROWS + step + lane_index();
+        const int row = row_at(order, run % n_runs * RUN_ROWS + step + lane_index(), n_rows);
         const u32 draws = row >= n_rows ? 0 : counts ? counts[tree * n_rows + row] : 1;
         size += draws > 0, most = max(most, draws);
     }
@@ -25,13 +30,13 @@ extern "C" __global__ void measure_runs(
 }
 
 // Reads    batch.run_ends  the running total of `sizes`
-// Writes   the first buffer of the row list, each bag in table order
-extern "C" __global__ void list_rows(Batch batch) {
+// Writes   the first buffer of the row list
+extern "C" __global__ void list_rows(Batch batch, const int* order) {
     const int run = warp_in_grid(), n_runs = batch.n_runs, tree = run / n_runs;
     if (tree >= batch.n_trees) return;
     int position = run ? batch.run_ends[run - 1] : 0;
     for (int step = 0; step < RUN_ROWS; step += WARP) {
-        Row row = {(u32)(run % n_runs * RUN_ROWS + step + lane_index())};
+        Row row = {(u32)row_at(order, run % n_runs * RUN_ROWS + step + lane_index(), batch.n_table_rows)};
         if (row.index < batch.n_table_rows) {
             row.weight = draws_of_row(batch, tree, row.index);
             if (batch.labels) row.target = batch.labels[row.index];

@@ -26,6 +26,10 @@ __device__ inline Extremes measure_span(const Batch& batch, const Span& span) {
 struct Scale {
     Extremes extremes;
     int unit_exponent;  // of the weights
+#if CRITERION == ABSOLUTE_ERROR
+    TargetKey median;  // these two are set by medians.cuh
+    double deviation;
+#endif
 
     __device__ Scale(const Node& node, Extremes extremes) : extremes(extremes), unit_exponent(0) {
         const int bits = REGRESSION ? min(WEIGHT_BITS, PRODUCT_BITS - (32 - __clz(node.n_rows))) : WEIGHT_BITS;
@@ -35,7 +39,9 @@ struct Scale {
     __device__ u32 weight(Row row) const { return WEIGHTED ? unpack_weight(row.weight, unit_exponent) : row.weight; }
 
     __device__ u32 target(TargetKey key) const {
-#if CRITERION == POISSON
+#if CRITERION == ABSOLUTE_ERROR
+        return (key >= median) + (key > median);
+#elif CRITERION == POISSON
         return max((u32)rescaled(extremes, key, TARGET_BITS), (u32)(key > low_of(extremes)));  // only zeros add to zero
 #elif REGRESSION
         return (u32)rescaled(extremes, key, TARGET_BITS);

@@ -70,11 +70,12 @@ extern "C" __global__ void __launch_bounds__(WARP, SMALL_BLOCKS) grow_small_subt
         __syncwarp();  // the stack and the rows have been written
         const Node node = pending[--n_pending];
         Row* rows = subtree_rows + (node.start - root.start);
-        const Scale scale(node, measure_rows(batch, rows, node.n_rows));
+        Scale scale(node, measure_rows(batch, rows, node.n_rows));
         if (is_pure(scale.extremes)) {
             make_leaf(batch, node);
             continue;
         }
+        find_centre(batch, rows, node.n_rows, scale);
         const Side whole = list_addends(batch, rows, node.n_rows, scale, chip.addends);
         const SmallCut cut = search_candidates(batch, node, rows, chip, scale, whole);
         if (cut.score <= SCORE_PER_LACK) {

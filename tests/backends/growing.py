@@ -20,7 +20,7 @@ ARRAYS = {
     "subspaces": np.int32,
     "level_ranks": np.uint16,
 }
-REGRESSIONS = (Criterion.SQUARED_ERROR, Criterion.POISSON)
+REGRESSIONS = (Criterion.SQUARED_ERROR, Criterion.POISSON, Criterion.ABSOLUTE_ERROR)
 
 
 def tree_keys(n_trees, seed=0):

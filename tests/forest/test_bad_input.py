@@ -76,7 +76,7 @@ def test_a_bad_target_is_refused(fitted, message):
     ("name", "values"),
     {
         "n_estimators": [0, 2.0, None, True],
-        "criterion": ["mse", "absolute_error", None, []],
+        "criterion": ["mse", "mae", None, []],
         "max_depth": [0, -1, 2.5],
         "min_samples_split": [1, 0.0, 1.5, np.nan],
         "min_samples_leaf": [0, 1.0, "1"],

@@ -7,10 +7,11 @@ from sklearn.base import clone
 from sklearn.tree import DecisionTreeRegressor
 
 import gpuforest
+from gpuforest._fit import medians
 from gpuforest.inspection import oob_importance
 from tests.forest.common import KINDS, NORMAL, ONE_TREE, assert_same_trees, make_kind, regressor
 
-each_criterion = pytest.mark.parametrize("criterion", ["poisson"])
+each_criterion = pytest.mark.parametrize("criterion", ["poisson", "absolute_error"])
 COUNTS = np.random.default_rng(0).poisson(np.exp(NORMAL[:, 0]))
 
 
@@ -31,6 +32,33 @@ def test_a_small_poisson_tree_is_scikit_learns(limit):
     theirs = DecisionTreeRegressor(criterion="poisson", **limit).fit(X, y)
     assert ours.get_n_leaves() > 2
     assert ours.predict(X) == pytest.approx(theirs.predict(X))
+
+
+@pytest.mark.parametrize(
+    "limit", [{"max_leaf_nodes": 5}, {"ccp_alpha": 0.02}, {"max_depth": 3}], ids=str
+)
+def test_leaves_hold_the_medians_of_their_bags_also_after_pruning(device, limit, monkeypatch):
+    monkeypatch.setattr(medians, "BATCH_ROWS", 600)
+    X, y = NORMAL[:300], np.exp(NORMAL[:300, 0] + NORMAL[300:600, 0])
+    forest = regressor(device, criterion="absolute_error", **limit).fit(X, y)
+    for tree, rows in zip(forest, forest.estimators_samples_, strict=True):
+        leaves = tree.apply(X[rows])[:, 0]
+        assert 1 < tree.get_n_leaves() < 40
+        assert tree.predict(X[rows]).tolist() == [np.median(y[rows][leaves == k]) for k in leaves]
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "regression" in kind])
+def test_pruning_that_removes_nothing_keeps_the_medians(kind):
+    forest, X, y, arguments = make_kind(kind)
+    forest.set_params(criterion="absolute_error", max_depth=3, max_leaf_nodes=None, ccp_alpha=0)
+    pruned = clone(forest).set_params(max_leaf_nodes=8).fit(X, y, **arguments)
+    assert_same_trees(pruned, forest.fit(X, y, **arguments))
+
+
+def test_the_gains_of_absolute_error_add_up_to_the_fall_in_deviation():
+    forest = regressor(**ONE_TREE, criterion="absolute_error", max_depth=4).fit(NORMAL, COUNTS)
+    fall = np.abs(COUNTS - np.median(COUNTS)).sum() - np.abs(COUNTS - forest.predict(NORMAL)).sum()
+    assert forest.trees_.gain.sum() == fall > 0
 
 
 @each_criterion

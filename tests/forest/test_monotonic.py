@@ -53,7 +53,7 @@ def test_constraints_hold_exactly_on_random_tables(estimator, seed):
         choices |= {"voting": "hard", "criterion": "entropy", "class_weight": "balanced_subsample"}
     else:
         y -= min(y.min(), 0)
-        choices["criterion"] = "poisson"
+        choices["criterion"] = str(rng.choice(["poisson", "absolute_error"]))
     forest.set_params(**{name: v for name, v in choices.items() if rng.random() < 0.4})
 
     forest.fit(X, y, rng.lognormal(0, rng.choice([0, 1, 8]), len(y)))

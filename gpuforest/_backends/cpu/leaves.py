@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.criteria import rescale
+from gpuforest._backends.cpu.grow.criteria import rescale, steps_of, target_at
 from gpuforest._backends.cpu.grow.row_lists import draws_of, is_weighted, real_weights, rows_of
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import CodedTable, TrainingSet, TreePlans
 from gpuforest._core.constants import COUNT_BITS, LEAF_SUM_BITS, MISSING_CODE
 from gpuforest._core.floats import before_rounding, exponent
 from gpuforest._core.random import gap_fractions
-from gpuforest._core.settings import GrowthSettings
+from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._core.threads import stop_if_abandoned
 from gpuforest._model.trees import Trees
 
@@ -57,7 +57,7 @@ def number_nodes(
     sizes = np.diff(
         np.insert(splits.position, split_starts[:-1], lists.firsts), append=len(entries)
     )
-    leaves = fill_leaves(data, plans, entries, lists, sizes, trees.sizes + 1, settings.n_classes)
+    leaves, deviations = fill_leaves(data, plans, entries, lists, sizes, trees.sizes + 1, settings)
 
     stop_if_abandoned()
     feature, is_oblique = splits.features[:, 0].copy(), settings.n_terms > 1
@@ -69,6 +69,9 @@ def number_nodes(
         data.table, scale, splits.left_code, splits.right_code, fractions
     )
     root, children = _link(splits, trees)
+    gain = splits.gain
+    if deviations is not None:
+        gain = _subtract_deviations(gain, deviations, children, trees)
     return Trees(
         split_starts=split_starts,
         root=root,
@@ -77,7 +80,7 @@ def number_nodes(
         threshold_rest=threshold_rest,
         missing_left=splits.missing_left,
         children=children,
-        gain=splits.gain,
+        gain=gain,
         term_features=splits.features if is_oblique else np.empty((len(feature), 0), np.int32),
         term_weights=splits.term_weights,
         **leaves,
@@ -96,6 +99,20 @@ def _link(splits: Splits, trees: Segments) -> tuple[np.ndarray, np.ndarray]:
     place = 2 * splits.position.searchsorted(splits.parent) + side
     children.put(place[~is_root], link[~is_root])
     return root, children
+
+
+def _subtract_deviations(
+    of_splits: np.ndarray, of_leaves: np.ndarray, children: np.ndarray, trees: Segments
+) -> np.ndarray:
+    """The gains of absolute error: each split's deviation, less those of its children."""
+    firsts, first_leaves = trees.spread(
+        np.array([trees.firsts, trees.firsts + np.arange(len(trees))])
+    )
+    nodes = np.where(
+        children.T >= 0, firsts + children.T, len(of_splits) + first_leaves + ~children.T
+    )
+    left, right = np.append(of_splits, of_leaves)[nodes]
+    return np.asarray(np.maximum(of_splits - (left + right), 0))
 
 
 def place_thresholds(
@@ -166,12 +183,14 @@ def fill_leaves(
     lists: Segments,
     sizes: np.ndarray,
     n_leaves: np.ndarray,
-    n_classes: int,
-) -> dict[str, Any]:
+    settings: GrowthSettings,
+) -> tuple[dict[str, Any], np.ndarray | None]:
     """The fields of `Trees` that describe leaves, given their sizes and each tree's count.
 
-    Their rows lie end to end in `entries`, each leaf's in order of target.
+    Their rows lie end to end in `entries`, each leaf's in order of target. For absolute error, the
+    leaves' deviations come too.
     """
+    n_classes, deviations = settings.n_classes, None
     leaves, has_weights = Segments(sizes), is_weighted(data, plans)
     if n_classes and not has_weights:  # whole draws give the same shares in any unit
         weights, unit = draws_of(entries), np.ones(1)
@@ -189,7 +208,10 @@ def fill_leaves(
             y, weights, leaves, totals, Segments(n_leaves), n_classes
         )
     else:
-        means = _average_targets(y, weights, leaves, totals)
+        if settings.criterion == Criterion.ABSOLUTE_ERROR:
+            means, deviations = _find_medians(y, weights, leaves, totals, unit)
+        else:
+            means = _average_targets(y, weights, leaves, totals)
         classes, shares = np.empty(0, np.int32), np.empty((0, 0))
         starts = np.zeros(len(n_leaves) + 1, np.int64)
     return {
@@ -199,7 +221,7 @@ def fill_leaves(
         "leaf_class": classes,
         "shares": shares,
         "share_starts": starts,
-    }
+    }, deviations
 
 
 def _average_targets(
@@ -209,6 +231,17 @@ def _average_targets(
     targets, span = rescale(y, leaves, 0)
     targets *= weights
     return y.take(leaves.firsts) + span * (leaves.sum(targets.astype(np.int64)) / totals)
+
+
+def _find_medians(
+    y: np.ndarray, weights: np.ndarray, leaves: Segments, totals: np.ndarray, unit: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each leaf's weighted median, and its rows' deviation from that. Arguments are as above."""
+    running, span = leaves.accumulate(weights.astype(np.int64), totals), steps_of(y, leaves, 0)
+    lower, upper = (target_at(y, running, leaves, n) for n in ((totals + 1) // 2, totals // 2 + 1))
+    medians = (lower + upper) * 0.5
+    shares = np.abs(y - leaves.spread(medians)) / leaves.spread(span)
+    return medians, (leaves.sum((weights * shares).astype(np.int64)) * unit) * span
 
 
 def _classify_leaves(

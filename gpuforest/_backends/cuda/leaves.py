@@ -5,7 +5,7 @@ import numpy as np
 from gpuforest._backends.cuda.grow.splitter import target_macros
 from gpuforest._backends.cuda.runtime import Module, Runtime, Struct, as_bytes, ceil_div, format_of
 from gpuforest._backends.protocol import CodedTable
-from gpuforest._core.settings import GrowthSettings
+from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._model.trees import Array, Trees
 
 BLOCK = 256
@@ -24,8 +24,9 @@ def collect_trees(
     host_first_leaves = runtime.download(first_leaves).astype(np.int64)
     n_leaves = int(host_first_leaves[-1])
 
-    task = "leaves/classes" if settings.n_classes else "leaves/means"
-    module = runtime.module(task, **target_macros(settings.n_classes))
+    has_medians = settings.criterion == Criterion.ABSOLUTE_ERROR
+    task = "classes" if settings.n_classes else "medians" if has_medians else "means"
+    module = runtime.module(f"leaves/{task}", **target_macros(settings.n_classes))
     leaves = module.struct(
         "Leaves",
         marked=marked,
@@ -43,8 +44,11 @@ def collect_trees(
     splits = _splits(runtime, numbering, table, settings, batch, leaves)
     if settings.n_classes:
         values = _classes(runtime, module, batch, leaves)
+    elif has_medians:
+        medians, splits["gain"] = _medians(runtime, module, batch, leaves, splits)
+        values = _regression_leaves(runtime, batch, medians)
     else:
-        values = _means(runtime, module, batch, leaves)
+        values = _regression_leaves(runtime, batch, _means(runtime, module, batch, leaves))
     rows, weights = runtime.empty(n_leaves, np.int32), runtime.empty(n_leaves, np.float64)
     module.launch_threads("weigh_leaves", n_leaves, batch, leaves, rows, weights)
     split_starts = host_first_leaves - np.arange(n_trees + 1)
@@ -84,13 +88,34 @@ def _splits(
     return splits | {"threshold": threshold, "threshold_rest": rest}
 
 
-def _means(runtime: Runtime, module: Module, batch: Struct, leaves: Struct) -> dict[str, Array]:
+def _means(runtime: Runtime, module: Module, batch: Struct, leaves: Struct) -> Array:
     n_leaves = leaves["n_leaves"]
     sums, means = runtime.zeros(n_leaves, np.uint64), runtime.empty(n_leaves, np.float64)
     module.launch_threads("sum_targets", batch["n_positions"], batch, leaves, sums)
     module.launch_threads("average_targets", n_leaves, leaves, sums, means)
+    return means
+
+
+def _medians(
+    runtime: Runtime, module: Module, batch: Struct, leaves: Struct, splits: dict[str, Array]
+) -> tuple[Array, Array]:
+    """The leaves' medians and the splits' gains. So far, `splits` hold their nodes' deviations."""
+    n_leaves, n_positions, launch = leaves["n_leaves"], batch["n_positions"], module.launch_threads
+    units, medians = runtime.empty(n_positions, np.uint64), runtime.empty(n_leaves, np.float64)
+    launch("list_weights", n_positions, batch, leaves, units)
+    launch("find_leaf_medians", n_leaves, batch, leaves, runtime.cumsum(units), medians)
+    sums, gains = runtime.zeros(n_leaves, np.uint64), runtime.empty(len(splits["gain"]), np.float64)
+    launch("sum_leaf_deviations", n_positions, batch, leaves, medians, sums)
+    launch(
+        "subtract_deviations", n_leaves,
+        batch, leaves, sums, splits["children"], splits["gain"], gains,
+    )  # fmt: skip
+    return medians, gains
+
+
+def _regression_leaves(runtime: Runtime, batch: Struct, values: Array) -> dict[str, Array]:
     return {
-        "leaf_mean": means,
+        "leaf_mean": values,
         "leaf_class": runtime.empty(0, np.int32),
         "shares": runtime.empty((0, 0), np.float64),
         "share_starts": np.zeros(batch["n_trees"] + 1, np.int64),

@@ -35,6 +35,15 @@ def round_weight(weight):
     return float(math.floor(Fraction(weight) / step + Fraction(1, 2)) * step)
 
 
+def medians(pairs):
+    """The lower and the upper weighted median of (whole weight, target) pairs."""
+    total = sum(w for w, _ in pairs)
+    through = {y: 2 * sum(w for w, other in pairs if other <= y) for _, y in pairs}
+    return min(y for y in through if through[y] >= total), min(
+        y for y in through if through[y] > total
+    )
+
+
 def combination_code(v):
     if np.isnan(v):
         return NAN_CODE
@@ -86,6 +95,7 @@ class PlainTree:
             self.arrays[name].append(entry)
 
     def grow(self, rows, key, depth):
+        """For absolute error, returns the node's deviation."""
         settings, cut = self.settings, None
         may_split = depth < settings.max_depth and len(rows) >= settings.min_split_rows
         if may_split and len({self.y[row] for row in rows}) > 1:
@@ -96,14 +106,18 @@ class PlainTree:
                 if cut := node.search({d: self.candidate(rows, key, d) for d in group}, key):
                     break
         if not cut:
-            self.add_leaf(rows)
-            return
+            return self.add_leaf(rows)
         left = cut.left
         right = [row for row in rows if row not in left]
         keys = [int(random.child_keys(np.uint32([key]), side)[0]) for side in (0, 1)]
-        self.grow(left, keys[0], depth + 1)
+        below = self.grow(left, keys[0], depth + 1)
+        gains, number = self.arrays["gain"], len(self.arrays["gain"])
         self.add_split(node, cut, right)
-        self.grow(right, keys[1], depth + 1)
+        below += self.grow(right, keys[1], depth + 1)
+        own = gains[number]
+        if settings.criterion == Criterion.ABSOLUTE_ERROR:
+            gains[number] = max(own - below, 0)
+        return own
 
     def column_at(self, key, place, columns):
         return columns[random.draw_features(np.uint32([key]), np.uint32([place]), len(columns))[0]]
@@ -168,12 +182,18 @@ class PlainTree:
         pairs = list(zip(weights, y, strict=True))
         if not self.settings.n_classes:
             span = 2.0 ** max(exponent(max(y) - min(y)), -900)
+            if self.settings.criterion == Criterion.ABSOLUTE_ERROR:
+                median = sum(medians([(int(w / unit), target) for w, target in pairs])) * 0.5
+                self.record(leaf_mean=median)
+                parts = (int((w / unit) * (abs(target - median) / span)) for w, target in pairs)
+                return (float(sum(parts)) * unit) * span
             moment = sum(int((w / unit) * ((target - min(y)) / span)) for w, target in pairs)
             self.record(leaf_mean=min(y) + (moment / total) * span)
         elif len(set(y)) > 1:
             classes = range(self.settings.n_classes)
             sums = [sum(int(w / unit) for w, label in pairs if label == c) for c in classes]
             self.record(shares=[part / total for part in sums])
+        return 0
 
 
 class Cut(NamedTuple):
@@ -205,6 +225,12 @@ class Node:
             self.unit = 2.0 ** (exponent(max(weights.values())) - bits)
         self.weights = {row: max(math.floor(w / self.unit + 0.5), 1) for row, w in weights.items()}
         self.least_weight = math.ceil(tree.min_leaf_weight / self.unit)
+        if self.criterion == Criterion.ABSOLUTE_ERROR:
+            pairs = [(self.weights[row], tree.y[row]) for row in rows]
+            median, _ = medians(pairs)
+            self.targets = {row: int(np.sign(tree.y[row] - median)) + 1 for row in rows}
+            step = self.step * 2.0 ** (16 - 62 + exponent(self.weigh(rows)))
+            self.deviation = float(sum(w * int(abs(y - median) / step) for w, y in pairs)) * step
 
     def weigh(self, rows):
         return float(sum(self.weights[row] for row in rows))
@@ -234,7 +260,7 @@ class Node:
         is_poisson = self.criterion == Criterion.POISSON
         if lack > 0 or direction * d > 0 or (is_poisson and 0 in map(self.mean, (left, right))):
             return max(lack, 1) * -(2.0**60)
-        if self.criterion <= Criterion.TWO_CLASS_GINI:
+        if self.criterion <= Criterion.TWO_CLASS_GINI or self.criterion == Criterion.ABSOLUTE_ERROR:
             return (d * d) / (wl * wr)
         if is_poisson:
             return self.poisson_term(left) + self.poisson_term(right)
@@ -247,6 +273,8 @@ class Node:
         total = self.weigh(self.rows)
         if self.criterion == Criterion.SQUARED_ERROR:
             return ((score / total) * self.step) * self.step
+        if self.criterion == Criterion.ABSOLUTE_ERROR:
+            return self.deviation
         if self.criterion == Criterion.POISSON:
             fall = max(score - self.poisson_term(self.rows), 0) * math.log(2)
             return (fall * (2.0**66 / max(self.full_offset, 2.0**66))) * (self.step / 2**40)

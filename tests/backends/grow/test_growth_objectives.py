@@ -15,6 +15,9 @@ OBJECTIVES = {
     "monotone gini": (Criterion.TWO_CLASS_GINI, 2, True),
     "monotone entropy": (Criterion.TWO_CLASS_ENTROPY, 2, True),
     "poisson": (Criterion.POISSON, 0, False),
+    "absolute error": (Criterion.ABSOLUTE_ERROR, 0, False),
+    "monotone absolute error": (Criterion.ABSOLUTE_ERROR, 0, True),
+    "monotone poisson": (Criterion.POISSON, 0, True),
 }
 each_objective = pytest.mark.parametrize("objective", OBJECTIVES.values(), ids=OBJECTIVES)
 DIRECTIONS = np.int8([1, 0, -1, 1, 0, -1, 0])
@@ -47,7 +50,7 @@ def test_the_kernels_equal_the_twin(cuda_backend, objective, kind):
     options, changes = {"bags"}, {"directions": DIRECTIONS if is_constrained else None}
     if kind == "all":
         options |= {"weights", "subspaces"}
-        changes |= {"min_leaf": 2, "random_cuts": criterion % 2 == 0}
+        changes |= {"min_leaf": 2, "random_cuts": is_constrained and criterion % 2 == 0}
     settings = twins.settings_for((criterion, n_classes), **changes)
 
     trees = twins.assert_twins_agree(
@@ -96,6 +99,26 @@ def test_poisson_keeps_its_resolution_under_an_offset_or_an_outlier(backend, y):
 
     assert trees.leaf_mean.tolist() == y[1:3]
     assert trees.gain == pytest.approx([0.5e-12 if y[0] > 1 else 2e9 * np.log(2)], rel=1e-3, abs=0)
+
+
+@pytest.mark.parametrize("repeats", [1, 20, 100], ids=["small", "medium", "large"])
+def test_absolute_error_is_not_led_by_an_outlier(backend, repeats):
+    """About the median 6, the deviations add up to 1e6 + 14, and those of the sides to 1e6 + 2."""
+    X = np.repeat(np.arange(7.0)[:, None], repeats, axis=0)
+    y = np.repeat([1.0, 2, 3, 6, 7, 1e6 + 6, 7], repeats)
+
+    trees = grow(backend, X, y, Criterion.ABSOLUTE_ERROR, max_depth=1)
+
+    assert trees.leaf_mean.tolist() == [2, 7]
+    assert trees.gain.tolist() == [12 * repeats]
+
+
+@pytest.mark.parametrize(
+    ("weights", "median"), [([1, 1, 1, 1], 3), ([1, 1, 1, 4], 8), ([3, 1, 1, 1], 1.5)]
+)
+def test_a_leaf_holds_its_weighted_median(backend, weights, median):
+    trees = grow(backend, [[0]] * 4, [1, 4, 2, 8], Criterion.ABSOLUTE_ERROR, weights=weights)
+    assert trees.leaf_mean.tolist() == [median]
 
 
 def test_both_forms_of_entropy_grow_the_same_trees():

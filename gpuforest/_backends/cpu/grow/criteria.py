@@ -6,7 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuforest._backends.cpu.segments import Segments
-from gpuforest._core.constants import MEAN_BITS, MIN_EXPONENT, OFFSET_BITS, TARGET_BITS
+from gpuforest._core.constants import (
+    LEAF_SUM_BITS,
+    MEAN_BITS,
+    MIN_EXPONENT,
+    OFFSET_BITS,
+    TARGET_BITS,
+)
 from gpuforest._core.floats import exponent, x_log2_x
 
 SCORE_PER_LACK = -(2.0**60)  # for each row, or unit of weight, that a side lacks
@@ -19,9 +25,21 @@ Spread = Callable[[np.ndarray], np.ndarray]  # gives cuts the values (..., n_nod
 
 def rescale(y: np.ndarray, nodes: Segments, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
     """Targets as steps above their node's least, below `2**n_bits`, and each node's step."""
-    low = y.take(nodes.firsts)
-    step = np.ldexp(1.0, np.maximum(exponent(y.take(nodes.lasts) - low), MIN_EXPONENT) - n_bits)
-    return (y - nodes.spread(low)) / nodes.spread(step), step
+    step = steps_of(y, nodes, n_bits)
+    return (y - nodes.spread(y.take(nodes.firsts))) / nodes.spread(step), step
+
+
+def steps_of(y: np.ndarray, nodes: Segments, n_bits: np.ndarray | int) -> np.ndarray:
+    """For each node, the power of two of which its targets span less than `2**n_bits`."""
+    span = y.take(nodes.lasts) - y.take(nodes.firsts)
+    return np.asarray(np.ldexp(1.0, np.maximum(exponent(span), MIN_EXPONENT) - n_bits))
+
+
+def target_at(
+    y: np.ndarray, running: np.ndarray, nodes: Segments, needed: np.ndarray
+) -> np.ndarray:
+    """In each node, the target of the row at which the `running` weight reaches what is needed."""
+    return y.take(nodes.firsts + nodes.sum((running < nodes.spread(needed)).astype(np.intp)))
 
 
 def narrowed(amounts: np.ndarray, bound: int, least_type: type = np.int32) -> np.ndarray:
@@ -141,6 +159,23 @@ class SquaredError(TwoClassGini):
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return ((score / self.weight) * self.step) * self.step
+
+
+class AbsoluteError(TwoClassGini):
+    """The same sums and score, with the signs about the node's weighted median as targets."""
+
+    def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
+        weight = nodes.sum(weights)
+        medians = target_at(y, nodes.accumulate(weights, weight), nodes, (weight + 1) // 2)
+        gaps = y - nodes.spread(medians)
+        super().__init__(np.sign(gaps).astype(np.int64) + 1, weights, nodes)
+        step = steps_of(y, nodes, LEAF_SUM_BITS - exponent(weight))
+        steps = (np.abs(gaps) / nodes.spread(step)).astype(np.int64)
+        self.deviation = nodes.sum(weights * steps) * step
+
+    def gain(self, score: np.ndarray) -> np.ndarray:
+        """The node's own deviation. Its children's are subtracted once the tree has grown."""
+        return np.asarray(self.deviation)
 
 
 class Poisson(MeanScorer):

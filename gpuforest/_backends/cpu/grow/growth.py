@@ -14,6 +14,7 @@ import numpy as np
 from gpuforest._backends.cpu.grow.block import Block, Nodes, form_blocks, rows_per_block
 from gpuforest._backends.cpu.grow.candidates import ColumnSource, CombinationSource
 from gpuforest._backends.cpu.grow.criteria import (
+    AbsoluteError,
     Entropy,
     Gini,
     Poisson,
@@ -49,6 +50,7 @@ SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] =
     Criterion.ENTROPY: Entropy,
     Criterion.TWO_CLASS_ENTROPY: TwoClassEntropy,
     Criterion.POISSON: Poisson,
+    Criterion.ABSOLUTE_ERROR: AbsoluteError,
 }
 
 _Record = TypeVar("_Record", Nodes, Splits)

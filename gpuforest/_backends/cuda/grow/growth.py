@@ -40,6 +40,7 @@ def trees_per_batch(runtime: Runtime, data: TrainingSet, settings: GrowthSetting
         n_rows
         * (92 + 5 * settings.n_candidates)
         // 2  # the bag, rows, slots, queues and staged codes
+        + 16 * n_rows * (settings.criterion == Criterion.ABSOLUTE_ERROR)  # the leaves' weights
         + 32 * most_small_nodes(settings, 1, n_rows)
         + n_large * histogram_bytes(settings)
         + n_leaves * (112 + 8 * settings.n_terms + is_limited * 8 * settings.n_classes)  # the tree
@@ -51,16 +52,19 @@ def trees_per_batch(runtime: Runtime, data: TrainingSet, settings: GrowthSetting
 def grow_trees(
     runtime: Runtime, data: TrainingSet, settings: GrowthSettings, plans: TreePlans
 ) -> Trees:
-    module = runtime.module("grow/row_lists", RUN_ROWS=RUN_ROWS)
+    order = None
+    if settings.criterion == Criterion.ABSOLUTE_ERROR:  # medians need rows in order of target
+        order = runtime.upload(runtime.download(data.y).argsort().astype(np.int32))
+    module = runtime.module("grow/row_lists", RUN_ROWS=RUN_ROWS, SORTED=order is not None)
     n_trees, n_rows = len(plans.keys), len(data.table.codes)
     n_runs = ceil_div(n_rows, RUN_ROWS)
     sizes = runtime.zeros(n_trees * n_runs + 1, np.int32)
     module.launch_warps(
-        "measure_runs", n_trees * n_runs, plans.counts, sizes, n_rows, n_runs, n_trees,
+        "measure_runs", n_trees * n_runs, plans.counts, order, sizes, n_rows, n_runs, n_trees,
         (SHORT_SUM - 1) // MAX_MEDIUM_ROWS,
     )  # fmt: skip
     batch = _new_batch(runtime, module, data, settings, plans, runtime.cumsum(sizes))
-    module.launch_warps("list_rows", n_trees * n_runs, batch)
+    module.launch_warps("list_rows", n_trees * n_runs, batch, order)
 
     splitter = Splitter(runtime, batch, settings, _count_codes(data))
     module.launch_warps("queue_roots", n_trees, batch, splitter.queues)

@@ -71,6 +71,7 @@ class Splitter:
         self, runtime: Runtime, batch: Struct, settings: GrowthSettings, n_codes: int
     ) -> None:
         self._runtime, self._batch, self._settings = runtime, batch, settings
+        self._has_medians = settings.criterion == Criterion.ABSOLUTE_ERROR
         self._n_zooms = 0 if settings.random_cuts else count_zooms(n_codes)
         weighted = batch["weights"] is not None or batch["class_factors"] is not None
         search = target_macros(settings.n_classes) | {
@@ -213,6 +214,10 @@ class Splitter:
         most_slices = ceil_div(batch["chunk_rows"] * batch["tile_candidates"], SLICE_CODES)
         n_slices = min(ceil_div(table.nbytes, SLICE_BYTES), most_slices)
         launch("stage_chunks", (n_chunks, n_slices), batch, frontier)
+        if self._has_medians:
+            weights = self._runtime.empty(n_chunks, np.uint64)
+            launch("weigh_chunks", n_chunks, batch, frontier, weights)
+            launch("find_medians", n_nodes, batch, frontier, weights)
         if not self._settings.n_classes:
             launch("rescale_chunks", n_chunks, batch, frontier)
         for zoom in range(1 + self._n_zooms):
