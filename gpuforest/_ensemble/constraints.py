@@ -20,7 +20,9 @@ def read_directions(
         return None
     entries = _list_entries(constraints, schema)
     if wrong := [e for e in entries if not isinstance(e, Real) or e not in (-1, 0, 1)]:
-        raise ValueError(f"monotonic_cst must hold only -1, 0 and 1, but it holds {wrong[0]!r}.")
+        raise ValueError(
+            f"monotonic_cst must be None or an array-like of -1, 0 or 1, but it holds {wrong[0]}."
+        )
     directions = np.array(entries, np.int8)
     if not directions.any():
         return None

@@ -110,8 +110,8 @@ def test_an_ordered_category_follows_its_declared_order():
     ("parameters", "message"),
     [
         ({"monotonic_cst": [1, 0]}, "has shape 2 but the input data X has 5"),
-        ({"monotonic_cst": [2, 0, 0, 0, 0]}, "only -1, 0 and 1, but it holds 2"),
-        ({"monotonic_cst": {"a": "up"}}, "only -1, 0 and 1, but it holds 'up'"),
+        ({"monotonic_cst": [2, 0, 0, 0, 0]}, "-1, 0 or 1, but it holds 2"),
+        ({"monotonic_cst": {"a": "up"}}, "-1, 0 or 1, but it holds up"),
         ({"monotonic_cst": 1}, "must be None, a list"),
         ({"monotonic_cst": {"z": 1}}, r"names \['z'\], which X does not have"),
         ({"monotonic_cst": {"a": 1}, "feature_combinations": 2}, "oblique"),
