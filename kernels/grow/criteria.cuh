@@ -3,10 +3,10 @@
 // Macros   SHORT_TOTALS  whether a node weighs less than SHORT_SUM: it has one warp and no weights
 //          Total         the type of a sum over a node's rows: u64 for large nodes, else that of Sum
 //          Terms         what a Side adds up: double for class terms that need it, else Total
-#include "grow/scales.cuh"
+#include "grow/medians.cuh"
 
-// Two criteria compare the sides' mean targets; the others add a term for each class.
-constexpr bool BY_MEANS = CRITERION == SQUARED_ERROR || CRITERION == TWO_CLASS_GINI;
+// Most criteria compare the sides' mean targets; these two add a term for each class.
+constexpr bool BY_MEANS = CRITERION != GINI && CRITERION != ENTROPY;
 
 // A sum over some thousands of rows. Only weight times target can outgrow 32 bits.
 #if WEIGHTED && REGRESSION
@@ -28,7 +28,7 @@ constexpr double SCORE_PER_LACK = -0x1p60;  // below any valid score
 
 __device__ inline double warp_best(double score) { return from_ordered_bits(warp_max(ordered_bits(score))); }
 
-// x * log2(x) for a whole number x, by a series, since library logarithms differ in the last bit.
+// x * log2(x) for x of 0 or from 1 up, by a series, since library logarithms differ in the last bit.
 __device__ inline double x_log_x(double x) {
     if (x == 0) return 0;
     const i64 bits = __double_as_longlong(x);
@@ -43,9 +43,13 @@ __device__ inline double x_log_x(double x) {
     return x * ((int)exponent + s * p);
 }
 
+__device__ inline double entropy_term(const Batch& batch, Total weight) {
+    return SHORT_TOTALS ? __ldg(batch.entropy_terms + weight) : x_log_x(weight);
+}
+
 __device__ inline Terms class_term(const Batch& batch, Total weight) {
     if (CRITERION != ENTROPY) return (Terms)weight * (Terms)weight;
-    return SHORT_TOTALS ? __ldg(batch.entropy_terms + weight) : x_log_x(weight);
+    return entropy_term(batch, weight);
 }
 
 // One side of a cut, or a whole node.
@@ -59,26 +63,96 @@ __device__ inline void add_class(const Batch& batch, Side& side, Total weight) {
     side.sum += class_term(batch, weight);
 }
 
-// Neither side is empty.
-__device__ inline double score_cut(const Batch& batch, Side left, Side right, Side whole) {
-    if (CRITERION == ENTROPY)
-        return (left.sum + right.sum) - (class_term(batch, left.weight) + class_term(batch, right.weight));
-    const double weights = (Product)left.weight * (Product)right.weight;
-    if (CRITERION == GINI)
-        return (double)((Product)left.sum * (Product)right.weight + (Product)right.sum * (Product)left.weight) / weights;
-    const double d = (Product)left.sum * (Product)whole.weight - (Product)whole.sum * (Product)left.weight;
+// For criteria BY_MEANS: above 0 if the left side has the greater mean.
+__device__ inline double excess(Side left, Side whole) {
+    return (Product)left.sum * (Product)whole.weight - (Product)whole.sum * (Product)left.weight;
+}
+
+// Each criterion defines two functions:
+//
+// score_cut  of two sides, neither of them empty; SCORE_PER_LACK if the criterion forbids the cut
+// fall_of    the fall in weight times impurity for the winning score, in the search's weights
+#if CRITERION == SQUARED_ERROR || CRITERION == TWO_CLASS_GINI || CRITERION == ABSOLUTE_ERROR
+
+__device__ inline double score_cut(const Batch&, const Scale&, Side left, Side right, Side whole) {
+    const double weights = (Product)left.weight * (Product)right.weight, d = excess(left, whole);
     return (d * d) / weights;
 }
 
-// The fall in weight times impurity, in the units of the real weights and targets.
-__device__ inline double gain_of(const Batch& batch, double score, Side node, const Scale& scale) {
-    const double weight = node.weight;
-#if REGRESSION
+__device__ inline double fall_of(const Batch&, const Scale& scale, double score, Side node) {
+#if CRITERION == ABSOLUTE_ERROR
+    return scale.deviation;  // leaves/medians.cu subtracts the children's
+#elif REGRESSION
     const double step = power_of_two(range_exponent(scale.extremes) - TARGET_BITS);
-    const double gain = ((score / weight) * step) * step;
+    return ((score / (double)node.weight) * step) * step;
 #else
-    const double uncut = CRITERION == GINI ? node.sum / weight : node.sum - class_term(batch, node.weight);
-    const double gain = BY_MEANS ? (score / weight) * 2 : score > uncut ? score - uncut : 0;
+    return (score / (double)node.weight) * 2;
 #endif
-    return gain * power_of_two(scale.unit_exponent);
+}
+
+#elif CRITERION == GINI
+
+__device__ inline double score_cut(const Batch&, const Scale&, Side left, Side right, Side) {
+    const double weights = (Product)left.weight * (Product)right.weight;
+    return (double)((Product)left.sum * (Product)right.weight + (Product)right.sum * (Product)left.weight) / weights;
+}
+
+__device__ inline double fall_of(const Batch&, const Scale&, double score, Side node) {
+    const double uncut = node.sum / (double)node.weight;
+    return score > uncut ? score - uncut : 0;
+}
+
+#elif CRITERION == ENTROPY || CRITERION == TWO_CLASS_ENTROPY
+
+__device__ inline double class_terms(const Batch& batch, Side side) {
+    return BY_MEANS ? entropy_term(batch, side.weight - side.sum) + entropy_term(batch, side.sum) : side.sum;
+}
+
+__device__ inline double score_cut(const Batch& batch, const Scale&, Side left, Side right, Side) {
+    return (class_terms(batch, left) + class_terms(batch, right)) -
+           (entropy_term(batch, left.weight) + entropy_term(batch, right.weight));
+}
+
+__device__ inline double fall_of(const Batch& batch, const Scale&, double score, Side node) {
+    const double uncut = class_terms(batch, node) - entropy_term(batch, node.weight);
+    return score > uncut ? score - uncut : 0;
+}
+
+#elif CRITERION == POISSON
+
+// The node's least target in the units of a mean. Rescaling took it away.
+__device__ inline double full_offset(const Scale& scale) {
+    const double low = from_ordered_bits(low_of(scale.extremes));
+    return (low * power_of_two(TARGET_BITS - range_exponent(scale.extremes))) * power_of_two(MEAN_BITS);
+}
+
+__device__ inline double mean_of(const Scale& scale, Side side) {
+    const double least = from_ordered_bits(low_of(scale.extremes)) > 0;
+    const double offset = fmin(fmax(full_offset(scale), least), power_of_two(OFFSET_BITS));
+    return ((double)side.sum / (double)side.weight) * power_of_two(MEAN_BITS) + offset;
+}
+
+__device__ inline double score_cut(const Batch&, const Scale& scale, Side left, Side right, Side) {
+    const double left_mean = mean_of(scale, left), right_mean = mean_of(scale, right);
+    if (left_mean == 0 || right_mean == 0) return SCORE_PER_LACK;
+    return left.weight * x_log_x(left_mean) + right.weight * x_log_x(right_mean);
+}
+
+__device__ inline double fall_of(const Batch&, const Scale& scale, double score, Side node) {
+    constexpr double LN_2 = 0.6931471805599453;
+    const double fall = fmax(score - node.weight * x_log_x(mean_of(scale, node)), 0.0);
+    const double share = power_of_two(OFFSET_BITS) / fmax(full_offset(scale), power_of_two(OFFSET_BITS));
+    return ((fall * LN_2) * share) * power_of_two(range_exponent(scale.extremes) - TARGET_BITS - MEAN_BITS);
+}
+
+#endif
+
+// That fall in the units of the real weights.
+__device__ inline double gain_of(const Batch& batch, double score, Side node, const Scale& scale) {
+    return fall_of(batch, scale, score, node) * power_of_two(scale.unit_exponent);
+}
+
+// Whether a cut's means run against the monotonic constraint on its column.
+__device__ inline bool goes_against(const Batch& batch, u32 feature, Side left, Side whole) {
+    return batch.directions[feature] * excess(left, whole) > 0;
 }

@@ -76,7 +76,7 @@ def test_a_bad_target_is_refused(fitted, message):
     ("name", "values"),
     {
         "n_estimators": [0, 2.0, None, True],
-        "criterion": ["poisson", "absolute_error", None, []],
+        "criterion": ["mse", "mae", None, []],
         "max_depth": [0, -1, 2.5],
         "min_samples_split": [1, 0.0, 1.5, np.nan],
         "min_samples_leaf": [0, 1.0, "1"],
@@ -101,11 +101,6 @@ def test_a_bad_parameter_is_named(fitted, name, values):
     for value in values:
         with pytest.raises(ValueError, match=f"^{name} must be"):
             fitted.set_params(**{name: value}).fit(X[:, :2], Y)
-
-
-def test_what_is_not_supported_is_never_ignored(fitted):
-    with pytest.raises(ValueError, match=r"^monotonic_cst .* not supported yet"):
-        fitted.set_params(monotonic_cst=np.ones(5)).fit(X, Y)
 
 
 @pytest.mark.parametrize(

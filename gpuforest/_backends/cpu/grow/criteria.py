@@ -6,10 +6,18 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuforest._backends.cpu.segments import Segments
-from gpuforest._core.constants import MIN_EXPONENT, TARGET_BITS
+from gpuforest._core.constants import (
+    LEAF_SUM_BITS,
+    MEAN_BITS,
+    MIN_EXPONENT,
+    OFFSET_BITS,
+    TARGET_BITS,
+)
 from gpuforest._core.floats import exponent, x_log2_x
 
+SCORE_PER_LACK = -(2.0**60)  # for each row, or unit of weight, that a side lacks
 WORD_BITS = 63  # several sums share an int64 where they fit
+_LN_2 = 0.6931471805599453
 _X_LOG2_X = x_log2_x(np.arange(2**14))
 
 Spread = Callable[[np.ndarray], np.ndarray]  # gives cuts the values (..., n_nodes) of their nodes
@@ -17,9 +25,21 @@ Spread = Callable[[np.ndarray], np.ndarray]  # gives cuts the values (..., n_nod
 
 def rescale(y: np.ndarray, nodes: Segments, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
     """Targets as steps above their node's least, below `2**n_bits`, and each node's step."""
-    low = y.take(nodes.firsts)
-    step = np.ldexp(1.0, np.maximum(exponent(y.take(nodes.lasts) - low), MIN_EXPONENT) - n_bits)
-    return (y - nodes.spread(low)) / nodes.spread(step), step
+    step = steps_of(y, nodes, n_bits)
+    return (y - nodes.spread(y.take(nodes.firsts))) / nodes.spread(step), step
+
+
+def steps_of(y: np.ndarray, nodes: Segments, n_bits: np.ndarray | int) -> np.ndarray:
+    """For each node, the power of two of which its targets span less than `2**n_bits`."""
+    span = y.take(nodes.lasts) - y.take(nodes.firsts)
+    return np.asarray(np.ldexp(1.0, np.maximum(exponent(span), MIN_EXPONENT) - n_bits))
+
+
+def target_at(
+    y: np.ndarray, running: np.ndarray, nodes: Segments, needed: np.ndarray
+) -> np.ndarray:
+    """In each node, the target of the row at which the `running` weight reaches what is needed."""
+    return y.take(nodes.firsts + nodes.sum((running < nodes.spread(needed)).astype(np.intp)))
 
 
 def narrowed(amounts: np.ndarray, bound: int, least_type: type = np.int32) -> np.ndarray:
@@ -70,7 +90,7 @@ class Scorer(ABC):
         """Each node's gain, from its winning score."""
 
 
-class TwoClassGini(Scorer):
+class MeanScorer(Scorer):
     """The sums are weight, and weight times target. They share one word where both fit."""
 
     def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
@@ -100,16 +120,31 @@ class TwoClassGini(Scorer):
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
         return sums[0] & (2**self.weight_bits - 1) if len(sums) == 1 else sums[0]
 
-    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
-        left_weight = left_weight.astype(float)
-        left_sum = (left[0] >> self.weight_bits if len(left) == 1 else left[1]).astype(float)
-        weight, total = spread(self.weight.astype(float)), spread(self.sum.astype(float))
-        excess = left_sum * weight - total * left_weight
-        return (excess * excess) / (left_weight * (weight - left_weight))
+    def sum_of(self, sums: np.ndarray) -> np.ndarray:
+        """The weight times target of the rows that have these sums."""
+        return sums[0] >> self.weight_bits if len(sums) == 1 else sums[1]
+
+    def sum_sorted(self, order: np.ndarray) -> np.ndarray:
+        """The sums left of a cut after each row, for orders as in `score_sorted`."""
+        return self.nodes.accumulate(self.terms.take(order, axis=1), self.totals[:, None])
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
-        left = self.nodes.accumulate(self.terms.take(order, axis=1), self.totals[:, None])
+        left = self.sum_sorted(order)
         return self.score_cuts(left, self.weight_of(left), self.nodes.spread)
+
+    def excess(
+        self, left: np.ndarray, left_weight: np.ndarray, weight: np.ndarray, spread: Spread
+    ) -> np.ndarray:
+        """Above 0 where the left side has the greater mean. `weight` is the node's, spread."""
+        total = spread(self.sum.astype(float))
+        return np.asarray(self.sum_of(left).astype(float) * weight - total * left_weight)
+
+
+class TwoClassGini(MeanScorer):
+    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        left_weight, weight = left_weight.astype(float), spread(self.weight.astype(float))
+        excess = self.excess(left, left_weight, weight, spread)
+        return (excess * excess) / (left_weight * (weight - left_weight))
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return (score / self.weight) * 2
@@ -124,6 +159,82 @@ class SquaredError(TwoClassGini):
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return ((score / self.weight) * self.step) * self.step
+
+
+class AbsoluteError(TwoClassGini):
+    """The same sums and score, with the signs about the node's weighted median as targets."""
+
+    def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
+        weight = nodes.sum(weights)
+        medians = target_at(y, nodes.accumulate(weights, weight), nodes, (weight + 1) // 2)
+        gaps = y - nodes.spread(medians)
+        super().__init__(np.sign(gaps).astype(np.int64) + 1, weights, nodes)
+        step = steps_of(y, nodes, LEAF_SUM_BITS - exponent(weight))
+        steps = (np.abs(gaps) / nodes.spread(step)).astype(np.int64)
+        self.deviation = nodes.sum(weights * steps) * step
+
+    def gain(self, score: np.ndarray) -> np.ndarray:
+        """The node's own deviation. Its children's are subtracted once the tree has grown."""
+        return np.asarray(self.deviation)
+
+
+class Poisson(MeanScorer):
+    """The sums of squared error. Each mean gets back its node's least target, as an offset."""
+
+    def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
+        targets, self.step = rescale(y, nodes, TARGET_BITS)
+        low = y.take(nodes.firsts)
+        super().__init__(
+            np.maximum(targets.astype(np.int64), y > nodes.spread(low)), weights, nodes
+        )
+        self.full_offset = (low / self.step) * 2.0**MEAN_BITS
+        self.offset = self.full_offset.clip(low > 0, 2.0**OFFSET_BITS)
+
+    @staticmethod
+    def _mean(weight: np.ndarray, total: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        return np.asarray((total / weight) * 2.0**MEAN_BITS + offset)
+
+    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        left_sum, offset = self.sum_of(left), spread(self.offset)
+        right_weight = spread(self.weight) - left_weight
+        left_term = _in_pieces(x_log2_x, self._mean(left_weight, left_sum, offset))
+        right_mean = self._mean(right_weight, spread(self.sum) - left_sum, offset)
+        scores = left_weight * left_term + right_weight * _in_pieces(x_log2_x, right_mean)
+        is_zero = (offset == 0) & ((left_sum == 0) | (right_mean == 0))
+        return np.where(is_zero, SCORE_PER_LACK, scores)
+
+    def gain(self, score: np.ndarray) -> np.ndarray:
+        uncut = self.weight * x_log2_x(self._mean(self.weight, self.sum, self.offset))
+        share = 2.0**OFFSET_BITS / np.maximum(self.full_offset, 2.0**OFFSET_BITS)
+        return np.asarray(
+            ((np.maximum(score - uncut, 0) * _LN_2) * share) * (self.step / 2.0**MEAN_BITS)
+        )
+
+
+def _in_pieces(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
+    """A function of many steps is faster on pieces that stay in the cache."""
+    pieces = np.array_split(values.ravel(), values.size // 2**14 + 1)
+    return np.concatenate([function(piece) for piece in pieces]).reshape(values.shape)
+
+
+class TwoClassEntropy(MeanScorer):
+    def _terms(self, weight: np.ndarray, ones: np.ndarray) -> np.ndarray:
+        return _entropy_term(weight - ones, self.weight) + _entropy_term(ones, self.weight)
+
+    def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        ones, right_weight = self.sum_of(left), spread(self.weight) - left_weight
+        sums = self._terms(left_weight, ones) + self._terms(right_weight, spread(self.sum) - ones)
+        return sums - (
+            _entropy_term(left_weight, self.weight) + _entropy_term(right_weight, self.weight)
+        )
+
+    def gain(self, score: np.ndarray) -> np.ndarray:
+        uncut = self._terms(self.weight, self.sum) - _entropy_term(self.weight, self.weight)
+        return np.maximum(score - uncut, 0)
+
+
+def _entropy_term(weights: np.ndarray, node_weights: np.ndarray) -> np.ndarray:
+    return _X_LOG2_X.take(weights) if node_weights.max() < len(_X_LOG2_X) else x_log2_x(weights)
 
 
 def _sum_in_order(terms: np.ndarray) -> np.ndarray:
@@ -239,9 +350,7 @@ class Gini(_ClassScorer):
 
 class Entropy(_ClassScorer):
     def _term(self, class_weights: np.ndarray) -> np.ndarray:
-        if self.weight.max() < len(_X_LOG2_X):
-            return _X_LOG2_X.take(class_weights)
-        return x_log2_x(class_weights)
+        return _entropy_term(class_weights, self.weight)
 
     def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
         return _sum_in_order(self._term(class_weights))

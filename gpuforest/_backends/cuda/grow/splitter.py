@@ -35,10 +35,10 @@ def target_macros(n_classes: int) -> dict[str, int | str]:
     return {"REGRESSION": not n_classes, "TargetKey": "u32" if n_classes else "u64"}
 
 
-def _total_macros(criterion: Criterion, weighted: bool, is_large: bool) -> dict[str, int | str]:
+def _total_macros(settings: GrowthSettings, weighted: bool, is_large: bool) -> dict[str, int | str]:
     """What kernels/grow/criteria.cuh needs."""
-    is_short = not (weighted or is_large)
-    total = "u64" if is_large or (weighted and criterion == Criterion.SQUARED_ERROR) else "u32"
+    criterion, is_short = settings.criterion, not (weighted or is_large)
+    total = "u64" if is_large or (weighted and not settings.n_classes) else "u32"
     is_float = criterion == Criterion.ENTROPY or (criterion == Criterion.GINI and not is_short)
     return {"SHORT_TOTALS": is_short, "Total": total, "Terms": "double" if is_float else total}
 
@@ -71,12 +71,14 @@ class Splitter:
         self, runtime: Runtime, batch: Struct, settings: GrowthSettings, n_codes: int
     ) -> None:
         self._runtime, self._batch, self._settings = runtime, batch, settings
+        self._has_medians = settings.criterion == Criterion.ABSOLUTE_ERROR
         self._n_zooms = 0 if settings.random_cuts else count_zooms(n_codes)
         weighted = batch["weights"] is not None or batch["class_factors"] is not None
         search = target_macros(settings.n_classes) | {
             **{criterion.name: criterion.value for criterion in Criterion},
             "CRITERION": settings.criterion.value,
             "WEIGHTED": weighted,
+            "MONOTONE": settings.directions is not None,
             "RANDOM_CUTS": settings.random_cuts,
             "N_TERMS": settings.n_terms,
             "CATEGORIES": batch["level_ranks"] is not None,
@@ -86,8 +88,8 @@ class Splitter:
             "COUNTS_ROWS": settings.min_leaf_rows > 1,
             "GLOBAL_CELLS": GLOBAL_CELLS,
         }
-        many_warps = _total_macros(settings.criterion, weighted, is_large=True)
-        one_warp = _total_macros(settings.criterion, weighted, is_large=False)
+        many_warps = _total_macros(settings, weighted, is_large=True)
+        one_warp = _total_macros(settings, weighted, is_large=False)
         self._large = runtime.module(
             "grow/large_nodes", **histogram, **many_warps, N_ZOOMS=N_ZOOMS,
             COUNT_STEPS=COUNT_STEPS, PARTITION_STEPS=PARTITION_STEPS,
@@ -104,7 +106,7 @@ class Splitter:
             SMALL_CODES=SMALL_CODES,
             SMALL_BLOCKS=SMALL_BLOCKS,
         )
-        if settings.criterion == Criterion.ENTROPY:
+        if batch["entropy_terms"] is not None:
             self._large.launch_threads("tabulate_entropy", SHORT_SUM, batch)
 
         n_positions = batch["n_positions"]
@@ -212,6 +214,10 @@ class Splitter:
         most_slices = ceil_div(batch["chunk_rows"] * batch["tile_candidates"], SLICE_CODES)
         n_slices = min(ceil_div(table.nbytes, SLICE_BYTES), most_slices)
         launch("stage_chunks", (n_chunks, n_slices), batch, frontier)
+        if self._has_medians:
+            weights = self._runtime.empty(n_chunks, np.uint64)
+            launch("weigh_chunks", n_chunks, batch, frontier, weights)
+            launch("find_medians", n_nodes, batch, frontier, weights)
         if not self._settings.n_classes:
             launch("rescale_chunks", n_chunks, batch, frontier)
         for zoom in range(1 + self._n_zooms):
