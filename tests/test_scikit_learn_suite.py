@@ -35,20 +35,10 @@ FAILURES = {
         "multiple_output_raises",
         "sparse_input",
     ),
-    "not built: absolute_error": ("criterion must be|monotonic_cst must be", ".*absolute_error"),
-    "not built: poisson": (
-        "criterion must be",
-        ".*poisson",
-    ),
-    "not built: monotonic_cst": (
-        "monotonic_cst must be None",
-        "bad_monotonic_cst_raises",
-        "monotonic_constraints_",
-        "multiclass_raises",
-    ),
     "a name that scikit-learn has deprecated": ("criterion must be|DID NOT WARN", ".*friedman_mse"),
     "wording": (
         "Regex pattern did not match",
+        "bad_monotonic_cst_raises",
         "forest_oob_score_requires_bootstrap",
         "forest_y_sparse",
         "unfitted_feature_importances",

@@ -6,10 +6,11 @@ import numpy as np
 from sklearn.base import clone
 
 from gpuforest._core.random import hash64
+from gpuforest._ensemble.constraints import read_directions
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._model.trees import Array
 from gpuforest._oob.rows import TrainingRows
-from gpuforest._tables import to_host
+from gpuforest._tables import Schema, to_host
 from gpuforest.inspection._losses import mean_and_error, row_losses
 from gpuforest.inspection._ranking import Increases
 
@@ -60,7 +61,7 @@ def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> Ba
         oob_score=True,
         warm_start=False,
     )
-    mark_categories(copy, forest._fitted.schema.level_starts, slice(None))
+    mark_columns(copy, forest._fitted.schema, slice(None))
     if rows.keep is not None and isinstance(named := vars(forest).get("class_weight"), Mapping):
         copy.set_params(class_weight={label: named.get(label, 1) for label in np.unique(y)})
     if "sampler__categorical_features" in copy.get_params():
@@ -68,10 +69,11 @@ def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> Ba
     return copy
 
 
-def mark_categories(
-    forest: BaseForest, level_starts: np.ndarray | None, columns: np.ndarray | slice
-) -> None:
-    """Name by a mask those of an earlier fit's `columns` that were categorical."""
+def mark_columns(forest: BaseForest, schema: Schema, columns: np.ndarray | slice) -> None:
+    """Give by position the categories and constraints of an earlier fit's `columns`."""
+    directions = read_directions(forest.monotonic_cst, schema, 0, is_oblique=False)
+    forest.set_params(monotonic_cst=None if directions is None else directions[columns].tolist())
+    level_starts = schema.level_starts
     mask = None if level_starts is None else np.diff(level_starts)[columns] > 0
     names = forest.get_params().keys() & {"categorical_features", "sampler__categorical_features"}
     forest.set_params(**dict.fromkeys(names, mask))

@@ -24,7 +24,7 @@ from gpuforest.inspection._losses import (
     row_losses,
     shifts_shares,
 )
-from gpuforest.inspection._retraining import mark_categories
+from gpuforest.inspection._retraining import mark_columns
 from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows, scoring_copy
 
 JACKKNIFE_PARTS = 10
@@ -111,7 +111,7 @@ class OOBFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
             columns = np.sort(columns[ranking[: max(n_left, n_wanted or 1)]])
             table = _take_columns(X, columns, schema)
             forest = clone(template)
-            mark_categories(forest, schema.level_starts, columns)
+            mark_columns(forest, schema, columns)
             forest.fit(table, y, sample_weight, groups)
 
         self.ranking_ = np.maximum(chosen_round - last_rounds, 0) + 1

@@ -9,6 +9,7 @@ from sklearn.base import clone, is_classifier
 
 import gpuforest
 from gpuforest.inspection import oob_importance
+from gpuforest.selection import OOBFeatureSelector
 from tests.forest.common import (
     ESTIMATORS,
     LABELS,
@@ -158,3 +159,10 @@ def test_importance_is_that_of_the_constrained_forest():
     forest = regressor(n_estimators=10, monotonic_cst={"a": -1}).fit(FRAME, y)
     assert forest.feature_importances_.argmax() == 1
     assert oob_importance(forest, FRAME, y, random_state=0).ranking[0] == 1
+
+
+@pytest.mark.parametrize("given", [{"d": 1}, [0, 0, 0, 1, 0]], ids=str)
+def test_refits_keep_each_constraint_on_its_column(given):
+    forest, y = regressor(n_estimators=30, monotonic_cst=given), FRAME.b + 2 * FRAME.d
+    assert OOBFeatureSelector(forest, 2).fit(FRAME, y).estimator_.monotonic_cst == [0, 1]
+    assert oob_importance(forest.fit(FRAME, y), FRAME, y, "retrain").ranking[0] == 3
