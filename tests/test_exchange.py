@@ -322,3 +322,27 @@ def test_what_cannot_be_exchanged_is_refused():
     for other in (DecisionTreeClassifier(), ensemble.IsolationForest(), classifier(), None):
         with pytest.raises(TypeError, match="takes scikit-learn's"):
             from_sklearn(other)
+
+
+@pytest.mark.parametrize(
+    "forest",
+    [
+        regressor(criterion="poisson"),
+        regressor(criterion="absolute_error"),
+        regressor(monotonic_cst=[1, -1, 0, 0, 0]),
+        classifier(monotonic_cst=[1, -1, 0, 0, 0]),
+    ],
+)
+def test_criteria_and_constraints_keep_their_importances_in_an_export(forest):
+    forest.fit(NORMAL, TARGETS > 0 if is_classifier(forest) else np.exp(TARGETS))
+    exported = forest.to_sklearn()
+    assert_allclose(exported.feature_importances_, forest.feature_importances_)
+    assert exported.estimators_[0].criterion == forest.criterion
+
+
+@pytest.mark.parametrize("criterion", ["poisson", "absolute_error"])
+def test_a_tree_with_pure_leaves_has_scikit_learns_impurities(criterion):
+    rows, y = column(range(6)), [1, 1, 1, 9, 9, 9]
+    ours = regressor(**ONE_TREE, criterion=criterion).fit(rows, y)
+    theirs = ensemble.RandomForestRegressor(1, criterion=criterion, bootstrap=False).fit(rows, y)
+    assert_allclose(ours[0].tree_.impurity, theirs[0].tree_.impurity, atol=1e-9)

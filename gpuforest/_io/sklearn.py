@@ -52,11 +52,11 @@ def to_sklearn(forest: BaseForest) -> Any:
     parameters["monotonic_cst"] = None if directions is None else directions.tolist()
     exported.set_params(**parameters)
 
-    is_entropy = CLASSIFIER_CRITERIA.get(forest.criterion) == Criterion.ENTROPY
+    # Only class shares that no constraint has moved tell a leaf's impurity.
+    of_shares = CLASSIFIER_CRITERIA.get(forest.criterion, Criterion.GINI)
+    impurity = of_shares if trees.n_classes and directions is None else None
     tree_parameters = {name: getattr(exported, name) for name in exported.estimator_params}
     tree_parameters["monotonic_cst"] = None  # with one, scikit-learn's trees refuse NaN
-    if not trees.n_classes:
-        tree_parameters["criterion"] = "squared_error"  # of the impurities that are exported
     exported.estimator_ = exported.estimator
     blank = clone(exported.estimator).set_params(**tree_parameters | {"random_state": None})
     blank.n_outputs_ = exported.n_outputs_ = 1
@@ -71,7 +71,7 @@ def to_sklearn(forest: BaseForest) -> Any:
     exported.estimators_ = [copy.copy(blank) for _ in range(len(trees))]
     for number, estimator in enumerate(exported.estimators_):
         tree = take_trees(trees, number)
-        estimator.tree_ = export_tree(tree, schema.n_features, is_entropy, forest._hard_votes())
+        estimator.tree_ = export_tree(tree, schema.n_features, impurity, forest._hard_votes())
     for name in ("oob_score_", "oob_decision_function_", "oob_prediction_"):
         if hasattr(forest, name):
             setattr(exported, name, copy.copy(getattr(forest, name)))
@@ -211,8 +211,13 @@ def _shared_parameters(source: Any, target: Any) -> dict[str, Any]:
     return {name: copy.copy(value) for name, value in given.items() if name in taken}
 
 
-def export_tree(tree: Trees, n_features: int, is_entropy: bool, hard_votes: bool) -> Tree:
-    """One tree whose splits each compare one plain column."""
+def export_tree(
+    tree: Trees, n_features: int, criterion: Criterion | None, hard_votes: bool
+) -> Tree:
+    """One tree whose splits each compare one plain column.
+
+    Impurities are the `criterion` of the class shares, or with None what the splits below remove.
+    """
     by_depth = [splits for splits, _ in splits_by_depth(tree)]
     of_split, of_child = _number_depth_first(tree, by_depth)
     is_leaf = tree.children < 0
@@ -245,11 +250,12 @@ def export_tree(tree: Trees, n_features: int, is_entropy: bool, hard_votes: bool
         return values
 
     values, impurity = average_upwards(_leaf_values(tree)), nodes["impurity"]
-    if not tree.n_classes:  # the variance between the leaves below, which keep none of their own
+    if criterion is None:
+        impurity[of_split] = tree.gain
         for parent, left, right in families:
-            spreads = impurity[[left, right]] + (values[[left, right], 0] - values[parent, 0]) ** 2
-            impurity[parent] = (weight[[left, right]] * spreads).sum(axis=0) / weight[parent]
-    elif is_entropy:
+            impurity[parent] += impurity[left] + impurity[right]
+        impurity /= weight
+    elif criterion == Criterion.ENTROPY:
         impurity[:] = np.maximum(entr(values).sum(axis=1) / np.log(2), 0)
     else:
         impurity[:] = np.maximum(1 - np.square(values).sum(axis=1), 0)

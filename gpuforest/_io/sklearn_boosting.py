@@ -5,16 +5,9 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 from sklearn.ensemble import AdaBoostClassifier
 
-from gpuforest._io.sklearn import (
-    _check_exportable,
-    _check_precision,
-    _number_depth_first,
-    export_tree,
-)
-from gpuforest._model.traversal import splits_by_depth
+from gpuforest._io.sklearn import _check_exportable, _check_precision, export_tree
 from gpuforest._model.trees import Trees, take_trees
 from gpuforest._tables import remember_columns
 
@@ -50,13 +43,5 @@ def to_sklearn(model: Any, n_candidates: int) -> AdaBoostClassifier:
 def _export_round(tree: Trees, n_features: int) -> Any:
     """A leaf keeps only its vote, so a node's impurity is what the splits below it remove."""
     total = tree.leaf_weight.sum()
-    tree = replace(tree, leaf_weight=tree.leaf_weight / total)
-    exported = export_tree(tree, n_features, is_entropy=False, hard_votes=True)
-    by_depth = [splits for splits, _ in splits_by_depth(tree)]
-    of_split, of_child = _number_depth_first(tree, by_depth)
-    removed = np.zeros(exported.node_count)
-    for splits in reversed(by_depth):
-        below = removed[of_child[splits]].sum(axis=1)
-        removed[of_split[splits]] = tree.gain[splits] / total + below
-    exported.impurity[:] = removed / exported.weighted_n_node_samples
-    return exported
+    tree = replace(tree, leaf_weight=tree.leaf_weight / total, gain=tree.gain / total)
+    return export_tree(tree, n_features, criterion=None, hard_votes=True)
