@@ -9,7 +9,7 @@ import numpy as np
 from gpuforest._model.monotone import find_unordered_column
 from gpuforest._model.trees import Trees
 from gpuforest._tables import Schema
-from gpuforest._tables.sources import column_label
+from gpuforest._tables.sources import column_label, labels_differ
 
 
 def read_directions(
@@ -53,9 +53,21 @@ def find_breach(trees: Trees, constraints: Any, schema: Schema) -> str | None:
     return f"do not keep the monotonic_cst of column {column_label(schema.names, column)}"
 
 
+def keep_names(constraints: Any) -> Any:
+    """A series that has names as a dict. Anything else stays as it is."""
+    entries = constraints.to_dict() if hasattr(constraints, "to_dict") else {}
+    return entries if isinstance(next(iter(entries), 0), str) else constraints
+
+
 def _list_entries(constraints: Any, schema: Schema) -> list[Any]:
-    if hasattr(constraints, "to_dict") and isinstance(next(iter(constraints.to_dict()), 0), str):
-        constraints = constraints.to_dict()  # a series goes by its names
+    constraints = keep_names(constraints)
+    if hasattr(constraints, "to_dict") and labels_differ(
+        list(constraints.to_dict()), schema.labels
+    ):
+        raise ValueError(
+            "monotonic_cst is a series whose index differs from the column labels of X, and only "
+            "strings count as names. Give a list in the order of the columns."
+        )
     if isinstance(constraints, Mapping):
         if schema.names is None:
             raise ValueError("monotonic_cst is a dict, but X has no column names. Give a list.")

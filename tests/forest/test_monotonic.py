@@ -166,3 +166,17 @@ def test_refits_keep_each_constraint_on_its_column(given):
     forest, y = regressor(n_estimators=30, monotonic_cst=given), FRAME.b + 2 * FRAME.d
     assert OOBFeatureSelector(forest, 2).fit(FRAME, y).estimator_.monotonic_cst == [0, 1]
     assert oob_importance(forest.fit(FRAME, y), FRAME, y, "retrain").ranking[0] == 3
+
+
+def test_a_saved_series_still_goes_by_its_names(tmp_path):
+    given = pd.Series([0, 0, 0, 0, 1], list("edcba"))
+    forest = regressor(monotonic_cst=given).fit(FRAME, WAVES)
+    forest.save(tmp_path / "model")
+    assert_same_trees(gpuforest.load(tmp_path / "model").fit(FRAME, WAVES), forest)
+
+
+def test_a_series_with_the_integer_labels_in_another_order_is_refused():
+    frame, given = pd.DataFrame(NORMAL[:300]), pd.Series([1, 0, 0, 0, 0])
+    assert_monotone(regressor(monotonic_cst=given).fit(frame, WAVES), NORMAL[:300], given.tolist())
+    with pytest.raises(ValueError, match="index differs"):
+        regressor(monotonic_cst=given[::-1]).fit(frame, WAVES)

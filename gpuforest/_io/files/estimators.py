@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 
 from gpuforest._core.version import __version__
 from gpuforest._core.warn import warn_caller
+from gpuforest._ensemble.constraints import keep_names
 from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._io.files import bags, tables, trees
@@ -100,7 +101,7 @@ def _write_object(owner: Any, replaced: list[str], prefix: str = "") -> dict[str
         try:
             if name == "sampler" and value is not None:
                 raise UnsavableError
-            parameters[name] = write_value(value)
+            parameters[name] = write_value(keep_names(value) if name == "monotonic_cst" else value)
         except UnsavableError:
             parameters[name] = True if name == "oob_score" else getattr(type(owner)(), name)
             replaced.append(f"{prefix}{name}={parameters[name]!r}")
