@@ -26,6 +26,7 @@ from gpuforest._tables import (
 )
 from gpuforest._tables.rows import warn_of_reordered_rows
 from gpuforest._tables.sources import chosen_columns
+from gpuforest._tables.targets import list_classes
 
 TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
 SAMPLED_CELLS = 2**18  # set the centres and factors, within these numbers of rows:
@@ -87,14 +88,16 @@ def read_dataset(
     fitted_schema: Schema | None = None,
     is_reused: bool = False,
     previous: Dataset | None = None,
+    are_fitted_labels: bool = False,
 ) -> Dataset:
     """Check the arguments of a `fit`, and turn them into numbers.
 
     A warm start reads X by the `fitted_schema`. A table that `is_reused`, by many rounds or fits,
     becomes one array and keeps its codes. The `previous` reading of the same X lends both, if it
-    has the same rows and categorical columns.
+    has the same rows and categorical columns. The spelling of fitted labels is not checked again.
     """
-    classes, targets = encode_labels(y) if has_classes else (None, as_targets(y))
+    encode = list_classes if are_fitted_labels else encode_labels
+    classes, targets = encode(y) if has_classes else (None, as_targets(y))
     weights = Weights()
     if len(targets):  # else X has the clearer error
         weights = read_weights(sample_weight, class_weight, targets, classes)

@@ -34,7 +34,9 @@ def retrain(
     own_targets = targets if classes is None else np.unique(targets, return_inverse=True)[1]
 
     def find_losses() -> np.ndarray:
-        copy.fit(table, y, rows.weights, None if rule is None else rule.groups)
+        groups = None if rule is None else rule.groups
+        data = copy._read_dataset(table, y, rows.weights, groups, are_fitted_labels=True)
+        copy._fit_dataset(data, copy.device)
         return row_losses(copy, loss, own_targets, unit=unit)
 
     before, increases = find_losses(), np.zeros(table.shape[::-1])

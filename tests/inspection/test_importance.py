@@ -426,3 +426,13 @@ def test_a_sparse_table_too_large_to_make_dense_is_refused(monkeypatch):
     monkeypatch.setattr(type(get_backend("cpu")), "free_bytes", lambda self: 7999)
     with pytest.raises(MemoryError, match=r"Making X dense.*8,000 bytes"):
         oob_importance(forest, X, y)
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
+def test_retraining_takes_declared_classes_that_are_spelt_like_fractions():
+    X, codes = NORMAL[:360, :2], NORMAL[:360, 0].argsort().argsort() // 3
+    found = [
+        oob_importance(classifier().fit(X, y), X, y, "retrain", random_state=0).importances_mean
+        for y in (codes, pd.Series([f"{250 + code}.01" for code in codes], dtype="category"))
+    ]
+    assert_array_equal(*found)
