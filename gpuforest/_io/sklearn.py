@@ -10,6 +10,7 @@ from scipy.special import entr
 from sklearn.base import clone
 from sklearn.ensemble import _forest as ensemble  # which `patch_sklearn` leaves alone
 from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpuforest._core.constants import MAX_CLASSES
@@ -59,6 +60,8 @@ def to_sklearn(forest: BaseForest) -> Any:
     tree_parameters["monotonic_cst"] = None  # with one, scikit-learn's trees refuse NaN
     exported.estimator_ = exported.estimator
     blank = clone(exported.estimator).set_params(**tree_parameters | {"random_state": None})
+    if not get_tags(blank).input_tags.allow_nan:  # older releases, with absolute error
+        blank.criterion = exported.estimator.criterion
     blank.n_outputs_ = exported.n_outputs_ = 1
     blank.n_features_in_, blank.max_features_ = schema.n_features, forest._fitted.n_candidates
     if hasattr(exported, "categorical_features"):  # from scikit-learn 1.10 on
