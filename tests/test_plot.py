@@ -112,7 +112,7 @@ def test_the_embedding_has_a_series_for_each_class(forest):
 def test_each_panel_shows_the_first_trees_with_other_columns_typical(kind):
     frame = X.assign(level=np.tile(["a", "b", "c", "c"], 30))[["level", *COLUMNS]]
     labels = (frame["level"] == "c") ^ (X.sum(axis=1) > 0)
-    forest = kind(6, max_depth=4, random_state=0).fit(frame, labels)
+    forest = kind(n_estimators=6, max_depth=4, random_state=0).fit(frame, labels)
     axes = plot.decision_boundary(
         forest, frame, n_trees=(1, 6), features=("noise", 1), resolution=12
     )

@@ -171,6 +171,7 @@ def _open_array(X: Array) -> Source:
         shape = _checked_shape((len(X), len(fields)))
         return Source(shape, _as_names(fields), read_column=lambda j: read_array(X[fields[j]]))
     shape, dtype = _checked_shape(X.shape), X.dtype
+    _refuse_complex(dtype)  # here, since a GPU array's columns are never read one by one
     if isinstance(X, np.ma.MaskedArray) and (dtype.kind == "f" or not np.ma.is_masked(X)):
         X = np.asarray(X.filled(np.nan) if dtype.kind == "f" else X)
     if dtype.kind not in "biuf" or dtype.itemsize > 8 or isinstance(X, np.ma.MaskedArray):
@@ -180,11 +181,15 @@ def _open_array(X: Array) -> Source:
 
 def _open_sparse(X: Any) -> Source:
     shape = _checked_shape(X.shape)
-    if X.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: X has dtype {X.dtype}.")
+    _refuse_complex(X.dtype)
     if X.dtype.itemsize > 8:
         raise ValueError(f"A sparse X cannot have dtype {X.dtype}. Convert it to float64.")
     return Source(shape, block=SparseTable(X))
+
+
+def _refuse_complex(dtype: np.dtype) -> None:
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: X has dtype {dtype}.")
 
 
 def _open_frame(frame: Any) -> Source:
