@@ -84,11 +84,12 @@ class Levels:
         if hidden is None:
             return self
         is_rare = np.zeros(len(column.values), bool)  # by number
-        is_rare[[self.numbers[key] for key in _keys(column, column.values[hidden])]] = True
+        is_rare[_look_up(self.numbers, _keys(column, column.values[hidden])).astype(int)] = True
         keys, numbers = np.fromiter(self.numbers, object), np.fromiter(self.numbers.values(), int)
-        texts, is_rare = np.fromiter(_aliases(keys.tolist()), object), is_rare[numbers]
-        if len(set(texts)) < len(texts):
-            places = list_objects(texts.tolist())[1]
+        aliases = _aliases(list(self.numbers))
+        texts, is_rare = np.fromiter(aliases, object), is_rare[numbers]
+        if len(set(aliases)) < len(aliases):
+            places = list_objects(aliases)[1]
             are_alike = np.bincount(places)[places] > 1
             texts[are_alike] = list(map(_exactly, keys[are_alike]))
         return replace(
@@ -345,11 +346,18 @@ def _digests(texts: Iterable[str]) -> list[int]:
     return np.frombuffer(joined, "<u8").tolist()
 
 
-def _aliases(keys: list[Any]) -> Iterator[str]:
+def _aliases(keys: list[Any]) -> list[str]:
     """What a level's other spellings share: no case, type, idle zeros or digits past float32."""
-    for text in _letters([key if isinstance(key, str) else _spell(key, float) for key in keys]):
-        found = _DECIMAL.fullmatch(text)
-        yield _spell(float(text) if found[1] else int(text), np.float32) if found else text
+    texts = [key if isinstance(key, str) else _spell(key, float) for key in keys]
+    return [
+        text if text >= ":" else _shortest(text)  # signs and digits come before the colon
+        for text in _letters(texts)
+    ]
+
+
+def _shortest(text: str) -> str:
+    found = _DECIMAL.fullmatch(text)
+    return _spell(float(text) if found[1] else int(text), np.float32) if found else text
 
 
 def _exactly(key: Any) -> str:
