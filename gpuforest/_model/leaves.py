@@ -2,14 +2,50 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from gpuforest._model.trees import Trees
 
 
+def leaf_table(
+    trees: Trees, hard_votes: bool = False, leaves: np.ndarray | slice | None = None
+) -> np.ndarray:
+    """The values of all leaves, or of some: float64 (n_leaves, width), which may be a view.
+
+    Leaves count through the whole forest.
+    """
+    chosen = slice(None) if leaves is None else leaves
+    if trees.n_classes:
+        label = trees.leaf_class[chosen]
+        table = (label[:, None] == np.arange(trees.width)).astype(np.float64)
+        if isinstance(chosen, slice):
+            chosen = np.arange(*chosen.indices(len(trees.leaf_class)))
+        (mixed,) = (label < 0).nonzero()
+        tree = trees.leaf_starts.searchsorted(chosen[mixed], "right") - 1
+        table[mixed] = trees.shares[trees.share_starts[tree] + ~label[mixed]]
+    else:
+        table = trees.leaf_mean.reshape(-1, trees.width)[chosen]
+    if not hard_votes:
+        return table
+    starts, votes = trees.output_starts, np.zeros_like(table)
+    np.put_along_axis(votes, first_maxima(table, starts) + starts[:-1], 1, axis=1)
+    return votes
+
+
+def first_maxima(values: np.ndarray, output_starts: np.ndarray) -> np.ndarray:
+    """Each output's first most probable class: int32 (n_rows, n_outputs), from (n_rows, width)."""
+    classes = np.empty((len(values), len(output_starts) - 1), np.int32)
+    for output, (start, stop) in enumerate(pairwise(output_starts)):
+        classes[:, output] = values[:, start:stop].argmax(axis=1)
+    return classes
+
+
 def with_hard_votes(trees: Trees) -> Trees:
-    """The same classification trees, with each leaf holding its first most probable class."""
+    """The same classification trees, with each leaf holding its first most probable classes."""
+    if trees.output_classes:
+        return replace(trees, leaf_mean=leaf_table(trees, hard_votes=True))
     leaf_class = trees.leaf_class.copy()
     leaf_class[leaf_class < 0] = trees.shares.argmax(axis=1)
     no_shares = np.zeros_like(trees.share_starts)
@@ -24,18 +60,20 @@ class LeafValues:
     """
 
     def __init__(self, trees: Trees) -> None:
-        self.width = width = max(trees.n_classes, 1)
+        self.width = width = trees.width
         if trees.n_classes:
             flat = np.concatenate([np.arange(1 - width, width) == 0, trees.shares.ravel()])
         else:
-            flat = np.ascontiguousarray(trees.leaf_mean)
+            flat = trees.leaf_mean.ravel()
         # With a whole window as one item, a look-up takes NumPy's fast path for 1-D indices.
         item = np.dtype((np.void, 8 * width))
-        self._windows: np.ndarray = np.ndarray(len(flat) - width + 1, item, flat, strides=(8,))
+        step = 1 if trees.n_classes else width
+        n_windows = (len(flat) - width) // step + 1
+        self._windows: np.ndarray = np.ndarray(n_windows, item, flat, strides=(8 * step,))
 
     @staticmethod
     def index(trees: Trees, tree: int | np.ndarray, leaves: np.ndarray) -> np.ndarray:
-        """Where the windows of `leaves`, which count through the whole forest, begin."""
+        """The windows of `leaves`, which count through the whole forest."""
         width = trees.n_classes
         if not width:
             return leaves

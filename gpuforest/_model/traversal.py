@@ -41,6 +41,26 @@ def splits_by_depth(
         starts, parents = starts.repeat(2), splits.repeat(2)
 
 
+def node_numbers(trees: Trees) -> tuple[np.ndarray, np.ndarray]:
+    """The number of each split and of each leaf within its tree, depth first from the root.
+
+    A right child comes after its parent and the left side, whose n leaves make 2n - 1 nodes.
+    """
+    of_splits, of_leaves = np.zeros(len(trees.feature), int), np.zeros(trees.leaf_starts[-1], int)
+    links, tree = trees.root, np.arange(len(trees))
+    first_leaf = number = np.zeros(len(trees), int)
+    while len(links):
+        ends, inner = (links < 0).nonzero()[0], (links >= 0).nonzero()[0]
+        of_leaves[trees.leaf_starts[tree[ends]] + ~links[ends]] = number[ends]
+        links, tree, first_leaf, number = (a[inner] for a in (links, tree, first_leaf, number))
+        splits = trees.split_starts[tree] + links
+        of_splits[splits] = number
+        number = np.append(number + 1, number + 2 * (links + 1 - first_leaf))
+        first_leaf, tree = np.append(first_leaf, links + 1), np.append(tree, tree)
+        links = trees.children.take(splits, axis=0).T.ravel()
+    return of_splits, of_leaves
+
+
 def decision_paths(trees: Trees, leaves: np.ndarray) -> tuple[csr_matrix, np.ndarray]:
     """The nodes that each row visits, (n_rows, n_nodes), and each tree's first column.
 
@@ -63,9 +83,9 @@ def staged_values(
     trees: Trees, leaves: np.ndarray, hard_votes: bool = False
 ) -> Iterator[np.ndarray]:
     """The "values" that the first 1, 2, ... trees predict, bit for bit."""
-    zeros = np.zeros((len(leaves), max(trees.n_classes, 1)))
+    zeros = np.zeros((len(leaves), trees.width))
     for n_trees, sums in enumerate(add_leaves(zeros, trees, leaves, hard_votes), 1):
-        yield (sums if trees.n_classes else sums[:, 0]) / n_trees
+        yield (sums if trees.class_counts or trees.width > 1 else sums[:, 0]) / n_trees
 
 
 def _follow(trees: Trees, leaves: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:

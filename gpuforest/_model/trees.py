@@ -1,5 +1,6 @@
 """The node arrays of a fitted forest, and how to join them and pick trees out of them."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -60,19 +61,46 @@ class Trees:
 
     leaf_rows: Array  # int32 (n_leaves,) distinct training rows
     leaf_weight: Array  # float64 (n_leaves,) their draws times their weights
-    leaf_mean: Array  # float64 (n_leaves,); empty for classification
+    # These three are a compact form of the table that `leaves.leaf_table` gives.
+    leaf_mean: Array  # float64 (n_leaves,), or (n_leaves, width) for several outputs; else empty
     leaf_class: Array  # int32 (n_leaves,) a class, or ~(row of the tree's shares); else empty
-    shares: Array  # float64 (n_mixed_leaves, n_classes) in leaf order; (0, 0) for regression
+    shares: Array  # float64 (n_mixed_leaves, n_classes) in leaf order; else (0, 0)
 
     columns: Columns = Columns()
+    # Each output's number of classes, if there are several. `leaf_mean` then holds their shares.
+    output_classes: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.split_starts) - 1
 
     @property
     def n_classes(self) -> int:
-        """The number of classes, or 0 for regression."""
+        """The number of classes of a single output, or 0 if `leaf_mean` holds the values."""
         return int(self.shares.shape[1])
+
+    @property
+    def class_counts(self) -> tuple[int, ...]:
+        """Each output's number of classes. Regression has none."""
+        return (self.n_classes,) if self.n_classes else self.output_classes
+
+    @property
+    def width(self) -> int:
+        """How many values a leaf has: one for each class of each output, or for each output."""
+        return self.n_classes or math.prod(self.leaf_mean.shape[1:])
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.class_counts) or self.width
+
+    @property
+    def output_starts(self) -> np.ndarray:
+        """Where each output's values begin among a leaf's, and then `width`."""
+        return np.cumulative_sum(self.class_counts or (1,) * self.width, include_initial=True)
+
+    @property
+    def leaf_starts(self) -> np.ndarray:
+        """Where each tree's leaves begin, and then their number."""
+        return self.split_starts + np.arange(len(self) + 1)
 
     @property
     def nbytes(self) -> int:
@@ -84,9 +112,8 @@ class Trees:
 
 
 _STARTS = ("split_starts", "share_starts")
-_NODE_ARRAYS = tuple(
-    field.name for field in fields(Trees) if field.name not in (*_STARTS, "columns")
-)
+_ON_HOST = (*_STARTS, "columns", "output_classes")
+_NODE_ARRAYS = tuple(field.name for field in fields(Trees) if field.name not in _ON_HOST)
 
 
 def join_trees(parts: Sequence[Trees], concatenate: Callable[[list[Array]], Array]) -> Trees:
@@ -101,14 +128,14 @@ def join_trees(parts: Sequence[Trees], concatenate: Callable[[list[Array]], Arra
     if columns.level_ranks is not None:
         ranks: list[Array] = [part.columns.level_ranks for part in parts]
         columns = replace(columns, level_ranks=np.concatenate(ranks))
-    return Trees(**joined, columns=columns)
+    return replace(parts[0], **joined, columns=columns)
 
 
 def take_trees(trees: Trees, indices: ArrayLike | slice) -> Trees:
     """A copy of the trees that a NumPy index picks. It reads no other tree's nodes."""
     chosen = np.atleast_1d(np.arange(len(trees))[indices])  # type: ignore[index]
     splits, split_starts = _ranges(trees.split_starts, chosen)
-    leaves, _ = _ranges(trees.split_starts + np.arange(len(trees) + 1), chosen)
+    leaves, _ = _ranges(trees.leaf_starts, chosen)
     shares, share_starts = _ranges(trees.share_starts, chosen)
     values = "leaf_class" if trees.n_classes else "leaf_mean"
     ranks = trees.columns.level_ranks
