@@ -17,6 +17,7 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gpuforest._backends.cuda.coding import table
 from gpuforest._backends.cuda.grow import growth
 from gpuforest._tables import to_device, to_host
 from gpuforest.inspection import oob_importance
@@ -119,6 +120,9 @@ def run(n_rows: int) -> None:
     for forest, X, y, arguments in featured_forests(n_rows * 2 // 3):
         check_forest(forest, X, y, **arguments)
 
+    X = sparse.random(n_rows // 2, 2**11, 0.002, "csr", np.float32, random_state=0)
+    check_forest(RandomForestClassifier(max_depth=8), X, np.arange(n_rows // 2) % 2)
+
     X, y = workloads.imbalanced(n_rows // 2, minority_share=0.2)
     for sampler in (SMOTE(), RandomUnderSampler()):
         check_forest(RandomForestClassifier(sampler=sampler, max_depth=6), X, y)
@@ -147,4 +151,5 @@ if __name__ == "__main__":
 
     cupy.cuda.set_allocator(None)  # inside a pool's large blocks, an overrun would go unseen
     growth.MEDIUM_CELLS = 0  # so that these few rows make large nodes too
+    table.DENSE_CELLS = 0  # and sparse tables keep their entries
     run(n_rows=int(sys.argv[1]))

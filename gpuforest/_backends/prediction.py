@@ -5,7 +5,10 @@ from enum import IntEnum
 import numpy as np
 
 from gpuforest._backends.protocol import Output
-from gpuforest._model.trees import Trees
+from gpuforest._backends.sparse import SparseTable
+from gpuforest._model.trees import Array, Trees
+
+SPARSE_COLUMNS = 2**11  # a sparse table with fewer is walked faster once it is dense
 
 
 class Splits(IntEnum):
@@ -20,6 +23,17 @@ def kind_of_splits(trees: Trees) -> Splits:
     if trees.term_features.shape[1]:
         return Splits.OBLIQUE
     return Splits.NUMERIC if trees.columns.level_starts is None else Splits.RANKED
+
+
+def walks_entries(splits: Splits, X: Array) -> bool:
+    """Whether walks search a sparse table's entries. Else some rows at a time are dense."""
+    is_wide = isinstance(X, SparseTable) and X.shape[1] >= SPARSE_COLUMNS
+    return is_wide and X.is_mostly_zeros and splits == Splits.NUMERIC
+
+
+def cells_per_row(splits: Splits, X: Array) -> int:
+    """How many a row holds while it is walked, on average."""
+    return int(X.n_entries // len(X) + 1 if walks_entries(splits, X) else X.shape[1])
 
 
 def check_voting(trees: Trees, hard_votes: bool) -> None:

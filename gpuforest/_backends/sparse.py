@@ -1,7 +1,6 @@
 """Sparse tables, and the part of coding them that both back ends share."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from gpuforest._backends.code_budget import CodeBudget
-from gpuforest._backends.protocol import CodedTable, InfiniteValueError
+from gpuforest._backends.protocol import CodedTable, InfiniteValueError, SparseCodes
 from gpuforest._core.constants import MISSING_CODE
 
 CHUNK_CELLS = 2**22  # are dense at a time
 GROUP_CELLS = 2**20  # are packed and coded at a time
+SPARSE_SHARE = 0.05  # of the cells; a table that stores more is read faster once it is dense
 
 
 class SparseTable:
@@ -39,10 +39,26 @@ class SparseTable:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __getitem__(self, rows: slice) -> "SparseTable":
+        return SparseTable(self.matrix[rows])
+
+    @property
+    def is_mostly_zeros(self) -> bool:
+        return self.n_entries <= SPARSE_SHARE * self.shape[0] * self.shape[1]
+
+    def refuse_infinity(self) -> None:
+        matrix = self.matrix
+        if self.dtype.kind == "f" and (infinite := np.isinf(matrix.data[: matrix.nnz])).any():
+            raise InfiniteValueError(int(matrix.tocoo().col[infinite].min()))
+
     def dense_chunks(self) -> Iterator[np.ndarray]:
         rows, step = self.matrix.tocsr(), max(CHUNK_CELLS // self.shape[1], 1)
         for start in range(0, len(self), step):
             yield rows[start : start + step].toarray()
+
+    def by_rows(self) -> "SparseTable":
+        """The same table, in the form that makes slices fast."""
+        return SparseTable(self.matrix.tocsr())
 
     def by_columns(self) -> "SparseTable":
         """The same table, in the form that makes `column` fast."""
@@ -64,28 +80,15 @@ class SparseTable:
         return SparseTable(sparse.hstack([self.matrix, *pieces], "csc", dtype)[:, order])
 
 
-@dataclass(frozen=True, eq=False)
-class SparseCodes:
-    """A cell's code is its column's base plus its entry in `steps`, if any, modulo 2**16."""
-
-    bases: np.ndarray  # uint16 (n_features,)
-    steps: Any  # uint16 CSC (n_rows, n_features)
-    lows: np.ndarray  # these three as in CodedTable
-    highs: np.ndarray
-    starts: np.ndarray
-
-
-def code_entries(X: SparseTable, code_dense: Callable[[np.ndarray], CodedTable]) -> SparseCodes:
-    """Code the stored entries through `code_dense`, whose results must be on the host.
+def code_entries(X: SparseTable, code_dense: Callable[[np.ndarray], CodedTable]) -> CodedTable:
+    """SparseCodes on the host, through `code_dense`, whose results must be there too.
 
     Unless values must share codes, these depend only on which values a column holds. So its
     entries, padded with some of its zeros, get the codes that the whole column would.
     """
+    X.refuse_infinity()
     matrix = X.matrix.tocsc()
-    starts, counts = matrix.indptr[:-1], np.diff(matrix.indptr)
-    if X.dtype.kind == "f" and (infinite := np.isinf(matrix.data)).any():
-        raise InfiniteValueError(int(np.searchsorted(starts, infinite.argmax(), "right")) - 1)
-
+    starts, counts = matrix.indptr.astype(np.int64), np.diff(matrix.indptr)
     budget = CodeBudget.of(len(X), X.dtype)
     bases, steps = np.empty(X.shape[1], np.uint16), np.empty(matrix.nnz, np.uint16)
     lows, highs, code_starts, n_listed = [], [], np.empty(X.shape[1], np.int64), 0
@@ -105,9 +108,11 @@ def code_entries(X: SparseTable, code_dense: Callable[[np.ndarray], CodedTable])
         code_starts[columns] = n_listed + n_used.cumsum() - n_used
         n_listed += len(lows[-1])
 
-    cells = sparse.csc_array((steps, matrix.indices[: matrix.nnz], matrix.indptr), X.shape)
+    rows = matrix.indices[: matrix.nnz].astype(np.int32, copy=False)
     least, greatest = np.concatenate(lows)[None], np.concatenate(highs)[None]
-    return SparseCodes(bases, cells, least, greatest, code_starts)
+    return CodedTable(
+        SparseCodes(X.shape, bases, starts, rows, steps), least, greatest, code_starts
+    )
 
 
 def _groups(

@@ -22,7 +22,6 @@ from gpuforest._model import traversal
 from gpuforest._model.trees import Array, Trees, take_trees
 from gpuforest._tables import (
     Schema,
-    dense_chunks,
     device_of,
     move_to,
     name_infinite_column,
@@ -170,14 +169,13 @@ class BaseEnsemble(BaseEstimator):
         table = self._read(X, by_column=True)
         data_device = device_of(table)
 
-        def predict(backend: Backend, predictor: Predictor) -> list[Array]:
-            chunks = dense_chunks(move_to(backend, table) if data_device else table)
-            return [predictor.predict(chunk, output, hard_votes) for chunk in chunks]
+        def predict(backend: Backend, predictor: Predictor) -> Array:
+            rows = move_to(backend, table) if data_device else table
+            return predictor.predict(rows, output, hard_votes)
 
         backend = model.choose_backend(self.device, self.n_jobs, data_device)
         with name_infinite_column(names), explain_shortage(backend, "hold the predictions"):
-            parts = model.walk(backend, self.n_jobs, predict)
-            return to_device(parts[0] if len(parts) == 1 else np.concatenate(parts), data_device)
+            return to_device(model.walk(backend, self.n_jobs, predict), data_device)
 
     def _stages(self, X: Any) -> tuple[Iterator[np.ndarray], str | None]:
         """The "values" after each tree, on the host, and the GPU that holds X."""

@@ -13,8 +13,7 @@ from gpuforest._fit.category_order import WEIGHT_SUM_BITS, LevelRanker
 from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.weights import fixed_point
 from gpuforest._model.leaves import with_hard_votes
-from gpuforest._model.trees import Array, Columns, Trees
-from gpuforest._tables import dense_chunks
+from gpuforest._model.trees import Columns, Trees
 
 TOTAL_BITS = 49  # the rows' weights together, before each is raised to 1
 SUM_SCALE = 2.0 ** (61 - TOTAL_BITS)
@@ -49,7 +48,8 @@ def boost(
         table = backend.asarray(table)  # each round reads it
     first = np.ones(len(y)) if dataset.weights.rows is None else dataset.weights.rows
     weights = backend.asarray(np.maximum(first * fixed_point(first, TOTAL_BITS), 1))
-    data = TrainingSet(backend.code_table(table), backend.asarray(y), weights, level_starts)
+    coded, _ = replace(dataset, table=table, codes=None).coded(backend, is_oblique=False)
+    data = TrainingSet(coded, backend.asarray(y), weights, level_starts)
     ranker = None if level_starts is None else LevelRanker(backend, data, y, settings.n_classes)
     level_scale = 1.0 if resample else 2.0 ** (WEIGHT_SUM_BITS - TOTAL_BITS - 1)
     n_classes = int(np.count_nonzero(np.bincount(y)))
@@ -66,7 +66,7 @@ def boost(
     for key in keys[:, None]:
         for _ in range(MAX_ATTEMPTS if resample else 1):
             tree = grow(key)
-            votes = _vote(backend, tree, table)
+            votes = backend.asarray(backend.predictor(tree).predict(table, "classes"))
             right, wrong = backend.weigh_votes(votes, data.y, weights, SUM_SCALE)
             if not wrong or wrong < right * (n_classes - 1):
                 break
@@ -89,12 +89,6 @@ def with_weighted_votes(trees: Trees, alphas: np.ndarray) -> Trees:
     shares[leaves, with_hard_votes(trees).leaf_class] = alphas.repeat(sizes)
     rows = (leaves - starts[:-1].repeat(sizes)).astype(np.int32)
     return replace(trees, leaf_class=~rows, shares=shares, share_starts=starts)
-
-
-def _vote(backend: Backend, tree: Trees, table: Array) -> Array:
-    predictor = backend.predictor(tree)
-    parts = [predictor.predict(backend.asarray(rows), "classes") for rows in dense_chunks(table)]
-    return parts[0] if len(parts) == 1 else backend.concatenate(parts)
 
 
 def _step(

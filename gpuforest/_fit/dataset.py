@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuforest._backends.moments import finite_ranges, refuse_large_values
 from gpuforest._backends.protocol import Backend, CodedTable
+from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.by_column import HostTable
 from gpuforest._core.combinations import CODE_VALUES
 from gpuforest._core.constants import MIN_EXPONENT
@@ -69,10 +70,13 @@ class Dataset:
         """`TrainingSet.table`, and how the trees will read its columns."""
         codes = {} if self.codes is None else self.codes
         if (kind := (backend.name, is_oblique)) not in codes:
+            has_levels = self.columns.level_starts is not None  # ranking them reads whole rows
+            if isinstance(self.table, SparseTable) and (is_oblique or has_levels):
+                _check_room_for_cells(backend, self.table, is_oblique)
             if is_oblique:
                 codes[kind] = standardize_table(backend, self.table, self.columns)
             else:
-                codes[kind] = backend.code_table(self.table), self.columns
+                codes[kind] = backend.code_table(self.table, dense=has_levels), self.columns
         return codes[kind]
 
 
@@ -116,6 +120,17 @@ def read_dataset(
     warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
     columns, given = Columns(schema.level_starts), {"X": X, "y": y, "groups": groups}
     return Dataset(table, schema, columns, targets, classes, weights, given, codes)
+
+
+def _check_room_for_cells(backend: Backend, table: SparseTable, is_oblique: bool) -> None:
+    n_bytes = table.shape[0] * table.shape[1] * (4 if is_oblique else 2)
+    if n_bytes > (free := backend.free_bytes()):
+        cause = "feature_combinations" if is_oblique else "categorical columns"
+        raise MemoryError(
+            f"With {cause}, a fit holds every cell of a sparse table. That would take "
+            f"{n_bytes / 1e9:,.1f} GB, and {backend.name} has {free / 1e9:,.1f} GB. Use fewer "
+            f"columns, or {'plain splits' if is_oblique else 'one-hot columns'}."
+        )
 
 
 def _reads_alike(data: Dataset, categorical_features: Any, keep: np.ndarray | None) -> bool:

@@ -11,7 +11,7 @@ from gpuforest._fit.bagging import Bags
 from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._model.trees import Trees, take_trees
-from gpuforest._tables import dense_chunks, to_host
+from gpuforest._tables import to_host
 
 BATCH_ROWS = 2**20  # trees times rows
 
@@ -28,9 +28,8 @@ def refill_medians(
         counts, predictor = bags.draw(part_keys), backend.predictor(part)
         plans = TreePlans(part_keys, None if counts is None else backend.to_host(counts))
         entries, lists = list_rows(rows, plans)
-        reached = [predictor.predict(chunk, "leaves", False) for chunk in dense_chunks(data.table)]
         tree = lists.spread(np.arange(len(part)))
-        leaves = np.concatenate(list(map(to_host, reached)))[rows_of(entries), tree]
+        leaves = to_host(predictor.predict(data.table, "leaves"))[rows_of(entries), tree]
         entries = entries[(part.split_starts[tree] + tree + leaves).argsort(kind="stable")]
         sizes, n_leaves = part.leaf_rows.astype(np.intp), np.diff(part.split_starts) + 1
         filled, _ = fill_leaves(rows, plans, entries, lists, sizes, n_leaves, settings.growth)

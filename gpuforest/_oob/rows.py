@@ -12,7 +12,7 @@ from gpuforest._fit.bagging import Bagging, Bags
 from gpuforest._fit.checksum import Checksum
 from gpuforest._model.trees import Array
 from gpuforest._oob.bags import BagRecord
-from gpuforest._tables import as_targets, dense_chunks, device_of, move_to, number_labels
+from gpuforest._tables import as_targets, device_of, move_to, number_labels
 from gpuforest._tables.sources import open_table
 
 BAG_BYTES = 2**28  # of the bags that are drawn at a time
@@ -65,10 +65,7 @@ class TrainingRows:
     def blocks(self) -> Iterator[BaggedRows]:
         """Each row with each tree's bag once, in the order of the trees."""
         for first_tree, bags in self.all_bags():
-            first_row = 0
-            for chunk in dense_chunks(self.table):
-                yield BaggedRows(chunk, first_row, bags, first_tree)
-                first_row += len(chunk)
+            yield BaggedRows(self.table, bags, first_tree)
 
     def _draw(self, bagging: Bagging, keys: np.ndarray) -> Array:
         if bagging not in self._bags:

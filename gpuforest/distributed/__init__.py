@@ -26,7 +26,7 @@ from gpuforest._ensemble.forest import BaseForest
 from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.grow import grow_forest
 from gpuforest._fit.tree_inputs import FitSettings
-from gpuforest._model.trees import Array, Trees, join_trees
+from gpuforest._model.trees import Trees, join_trees
 from gpuforest._tables import Schema, to_host
 from gpuforest.distributed._gathering import gather_rows
 
@@ -155,8 +155,8 @@ class _Job:
         codes, kind = self.data.codes, (backend.name, self.settings.growth.n_terms > 1)
         with self._lock:
             if codes is not None and kind not in codes:
-                table = _move_table(self.table, backend.asarray)
-                if backend.name == "cpu":
+                table = self.table.moved(backend.asarray)
+                if isinstance(table.codes, np.ndarray):
                     table = replace(table, codes=np.asfortranarray(table.codes))
                 codes[kind] = table, self.data.columns
 
@@ -178,7 +178,7 @@ class _Cluster:
     ) -> Trees:
         """As `grow_forest`, but `backend` only codes the table."""
         coded, columns = data.coded(backend, is_oblique=settings.growth.n_terms > 1)
-        coded = _move_table(coded, backend.to_host)
+        coded = coded.moved(backend.to_host)
         bare = Dataset(None, Schema(None, data.schema.n_features), columns, data.targets, codes={})
         job = _Job(coded, bare, settings, self.device, self.n_jobs)
         n_threads = max(sum(self.client.nthreads().values()), 1)
@@ -240,13 +240,6 @@ def _send(client: Client, value: object, n_tries: int = MOST_SENDINGS) -> Any:
             raise
     time.sleep(NOTICE_SECONDS)
     return _send(client, value, n_tries - 1)
-
-
-def _move_table(table: CodedTable, move: Callable[[Array], Array]) -> CodedTable:
-    lows = move(table.lows)
-    highs = lows if table.highs is table.lows else move(table.highs)
-    starts = None if table.starts is None else move(table.starts)
-    return CodedTable(move(table.codes), lows, highs, starts)
 
 
 def _describe_output(forest: BaseEnsemble, method: str) -> tuple[np.ndarray, np.ndarray | None]:

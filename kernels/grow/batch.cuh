@@ -30,7 +30,10 @@ struct alignas(8) Marks {
 
 struct Batch {
     // The TrainingSet.
-    const u16* codes;      // (n_table_rows, n_features)
+    const u16* codes;      // (n_table_rows, n_features), or the steps of SparseCodes
+    const i64* entry_starts;  // the other arrays of those
+    const int* entry_rows;
+    const u16* bases;
     const float* values;   // the same, standardised, for oblique splits
     const u8* lows;        // (n_features, n_codes) values of the two `value_` fields' Format
     const u8* highs;

@@ -1,6 +1,7 @@
 // What a node may split on: a column, a categorical column's ranks, or a combination of N_TERMS.
 #include "combinations.cuh"
 #include "grow/nodes.cuh"
+#include "sparse.cuh"
 #include "values.cuh"
 
 constexpr bool OBLIQUE = N_TERMS > 1;
@@ -63,6 +64,11 @@ __device__ inline Cell cell_at(const Cell* column, u32 row, u32 n_features) {
     return __ldg((const Cell*)((const u8*)column + (u64)row * (n_features * (u32)sizeof(Cell))));
 }
 
+__device__ inline u16 code_at(const Batch& batch, u32 row, u32 feature) {
+    if (!SPARSE) return cell_at(batch.codes + feature, row, batch.n_features);
+    return __ldg(batch.bases + feature) + stored_cell(batch.entry_starts, batch.entry_rows, batch.codes, feature, row);
+}
+
 // A row's cells in a candidate's columns. Loading is a step of its own, so that many can be in flight.
 struct Cells {
     u32 bits[N_TERMS];
@@ -71,7 +77,7 @@ struct Cells {
 #pragma unroll
         for (int j = 0; j < N_TERMS; ++j)
             bits[j] = OBLIQUE ? __float_as_uint(cell_at(batch.values + terms[j].feature, row, batch.n_features))
-                              : cell_at(batch.codes + terms[j].feature, row, batch.n_features);
+                              : code_at(batch, row, terms[j].feature);
     }
 
     __device__ u32 code(const Batch& batch, int tree, const Term* terms) const {

@@ -2,12 +2,14 @@
 //
 // Macros   SPLITS, Value, Word  as in walk.cuh
 //          WALKS                trees that a thread of predict_tiles walks at once
+//          SPARSE               whether rows are in CSR form, with X for their values
 //
 // Kernels that read rows raise *infinite, which starts at 0, to n_features - column for each
 // column with an infinite value.
 
 #include "predict/nodes.cuh"
 #include "predict/walk.cuh"
+#include "sparse.cuh"
 
 constexpr int VOTES_AT_ONCE = 8;
 
@@ -29,6 +31,18 @@ __device__ inline double add_votes(double sum, const LeafValues& leaves, int fir
 #pragma unroll
     for (int i = 0; i < N; i++) sum += values[i];
     return sum;
+}
+
+// The leaf of one tree for one row, which is read where it lies.
+__device__ inline PackedNode find_leaf(const Value* X, const i64* row_starts, const int* columns,
+                                       i64 row, int n_features, const PackedTrees& trees, int tree) {
+    const Value* values = X + row * n_features;
+    const auto cell_at = [&](u32 column) {
+        return cell_of(trees, SPARSE ? stored_cell(row_starts, columns, X, row, column) : values[column], column);
+    };
+    PackedNode end[1];
+    walk(trees, tree, cell_at, end);
+    return end[0];
 }
 
 // Average each row's leaf values over the trees.
@@ -91,23 +105,21 @@ predict_tiles(const Value* __restrict__ X, PackedTrees trees, LeafValues leaves,
 
 // Find each row's leaf in each tree.
 //
-// Threads  A thread per (row, tree). They also stride over all cells in search of infinities.
+// Threads  A thread per (row, tree). They also stride over dense rows in search of infinities.
 // Reads    X     (n_rows, n_features)
 // Writes   ends  (n_rows, n_trees) the leaves' votes if `as_votes`, else their numbers
-extern "C" __global__ void find_leaves(const Value* __restrict__ X, PackedTrees trees,
+extern "C" __global__ void find_leaves(const Value* __restrict__ X, const i64* row_starts,
+                                       const int* columns, PackedTrees trees,
                                        int* __restrict__ ends, int* infinite, i64 n_rows,
                                        int n_features, int as_votes) {
     const i64 index = thread_in_grid();
-    for (i64 cell = index; cell < n_rows * n_features; cell += (i64)gridDim.x * blockDim.x)
+    for (i64 cell = index; !SPARSE && cell < n_rows * n_features; cell += (i64)gridDim.x * blockDim.x)
         if (is_infinite(X[cell])) atomicMax(infinite, n_features - (int)(cell % n_features));
 
     const i64 row = index / trees.n_trees;
     if (row >= n_rows) return;
-    const Value* values = X + row * n_features;
-    PackedNode end[1];
-    auto cell_at = [&](u32 column) { return cell_of(trees, values[column], column); };
-    walk(trees, index % trees.n_trees, cell_at, end);
-    ends[index] = as_votes ? end[0].vote() : end[0].leaf();
+    const PackedNode end = find_leaf(X, row_starts, columns, row, n_features, trees, index % trees.n_trees);
+    ends[index] = as_votes ? end.vote() : end.leaf();
 }
 
 // Find the vote of each of some trees for each row that its bag does not hold.
@@ -116,20 +128,16 @@ extern "C" __global__ void find_leaves(const Value* __restrict__ X, PackedTrees 
 // Reads    X      (n_rows, n_features), the table's rows from first_row on
 //          bags   (n_trees, n_table_rows), of the trees from first_tree on
 // Writes   votes  (n_rows, n_trees), NO_VOTE where the bag holds the row
-extern "C" __global__ void find_votes(const Value* __restrict__ X, PackedTrees trees,
+extern "C" __global__ void find_votes(const Value* __restrict__ X, const i64* row_starts,
+                                      const int* columns, PackedTrees trees,
                                       const u8* __restrict__ bags, int* __restrict__ votes,
                                       i64 first_row, int n_rows, i64 n_table_rows, int n_features,
                                       int first_tree, int n_trees) {
     const u32 index = thread_in_grid(), row = index / n_trees, tree = index % n_trees;
     if (row >= n_rows) return;
     int vote = NO_VOTE;
-    if (!bags[tree * n_table_rows + first_row + row]) {
-        const Value* values = X + (i64)row * n_features;
-        PackedNode end[1];
-        auto cell_at = [&](u32 column) { return cell_of(trees, values[column], column); };
-        walk(trees, first_tree + tree, cell_at, end);
-        vote = end[0].vote();
-    }
+    if (!bags[tree * n_table_rows + first_row + row])
+        vote = find_leaf(X, row_starts, columns, row, n_features, trees, first_tree + tree).vote();
     votes[index] = vote;
 }
 

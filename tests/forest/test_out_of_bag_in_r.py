@@ -34,7 +34,7 @@ def test_the_votes_of_a_forest_from_r_give_its_statistics(backend):
     trees = build([lookup_tree(votes) for votes in VOTES.tolist()], n_classes=3)
     scoring = make_scoring(LABELS, None, hard_votes=True)
     with backend.activate():
-        block = BaggedRows(np.arange(20.0)[:, None], 0, backend.asarray(np.uint8(DRAWS)), 0)
+        block = BaggedRows(np.arange(20.0)[:, None], backend.asarray(np.uint8(DRAWS)), 0)
         results = describe(backend.predictor(trees).sum_out_of_bag([block], scoring), scoring)
 
     shares = [[0.8, 0, 0.2], [0, 0.25, 0.75], [np.nan] * 3, [0, 2 / 3, 1 / 3]]

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from gpuforest._backends.code_budget import GAP_SHIFT, MASS_SHIFT, CodeBudget
-from gpuforest._backends.protocol import CodedTable, InfiniteValueError
+from gpuforest._backends.protocol import CodedTable, InfiniteValueError, SparseCodes
 from gpuforest._backends.sparse import SparseTable, code_entries
 from gpuforest._core.by_column import ColumnTable, HostTable
 from gpuforest._core.constants import MAX_STANDARD_VALUE, MISSING_CODE
@@ -13,13 +14,14 @@ from gpuforest._model.trees import Array
 
 GROUP_CELLS = 2**15  # short columns are coded together, as many as stay in the cache
 BLOCK_CELLS = 2**16  # are standardised at a time, for the same reason
-SPARSE_SHARE = 0.05  # of the cells; more entries would seldom speed up a search
 LEAST_NORMAL = 2.0**-126  # a GPU takes smaller float32 values for zero
 
 
-def code_table(X: HostTable | SparseTable) -> CodedTable:
+def code_table(X: HostTable | SparseTable, dense: bool = False) -> CodedTable:
     if isinstance(X, SparseTable):
-        return _code_sparse(X)
+        table = code_entries(X, code_table)
+        is_kept = X.is_mostly_zeros and not dense
+        return table if is_kept else replace(table, codes=_fill_codes(table.codes))
     n_rows, n_features = X.shape
     budget = CodeBudget.of(n_rows, X.dtype)
     codes = np.empty((n_features, n_rows), np.uint16)
@@ -36,15 +38,12 @@ def code_table(X: HostTable | SparseTable) -> CodedTable:
     return CodedTable(codes.T, lows, highs)
 
 
-def _code_sparse(X: SparseTable) -> CodedTable:
-    entries = code_entries(X, code_table)
-    codes = entries.steps.toarray(order="F")
+def _fill_codes(entries: SparseCodes) -> np.ndarray:
+    steps = sparse.csc_array((entries.steps, entries.rows, entries.starts), entries.shape)
+    codes: np.ndarray = steps.toarray(order="F")
     for column in np.flatnonzero(entries.bases):
         codes[:, column] += entries.bases[column]
-    table = CodedTable(codes, entries.lows, entries.highs, entries.starts)
-    if entries.steps.nnz > SPARSE_SHARE * codes.size:
-        return table
-    return replace(table, steps=entries.steps, bases=entries.bases)
+    return codes
 
 
 def _tidy_floats(columns: np.ndarray, first: int) -> None:

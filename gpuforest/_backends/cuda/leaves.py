@@ -14,7 +14,9 @@ BLOCK = 256
 def collect_trees(
     runtime: Runtime, table: CodedTable, settings: GrowthSettings, batch: Struct
 ) -> Trees:
-    numbering = runtime.module("leaves/numbering", N_TERMS=settings.n_terms, CATEGORIES=False)
+    numbering = runtime.module(
+        "leaves/numbering", N_TERMS=settings.n_terms, CATEGORIES=False, SPARSE=False
+    )
     n_trees, n_words = batch["n_trees"], len(batch["marks"])
     marked = runtime.empty(n_words, np.int32)
     numbering.launch_threads("count_marks", n_words, batch, marked)

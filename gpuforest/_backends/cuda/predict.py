@@ -22,12 +22,15 @@ from gpuforest._backends.cuda.source import C_TYPES
 from gpuforest._backends.importance import Permutation
 from gpuforest._backends.prediction import (
     Splits,
+    cells_per_row,
     check_voting,
     comparison_dtype,
     kind_of_splits,
     result_layout,
+    walks_entries,
 )
 from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, OobSums, Output, Scoring
+from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.by_column import HostTable
 from gpuforest._model.trees import Array, Trees
 
@@ -55,13 +58,31 @@ class _Packed:
     key_bytes: int
 
 
+@dataclass(frozen=True)
+class _Entries:
+    """Rows of a sparse table on the device, as in kernels/sparse.cuh."""
+
+    shape: tuple[int, int]
+    values: Array
+    starts: Array
+    columns: Array
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+def _arrays_of(rows: Array) -> tuple[Array, Array, Array]:
+    is_sparse = isinstance(rows, _Entries)
+    return (rows.values, rows.starts, rows.columns) if is_sparse else (rows, None, None)
+
+
 class Predictor:
     def __init__(self, runtime: Runtime, trees: Trees) -> None:
         self._runtime = runtime
         self._trees = trees
         self._splits = kind_of_splits(trees)
         self._width = max(trees.n_classes, 1)
-        self._packed: dict[tuple[np.dtype, int, bool], _Packed] = {}
+        self._packed: dict[tuple[np.dtype, int, bool, bool], _Packed] = {}
         self._lock = threading.Lock()
         self._split_starts = runtime.upload(trees.split_starts)
         self._values = self._on_device(trees.shares if trees.n_classes else trees.leaf_mean)
@@ -74,9 +95,11 @@ class Predictor:
 
     def predict(self, X: Array, output: Output, hard_votes: bool = False) -> Array:
         packed, (n_rows, n_features) = self._packed_for(X, hard_votes), X.shape
+        if isinstance(X, SparseTable):
+            X.refuse_infinity()
         row_shape, dtype = result_layout(self._trees, output)
         part_rows = max(1, DOWNLOAD_BYTES // (math.prod(row_shape) * dtype.itemsize))
-        if n_rows <= part_rows or not isinstance(X, HostTable):
+        if n_rows <= part_rows or not isinstance(X, HostTable | SparseTable):
             result, column = self._predict_part(packed, X, output)
         else:
             result, column = np.empty((n_rows, *row_shape), dtype), n_features
@@ -93,14 +116,14 @@ class Predictor:
         running = RunningSums(runtime, scoring, len(self._trees), self._trees.n_classes)
         infinite = runtime.zeros(1, np.int32)  # unread, since a fit has refused such values
         for block in blocks:
-            packed, first_row = self._packed_for(block.X, scoring.hard_votes), block.first_row
+            packed, first_row = self._packed_for(block.X, scoring.hard_votes), 0
             n_trees, n_table_rows = block.bags.shape
             for chunk in self._chunks(packed, block.X, "leaves", tiled=False):
                 rows = self._convert(chunk, packed.dtype, infinite)
                 votes = runtime.empty((len(rows), n_trees), np.int32)
                 packed.module.launch_threads(
-                    "find_votes", votes.size, rows, packed.trees, block.bags, votes, first_row,
-                    len(rows), n_table_rows, rows.shape[1], block.first_tree, n_trees,
+                    "find_votes", votes.size, *_arrays_of(rows), packed.trees, block.bags, votes,
+                    first_row, len(rows), n_table_rows, rows.shape[1], block.first_tree, n_trees,
                 )  # fmt: skip
                 running.add(votes, packed.leaves, first_row, block.first_tree)
                 first_row += len(rows)
@@ -129,7 +152,8 @@ class Predictor:
         n_features = X.shape[1]
         n_sources = {Splits.NUMERIC: n_features, Splits.RANKED: 2 * n_features, Splits.OBLIQUE: 1}
         source_bits = (n_sources[self._splits] - 1).bit_length()
-        kind = (comparison_dtype(self._splits, X.dtype), source_bits, hard_votes)
+        dtype, is_sparse = comparison_dtype(self._splits, X.dtype), walks_entries(self._splits, X)
+        kind = dtype, source_bits, hard_votes, is_sparse
         with self._lock:
             if kind not in self._packed:
                 self._packed[kind] = self._pack_nodes(*kind)
@@ -138,13 +162,17 @@ class Predictor:
     def _on_device(self, array: Array) -> Array:
         return self._runtime.upload(array) if isinstance(array, np.ndarray) else array
 
-    def _pack_nodes(self, dtype: np.dtype, source_bits: int, hard_votes: bool) -> _Packed:
+    def _pack_nodes(
+        self, dtype: np.dtype, source_bits: int, hard_votes: bool, is_sparse: bool
+    ) -> _Packed:
         runtime, trees = self._runtime, self._trees
         route_bits = int(np.diff(trees.split_starts).max()).bit_length() + source_bits
         narrow = self._splits == Splits.OBLIQUE or route_bits <= NARROW_ROUTE_BITS
         word = np.dtype("u4" if dtype.itemsize == 4 and narrow else "u8")
         types = {"Value": C_TYPES[dtype], "Word": C_TYPES[word]}
-        module = runtime.module("predict/predict", SPLITS=int(self._splits), **types, WALKS=WALKS)
+        module = runtime.module(
+            "predict/predict", SPLITS=int(self._splits), **types, WALKS=WALKS, SPARSE=is_sparse
+        )
         n_splits, n_terms = trees.term_features.shape
         packed_trees = module.struct(
             "PackedTrees",
@@ -182,7 +210,7 @@ class Predictor:
         # The note of infinite values follows the result, so that one download fetches both.
         buffer = runtime.zeros(n_rows * math.prod(row_shape) * dtype.itemsize // 4 + 2, np.int32)
         result, infinite = unpack(buffer)
-        tile_rows = self._tile_rows(packed, n_features)
+        tile_rows = 0 if walks_entries(self._splits, X) else self._tile_rows(packed, n_features)
         tiled = output != "leaves" and n_rows >= FEW_ROWS and tile_rows >= MIN_TILE_ROWS
         start = 0
         for chunk in self._chunks(packed, X, output, tiled):
@@ -192,7 +220,7 @@ class Predictor:
             )
             start += len(rows)
 
-        if isinstance(X, HostTable):
+        if isinstance(X, HostTable | SparseTable):
             result, infinite = unpack(runtime.download(buffer))
         else:
             infinite = runtime.download(infinite)
@@ -200,6 +228,8 @@ class Predictor:
 
     def _convert(self, X: Array, dtype: np.dtype, infinite: Array) -> Array:
         """Rows as the walk reads them. Unlike a back end's `standardize`, this does not wait."""
+        if isinstance(X, _Entries):
+            return X
         if self._splits != Splits.OBLIQUE:
             return self._runtime.astype(X, dtype)
         module, rows = (
@@ -212,8 +242,8 @@ class Predictor:
 
     def _chunks(self, packed: _Packed, X: Array, output: Output, tiled: bool) -> Iterator[Array]:
         """`X` on the device, in equal chunks that take one launch and `CHUNK_BYTES` at most."""
-        on_host = isinstance(X, HostTable)
-        row_bytes = X.shape[1] * (X.dtype.itemsize + packed.dtype.itemsize)
+        on_host = isinstance(X, HostTable | SparseTable)
+        row_bytes = cells_per_row(self._splits, X) * (X.dtype.itemsize + packed.dtype.itemsize)
         row_bytes += 0 if tiled else 4 * len(self._trees)
         row_bytes += 8 * self._width if output == "classes" else 0
         n_terms = max(self._trees.term_features.shape[1], 1)
@@ -222,9 +252,21 @@ class Predictor:
         if on_host:
             most = min(most, UPLOAD_ROWS_PER_MULTIPROCESSOR * self._runtime.n_multiprocessors)
         size = ceil_div(len(X), ceil_div(len(X), most))
+        if isinstance(X, SparseTable):
+            return self._upload_sparse(X, size, packed.dtype)
         if on_host:
             return self._runtime.upload_chunks(X, size)
         return (X[start : start + size] for start in range(0, len(X), size))
+
+    def _upload_sparse(self, X: SparseTable, chunk_rows: int, dtype: np.dtype) -> Iterator[Array]:
+        upload, matrix = self._runtime.upload, X.by_rows().matrix
+        for start in range(0, len(X), chunk_rows):
+            rows = matrix[start : start + chunk_rows]
+            if walks_entries(self._splits, X):
+                starts, columns = rows.indptr.astype(np.int64), rows.indices.astype(np.int32)
+                yield _Entries(rows.shape, *map(upload, (rows.data.astype(dtype), starts, columns)))
+            else:
+                yield upload(rows.toarray())
 
     def _predict_chunk(
         self, packed: _Packed, X: Array, output: Output, tiled: bool, out: Array, infinite: Array
@@ -234,7 +276,7 @@ class Predictor:
         launch = packed.module.launch_threads
 
         def find_leaves(ends: Array, as_votes: bool) -> None:
-            arguments = (X, packed.trees, ends, infinite, n_rows, n_features, as_votes)
+            arguments = (*_arrays_of(X), packed.trees, ends, infinite, n_rows, n_features, as_votes)
             launch("find_leaves", n_rows * n_trees, *arguments)
 
         if output == "leaves":

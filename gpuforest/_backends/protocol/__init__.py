@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from gpuforest._backends.protocol.bagging import Bagger, BagRule, LevelTargets
-from gpuforest._backends.protocol.coding import CodedTable, Coder, InfiniteValueError
+from gpuforest._backends.protocol.coding import CodedTable, Coder, InfiniteValueError, SparseCodes
 from gpuforest._backends.protocol.device import Device
 from gpuforest._backends.protocol.grow import Grower, TrainingSet, TreePlans
 from gpuforest._backends.protocol.neighbors import (
@@ -31,6 +31,7 @@ __all__ = [
     "Output",
     "Predictor",
     "Scoring",
+    "SparseCodes",
     "TrainingSet",
     "TreePlans",
 ]

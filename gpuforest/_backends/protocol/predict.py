@@ -33,11 +33,10 @@ class Scoring:
 
 @dataclass(frozen=True, eq=False)
 class BaggedRows:
-    """Some consecutive rows of a table, and the bags of some consecutive trees."""
+    """A table, and the bags of some consecutive trees."""
 
-    X: Array  # dense, on the host or on the device
-    first_row: int
-    bags: Array  # uint8 (n_trees, all the table's rows) on the device; 0 is out of bag
+    X: Array  # any table, on the host or on the device
+    bags: Array  # uint8 (n_trees, n_rows) on the device; 0 is out of bag
     first_tree: int
 
 
@@ -61,7 +60,7 @@ class Predictor(Protocol):
     """Trees made ready for prediction on one device. Threads may share it."""
 
     def predict(self, X: Array, output: Output, hard_votes: bool = False) -> Array:
-        """Host rows get a host result, and device rows a device result.
+        """Host rows, also sparse ones, get a host result, and device rows a device result.
 
         With `hard_votes`, each leaf counts wholly for its first most probable class.
         """

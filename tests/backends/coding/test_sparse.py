@@ -18,7 +18,8 @@ from tests.backends.coding.test_coding import DTYPES, random_table
 
 
 def assert_coded_as_dense(backend, matrix):
-    expected, table = twin.code_table(matrix.toarray()), backend.code_table(SparseTable(matrix))
+    expected = twin.code_table(matrix.toarray())
+    table = backend.code_table(SparseTable(matrix), dense=True)
     assert_array_equal(backend.to_host(table.codes), expected.codes, strict=True)
     starts, lows, highs = map(backend.to_host, (table.starts, table.lows, table.highs))
     widths = expected.codes.max(axis=0, initial=0, where=expected.codes != MISSING_CODE) + 1
@@ -89,16 +90,21 @@ def wide(monkeypatch):
     return SparseTable(sparse.hstack([full, rare]))
 
 
-def test_coding_on_the_cpu_takes_little_more_than_the_codes(wide):
+@pytest.mark.parametrize(("dense", "cell_bytes"), [(True, 2.2), (False, 0.3)])
+def test_coding_on_the_cpu_takes_little_more_than_the_codes(wide, dense, cell_bytes):
     tracemalloc.start()
     try:
-        twin.code_table(wide)
+        twin.code_table(wide, dense)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 2.2 * np.prod(wide.shape)
+    assert peak < cell_bytes * np.prod(wide.shape)
 
 
-def test_coding_on_a_gpu_takes_little_more_than_the_codes(emulator, wide):
-    coding.code_table(emulator, wide)
-    assert emulator.peak_bytes < 2.2 * np.prod(wide.shape)
+@pytest.mark.parametrize(("dense", "cell_bytes"), [(True, 2.2), (False, 0.3)])
+def test_coding_on_a_gpu_takes_little_more_than_the_codes(
+    emulator, monkeypatch, wide, dense, cell_bytes
+):
+    monkeypatch.setattr(coding, "DENSE_CELLS", 0)
+    coding.code_table(emulator, wide, dense)
+    assert emulator.peak_bytes < cell_bytes * np.prod(wide.shape)

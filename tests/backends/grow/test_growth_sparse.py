@@ -11,9 +11,9 @@ from scipy import sparse
 
 from gpuforest import RandomForestClassifier
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu import coding
+from gpuforest._backends import sparse as sparse_tables
 from gpuforest._backends.cpu.grow import block, tiles
-from gpuforest._backends.protocol import TrainingSet, TreePlans
+from gpuforest._backends.protocol import SparseCodes, TrainingSet, TreePlans
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.settings import Criterion
 from tests.backends.grow.test_growth import each_criterion
@@ -36,7 +36,7 @@ def mostly_zeros(rng):
 @settings(max_examples=4)
 @given(seed=st.integers(0, 2**32))
 def test_entries_give_the_trees_of_the_dense_table(monkeypatch, criterion, random_cuts, seed):
-    monkeypatch.setattr(coding, "SPARSE_SHARE", 1)
+    monkeypatch.setattr(sparse_tables, "SPARSE_SHARE", 1)
     monkeypatch.setattr(tiles, "CELLS_PER_ENTRY", 0)  # so they are read in every node
     monkeypatch.setattr(block, "MAX_BLOCK_ROWS", [300, 2**17][seed % 2])
     rng, backend = np.random.default_rng(seed), get_backend("cpu")
@@ -57,7 +57,7 @@ def test_entries_give_the_trees_of_the_dense_table(monkeypatch, criterion, rando
         backend.grow_trees(TrainingSet(table, y, weights), growth, plans) for table in tables
     )
 
-    assert tables[0].steps is not None
+    assert isinstance(tables[0].codes, SparseCodes)
     assert len(expected.feature) > N_TREES
     assert_same_trees(found, expected)
 
@@ -66,7 +66,7 @@ def test_many_classes_take_no_more_memory_than_the_dense_search(monkeypatch):
     rng, peaks = np.random.default_rng(0), []
     X, y = sparse.random(4000, 400, 0.04, random_state=rng), rng.integers(0, 1000, 4000)
     for share in (0, 1):
-        monkeypatch.setattr(coding, "SPARSE_SHARE", share)
+        monkeypatch.setattr(sparse_tables, "SPARSE_SHARE", share)
         tracemalloc.start()
         try:
             RandomForestClassifier(2, max_depth=2, device="cpu", random_state=0).fit(X, y)

@@ -38,9 +38,7 @@ class Block:
         self.entries = entries.take(self.nodes.count_from(nodes.start))
         self.rows = rows_of(self.entries)
 
-    def tiles(
-        self, n_candidates: int, n_classes: int, entry_cost: int | None = None
-    ) -> list[slice]:
+    def tile_width(self, n_candidates: int, n_classes: int, entry_cost: int | None = None) -> int:
         """Divide candidates evenly into as few tiles as will fit.
 
         Those that are read from a sparse table's entries have an `entry_cost`.
@@ -48,7 +46,12 @@ class Block:
         sizes = self.nodes.sizes if entry_cost is None else np.minimum(self.nodes.sizes, N_BUCKETS)
         load = int(_loads(sizes, n_classes).sum()) + (entry_cost or 0)
         most = max(TILE_CANDIDATES * self._most_rows // load, 1)
-        width = -(-n_candidates // -(-n_candidates // most))
+        return -(-n_candidates // -(-n_candidates // most))
+
+    def tiles(
+        self, n_candidates: int, n_classes: int, entry_cost: int | None = None
+    ) -> list[slice]:
+        width = self.tile_width(n_candidates, n_classes, entry_cost)
         return [
             slice(first, min(first + width, n_candidates))
             for first in range(0, n_candidates, width)

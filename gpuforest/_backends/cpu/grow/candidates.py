@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.tiles import EntrySource
-from gpuforest._backends.protocol import TrainingSet, TreePlans
+from gpuforest._backends.protocol import SparseCodes, TrainingSet, TreePlans
 from gpuforest._core.combinations import code_of, combine, level_value
 from gpuforest._core.constants import MISSING_CODE
 from gpuforest._core.random import draw_features, draw_terms
@@ -19,9 +19,16 @@ class Candidates(NamedTuple):
 
     features: np.ndarray  # a column is one term
     weights: np.ndarray  # float32; a column has none
+    places: np.ndarray  # uint32, among all the node's candidates; it has no axis of terms
 
     def pick(self, *index: np.ndarray | slice) -> "Candidates":
-        return Candidates(self.features[:, *index], self.weights[:, *index])
+        return Candidates(self.features[:, *index], self.weights[:, *index], self.places[*index])
+
+    def only(self, is_wanted: np.ndarray) -> "Candidates":
+        """Each node's wanted candidates in order, and others to fill the rows."""
+        wanted_first = (~is_wanted).argsort(axis=0, kind="stable")
+        n_kept = max(is_wanted.sum(axis=0).max(), 1)
+        return self.pick(wanted_first[:n_kept], np.arange(is_wanted.shape[1]))
 
 
 class ColumnSource:
@@ -34,17 +41,22 @@ class ColumnSource:
         self.levels = self.entries = None
         if data.level_starts is not None and plans.level_ranks is not None:
             self.levels = _Levels(data.level_starts, plans.level_ranks, self.n_terms > 1)
-        elif data.table.steps is not None:
-            self.entries = EntrySource(data.table, len(plans.keys))
+        elif isinstance(data.table.codes, SparseCodes):
+            self.entries = EntrySource(data.table.codes, len(plans.keys))
+        self._is_mostly_constant = self.n_terms == 1 and data.table.may_vary.mean() < 0.5
 
-    def places(self, first_candidates: np.ndarray, n_candidates: int) -> np.ndarray:
-        """The numbers (n_candidates, n_nodes) of the next candidates. The last one repeats."""
+    def draw(self, block: Block, first_candidates: np.ndarray, n_candidates: int) -> Candidates:
+        """The nodes' next candidates, or those that may have a cut. The last of all repeats."""
         places = first_candidates + np.arange(n_candidates)[:, None]
-        return np.minimum(places, self.n_all_candidates - 1).astype(np.uint32)
+        places = np.minimum(places, self.n_all_candidates - 1).astype(np.uint32)
+        candidates = Candidates(*self._terms_at(block, places), places)
+        if self._is_mostly_constant:
+            return candidates.only(self.table.may_vary.take(candidates.features[0]))
+        return candidates
 
-    def candidates_at(self, block: Block, places: np.ndarray) -> Candidates:
+    def _terms_at(self, block: Block, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         columns = draw_features(block.keys, places, self.n_columns)[None]
-        return Candidates(self._features(block, columns), np.empty((0, *places.shape), np.float32))
+        return self._features(block, columns), np.empty((0, *places.shape), np.float32)
 
     def codes(self, block: Block, candidates: Candidates) -> np.ndarray:
         """Each row's codes (..., n_rows) in its node's candidates (..., n_nodes)."""
@@ -62,6 +74,8 @@ class ColumnSource:
 
     def _gather(self, block: Block, features: np.ndarray) -> np.ndarray:
         stop_if_abandoned()  # one block of a large table can take many seconds
+        if self.entries is not None:
+            return self.entries.gather(block, features)
         cells = block.nodes.spread(features * len(self.table.codes))
         cells += block.rows
         return self.table.codes.ravel("F").take(cells, mode="wrap")  # faster than checking
@@ -70,9 +84,9 @@ class ColumnSource:
 class CombinationSource(ColumnSource):
     """Oblique candidates. The table holds standardised values in place of codes."""
 
-    def candidates_at(self, block: Block, places: np.ndarray) -> Candidates:
+    def _terms_at(self, block: Block, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         columns, weights = draw_terms(block.keys, places, self.n_terms, self.n_columns)
-        return Candidates(self._features(block, columns), weights)
+        return self._features(block, columns), weights
 
     def codes(self, block: Block, candidates: Candidates) -> np.ndarray:
         values = (self._values(block, features) for features in candidates.features)

@@ -30,8 +30,7 @@ def find_cuts(
     """Search `n_candidates` for each node. Returns the cuts, the winners and their codes."""
     nodes, node = block.nodes, np.arange(len(block.nodes))
     is_small, entries = nodes.sizes[0] <= SMALL_NODE, source.entries
-    places = source.places(first_candidates, n_candidates)
-    candidates, entry_cost = source.candidates_at(block, places), None
+    candidates, entry_cost = source.draw(block, first_candidates, n_candidates), None
     if entries is not None and (settings.random_cuts or not is_small):
         entry_cost = entries.open(block, candidates.features[0], len(scorer.totals))
     elif entries is not None:
@@ -50,7 +49,7 @@ def find_cuts(
             tile = entries.read(block, tried.features[0], scorer)
         if settings.random_cuts:
             features = tried.features[0] * (settings.n_terms == 1)  # combinations share one scale
-            fractions = cut_fractions(block.keys, places[part])
+            fractions = cut_fractions(block.keys, tried.places)
             found = iter([search_random_cuts(tile, own, source.table, features, fractions)])
         else:
             found = (search_small_nodes if is_small else search_large_nodes)(tile, own)
@@ -74,9 +73,7 @@ def _without_constants(source: ColumnSource, block: Block, candidates: Candidate
     """Most candidates of a sparse table's small nodes are constant, and need no sort."""
     tiles = block.tiles(candidates.features.shape[1], 0)
     varies = np.concatenate([_varies(source, block, candidates.pick(part)) for part in tiles])
-    varying_first = (~varies).argsort(axis=0, kind="stable")
-    n_kept = max(varies.sum(axis=0).max(), 1)
-    return candidates.pick(varying_first[:n_kept], np.arange(len(block.nodes)))
+    return candidates.only(varies)
 
 
 def _varies(source: ColumnSource, block: Block, candidates: Candidates) -> np.ndarray:
@@ -91,8 +88,9 @@ def count_constant_candidates(
 
     A constant candidate has no cut, and finding that out this way costs far less than a search.
     """
-    n_ahead = block.tiles(source.n_all_candidates - int(first_candidates.min()), 0)[0].stop
-    ahead = source.candidates_at(block, source.places(first_candidates, n_ahead))
+    n_ahead = block.tile_width(source.n_all_candidates - int(first_candidates.min()), 0)
+    ahead = source.draw(block, first_candidates, n_ahead)
     varies = _varies(source, block, ahead)
     all_constant = ~np.logical_or.reduce(varies)
-    return np.where(all_constant, n_ahead, varies.argmax(axis=0)), all_constant
+    found = ahead.places[varies.argmax(axis=0), np.arange(len(block.nodes))]
+    return np.where(all_constant, n_ahead, found - first_candidates), all_constant

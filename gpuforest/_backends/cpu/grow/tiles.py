@@ -9,7 +9,8 @@ import numpy as np
 from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.criteria import Scorer
 from gpuforest._backends.cpu.segments import Segments
-from gpuforest._backends.protocol import CodedTable
+from gpuforest._backends.cpu.stored import StoredCells
+from gpuforest._backends.protocol import SparseCodes
 from gpuforest._core.constants import MISSING_CODE
 
 CELLS_PER_ENTRY = 2  # an entry costs as much as this many cells of a dense tile
@@ -108,12 +109,21 @@ class SparseTile(Tile):
 
 
 class EntrySource:
-    """Reads sparse tiles, for one batch of trees."""
+    """Reads a sparse table's codes, for one batch of trees."""
 
-    def __init__(self, table: CodedTable, n_trees: int) -> None:
-        self._steps, self._bases, self._n_rows = table.steps, table.bases, len(table.codes)
-        self._lengths = np.diff(self._steps.indptr)
+    def __init__(self, codes: SparseCodes, n_trees: int) -> None:
+        self._codes, self._n_rows, self._lengths = codes, len(codes), np.diff(codes.starts)
+        self._cells = StoredCells(codes.starts, codes.rows, len(codes))
         self._places = np.zeros(n_trees * self._n_rows, np.int32)  # in a tree's row's latest block
+
+    def gather(self, block: Block, features: np.ndarray) -> np.ndarray:
+        """Each row's codes (..., n_rows) in its node's columns (..., n_nodes)."""
+        cells = block.nodes.spread(features * self._cells.stride)
+        cells += block.rows
+        places, entries = self._cells.find(cells)
+        codes = block.nodes.spread(self._codes.bases.take(features))
+        codes.reshape(-1)[places] += self._codes.steps.take(entries)
+        return codes
 
     def open(self, block: Block, features: np.ndarray, n_sums: int) -> int | None:
         """Prepare to read these columns (candidates, nodes) if that pays. Gives one's cost."""
@@ -128,14 +138,14 @@ class EntrySource:
     def read(self, block: Block, features: np.ndarray, scorer: Scorer) -> SparseTile:
         """The tile of some of the columns for which the block is open."""
         columns = Segments(self._lengths.take(features.ravel()))
-        entries = columns.count_from(self._steps.indptr.take(features.ravel()))
+        entries = columns.count_from(self._codes.starts.take(features.ravel()))
         of_nodes = np.array([block.trees * self._n_rows, block.nodes.firsts, block.nodes.lasts])
         offsets, firsts, lasts = columns.spread(np.tile(of_nodes, len(features)))
-        rows = self._steps.indices.take(entries)
+        rows = self._codes.rows.take(entries)
         places = self._places.take(offsets + rows).clip(firsts, lasts)
         kept = np.flatnonzero(block.rows.take(places) == rows)
 
         counts = np.diff(kept.searchsorted(columns.firsts), append=len(kept))
-        bases = self._bases.take(features)
-        codes = self._steps.data.take(entries.take(kept)) + bases.repeat(counts)
+        bases = self._codes.bases.take(features)
+        codes = self._codes.steps.take(entries.take(kept)) + bases.repeat(counts)
         return SparseTile(codes, scorer, places.take(kept), counts.reshape(features.shape), bases)

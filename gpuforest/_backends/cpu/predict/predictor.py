@@ -16,15 +16,18 @@ from gpuforest._backends.cpu.predict.walk import Reader, make_reader, walk
 from gpuforest._backends.importance import Permutation
 from gpuforest._backends.prediction import (
     Splits,
+    cells_per_row,
     check_voting,
     comparison_dtype,
     kind_of_splits,
     result_layout,
+    walks_entries,
 )
 from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, OobSums, Output, Scoring
+from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.threads import map_threads
 from gpuforest._model.leaves import with_hard_votes
-from gpuforest._model.trees import Trees
+from gpuforest._model.trees import Array, Trees
 
 WALKERS = 2**17  # enough to hide the cost of a NumPy call, and of threads taking turns at it
 BLOCK_ROWS = 2**14  # likewise, for a column at a time
@@ -45,7 +48,7 @@ class Predictor:
         self._crowns: dict[PackedTrees, list[Crowns]] = {}
         self._lock = threading.Lock()
 
-    def predict(self, X: np.ndarray, output: Output, hard_votes: bool = False) -> np.ndarray:
+    def predict(self, X: Array, output: Output, hard_votes: bool = False) -> np.ndarray:
         packed = self._packed_for(X, hard_votes)
         row_shape, result_dtype = result_layout(self._trees, output)
         result = np.empty((len(X), *row_shape), result_dtype)
@@ -78,14 +81,20 @@ class Predictor:
         return self._packed[dtype, hard_votes]
 
     def _map_blocks(
-        self, packed: PackedTrees, X: np.ndarray, job: Callable[[slice, np.ndarray, bool], None]
+        self, packed: PackedTrees, X: Array, job: Callable[[slice, Array, bool], None]
     ) -> None:
         """Give `job` each block of `X`, its rows as the walk reads them, and whether any is NaN."""
         centres, factors = self._trees.columns.centres, self._trees.columns.factors
-        X = np.asarray(X)  # stacks a ColumnTable
+        if isinstance(X, SparseTable):
+            X.refuse_infinity()
+        X = X.by_rows() if isinstance(X, SparseTable) else np.asarray(X)  # stacks a ColumnTable
 
         def run(block: slice) -> None:
             rows = X[block]
+            if walks_entries(self._splits, X):
+                job(block, rows, bool(np.isnan(rows.matrix.data).any()))
+                return
+            rows = rows.matrix.toarray() if isinstance(rows, SparseTable) else rows
             has_nan = not np.isfinite(rows).all()
             if has_nan and np.isinf(rows).any():
                 raise InfiniteValueError(_first_infinite_column(X))
@@ -94,7 +103,7 @@ class Predictor:
             job(block, np.require(rows, packed.limit.dtype, ["C_CONTIGUOUS", "ALIGNED"]), has_nan)
 
         n_threads = max(1, min(self._n_threads, len(X) * len(self._trees) // WALKS_PER_THREAD))
-        fitting_rows = BLOCK_CELLS // max(X.shape[1], packed.values.width)
+        fitting_rows = BLOCK_CELLS // max(cells_per_row(self._splits, X), packed.values.width)
         most_rows = max(1, min(max(BLOCK_ROWS, WALKERS // len(self._trees)), fitting_rows))
         n_blocks = n_threads * -(-len(X) // (n_threads * most_rows))
         size = -(-len(X) // n_blocks)
@@ -171,15 +180,14 @@ def _add_block(
 ) -> None:
     """Walk only the pairs that are out of bag, a group of trees at a time."""
     reader = make_reader(packed, X, has_nan)
-    first_row = given.first_row + block.start
-    is_out = given.bags[:, first_row : first_row + len(X)] == 0
+    is_out = given.bags[:, block] == 0
     n_walkers = min(WALKERS, VOTE_CELLS // packed.values.width)
     size = max(1, n_walkers * len(is_out) // max(int(np.count_nonzero(is_out)), 1))
     for start in range(0, len(is_out), size):
         trees, rows = np.divmod(np.flatnonzero(is_out[start : start + size]), len(X))
         trees += given.first_tree + start
         ends = walk(packed, reader.read, packed.roots.take(trees), rows * reader.row_size)
-        running.add(trees, first_row + rows, packed.values[packed.vote.take(ends)])
+        running.add(trees, block.start + rows, packed.values[packed.vote.take(ends)])
 
 
 def _first_infinite_column(X: np.ndarray) -> int:

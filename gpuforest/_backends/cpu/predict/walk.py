@@ -10,7 +10,9 @@ from typing import Protocol
 import numpy as np
 
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
+from gpuforest._backends.cpu.stored import StoredCells
 from gpuforest._backends.prediction import Splits
+from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.combinations import combine
 
 STEPS_PER_CHECK = 3
@@ -50,8 +52,10 @@ class Reader(Protocol):
         """Every row's value at one split, which is not oblique."""
 
 
-def make_reader(packed: PackedTrees, X: np.ndarray, has_nan: bool) -> Reader:
-    """A reader of C-ordered rows without infinities."""
+def make_reader(packed: PackedTrees, X: np.ndarray | SparseTable, has_nan: bool) -> Reader:
+    """A reader of C-ordered or CSR rows without infinities."""
+    if isinstance(X, SparseTable):
+        return SparseReader(packed, X, has_nan)
     return (PlainReader if packed.splits == Splits.NUMERIC else Translator)(packed, X, has_nan)
 
 
@@ -71,6 +75,25 @@ class PlainReader:
 
     def read_all(self, slot: int) -> np.ndarray:
         return self._values[self._feature[slot] :: self.row_size].copy()
+
+
+class SparseReader:
+    def __init__(self, packed: PackedTrees, X: SparseTable, has_nan: bool) -> None:
+        self._packed, self._has_nan, rows = packed, has_nan, X.matrix
+        self._cells = StoredCells(rows.indptr, rows.indices, X.shape[1])
+        self._values, self.row_size = rows.data.astype(packed.limit.dtype), self._cells.stride
+        self._row_starts = np.arange(len(X)) * self.row_size
+
+    def read(self, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
+        places, entries = self._cells.find(self._packed.feature.take(slots) + row_starts)
+        values, stored = np.zeros(len(slots), self._values.dtype), self._values.take(entries)
+        if self._has_nan:
+            stored[np.isnan(stored) & self._packed.missing_right.take(slots.take(places))] = np.inf
+        values[places] = stored
+        return values
+
+    def read_all(self, slot: int) -> np.ndarray:
+        return self.read(np.full(len(self._row_starts), slot), self._row_starts)
 
 
 class Translator:

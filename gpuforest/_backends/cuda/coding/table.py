@@ -1,6 +1,7 @@
 """Replace each column's values by their ranks, as docs/internals/specification.md defines them."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -26,12 +27,13 @@ CHUNK_BYTES = 2**28  # of a host table, are uploaded at a time
 SEARCH_TILE = 2**14  # rows that a block codes, enough to pay for loading its samples
 SEARCH_THREADS = 512
 TILE_ROWS, TILE_COLUMNS, TILE_THREADS = 64, 32, 256
+DENSE_CELLS = 2**27  # a sparse table with no more gets dense codes, which are faster to gather
 FILL_ROWS = 32  # of a sparse column, are filled by one thread
 
 
-def code_table(runtime: Runtime, X: Array) -> CodedTable:
+def code_table(runtime: Runtime, X: Array, dense: bool = False) -> CodedTable:
     if isinstance(X, SparseTable):
-        return _code_sparse(runtime, X)
+        return _code_sparse(runtime, X, dense)
     coder = _Coder(runtime, X)
     n_features = X.shape[1]
     group_size = coder.columns_per_group()
@@ -42,27 +44,21 @@ def code_table(runtime: Runtime, X: Array) -> CodedTable:
     return coder.table
 
 
-def _code_sparse(runtime: Runtime, X: SparseTable) -> CodedTable:
-    def code_dense(packed: np.ndarray) -> CodedTable:
-        table = code_table(runtime, packed)
-        lows = runtime.download(table.lows)
-        highs = lows if table.highs is table.lows else runtime.download(table.highs)
-        return CodedTable(runtime.download(table.codes), lows, highs)
-
-    entries = code_entries(X, code_dense)
-    module, steps, (n_rows, n_features) = _module(runtime, X), entries.steps, X.shape
-    codes, bases = runtime.empty(X.shape, np.uint16), runtime.upload(entries.bases)
+def _code_sparse(runtime: Runtime, X: SparseTable, dense: bool) -> CodedTable:
+    table = code_entries(X, lambda packed: code_table(runtime, packed).moved(runtime.download))
+    table, (n_rows, n_features) = table.moved(runtime.upload), X.shape
+    if X.is_mostly_zeros and n_rows * n_features > DENSE_CELLS and not dense:
+        return table
+    module, entries, codes = _module(runtime, X), table.codes, runtime.empty(X.shape, np.uint16)
     module.launch_threads(
         "fill_codes", ceil_div(n_rows, FILL_ROWS) * n_features, n_rows, n_features, FILL_ROWS,
-        bases, codes,
+        entries.bases, codes,
     )  # fmt: skip
     module.launch_threads(
-        "add_entries", steps.nnz, n_features, runtime.upload(steps.indptr.astype(np.int64)),
-        runtime.upload(steps.indices.astype(np.int32, copy=False)), runtime.upload(steps.data),
-        bases, codes,
+        "add_entries", len(entries.rows), n_features, entries.starts, entries.rows, entries.steps,
+        entries.bases, codes,
     )  # fmt: skip
-    lows, highs = runtime.upload(entries.lows), runtime.upload(entries.highs)
-    return CodedTable(codes, lows, highs, runtime.upload(entries.starts))
+    return replace(table, codes=codes)
 
 
 def _key_dtype(X: Array) -> np.dtype:

@@ -5,7 +5,7 @@ import numpy as np
 from gpuforest._backends.cuda.grow.splitter import Splitter, histogram_bytes, most_small_nodes
 from gpuforest._backends.cuda.leaves import collect_trees
 from gpuforest._backends.cuda.runtime import WARP, Module, Runtime, Struct, as_bytes, ceil_div
-from gpuforest._backends.protocol import TrainingSet, TreePlans
+from gpuforest._backends.protocol import SparseCodes, TrainingSet, TreePlans
 from gpuforest._core.constants import SHORT_SUM, SMALL_NODE
 from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._model.trees import Array, Trees
@@ -97,9 +97,13 @@ def _new_batch(
     n_tiles = ceil_div(settings.n_candidates, min(CANDIDATE_TILE, WARP // settings.n_terms))
     staged_stride = GROUP * ceil_div(5 * n_positions, 4 * GROUP)
     is_entropy = settings.criterion in (Criterion.ENTROPY, Criterion.TWO_CLASS_ENTROPY)
+    entries = table.codes if isinstance(table.codes, SparseCodes) else None
     return module.struct(
         "Batch",
-        codes=table.codes if settings.n_terms == 1 else None,
+        codes=entries.steps if entries else table.codes if settings.n_terms == 1 else None,
+        entry_starts=entries and entries.starts,
+        entry_rows=entries and entries.rows,
+        bases=entries and entries.bases,
         values=None if settings.n_terms == 1 else table.codes,
         lows=as_bytes(table.lows),
         highs=as_bytes(table.highs),

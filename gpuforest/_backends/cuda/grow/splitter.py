@@ -82,6 +82,7 @@ class Splitter:
             "RANDOM_CUTS": settings.random_cuts,
             "N_TERMS": settings.n_terms,
             "CATEGORIES": batch["level_ranks"] is not None,
+            "SPARSE": batch["bases"] is not None,
         }
         histogram = search | {
             "CLASS_WORDS": min(ceil_div(settings.n_classes, 1 if weighted else 2), CLASS_WORDS),
