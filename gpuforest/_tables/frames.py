@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -22,6 +23,7 @@ Frame = nw.DataFrame[Any]
 
 LONG_ROWS = 2**15  # longer columns are read on threads, and never copied by their library
 FEW_ROWS = 2**11  # pandas converts this many rows in the time that it takes to hand out a column
+MANY_COLUMNS = 16  # of numbers; it hands out fewer sooner than it picks them together
 
 _NUMBERS = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
 _INTEGERS = [f"{sign}Int{n_bits}" for sign in ("", "U") for n_bits in (8, 16, 32, 64)]
@@ -92,8 +94,18 @@ def _open_pandas(frame: Any, is_short: bool) -> Any:
         block = frame.to_numpy(np.float64)
         if are_exact_floats(block):
             return Columns(list(map(np.ndarray.astype, block.T, dtypes)))
-    series = [values for _, values in frame.items()]
-    arrays = [s.values if are_numbers[j] else None for j, s in enumerate(series)]
+    arrays: list[np.ndarray | None] = [None] * len(dtypes)
+    rest = list(range(len(dtypes)))
+    if len(frame) <= FEW_ROWS and sum(are_numbers) >= MANY_COLUMNS:
+        for dtype in set(compress(dtypes, are_numbers)):
+            alike = [j for j in compress(rest, are_numbers) if dtypes[j] == dtype]
+            for j, values in zip(alike, frame.take(alike, axis=1).to_numpy().T, strict=True):
+                arrays[j] = values
+        rest = [j for j in rest if not are_numbers[j]]
+        frame = frame.take(rest, axis=1)
+    series = {j: values for j, (_, values) in zip(rest, frame.items(), strict=True)}
+    for j in (j for j in rest if are_numbers[j]):
+        arrays[j] = series[j].values
     return Columns(arrays, lambda j: read_pandas(series[j]), 2 * n_sparse >= len(dtypes))
 
 
