@@ -133,6 +133,11 @@ class AdaBoostClassifier(TreeClassifier):
             categorical_features=self.categorical_features,
             is_reused=True,
         )
+        if data.n_outputs > 1:
+            raise ValueError(
+                f"y should be a 1d array, got shape {data.targets.shape}. Boosting takes one "
+                "output, and the forests take several."
+            )
         shape = data.table.shape
         growth = _resolve_growth(template, shape, data.n_classes)
         backend = get_backend(follow_data(self.device, device_of(data.table)), self.n_jobs)

@@ -1,30 +1,27 @@
 """Random forests and extra-trees, for classification and regression."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags
 
 from gpuforest._backends.protocol import Backend
 from gpuforest._ensemble.base import BaseEnsemble, look_up
 from gpuforest._ensemble.declarations import declares_parameters
-from gpuforest._ensemble.forest import BaseForest
+from gpuforest._ensemble.forest import BaseForest, NoOutOfBagError
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA, REGRESSOR_CRITERIA, check_parameters
 from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.tree_inputs import FitSettings
+from gpuforest._model.leaves import first_maxima, pad_outputs
 from gpuforest._model.trees import Array
 from gpuforest._oob.scores import ClassErrors
-from gpuforest._tables import (
-    as_targets,
-    device_of,
-    number_labels,
-    to_device,
-    to_host,
-)
+from gpuforest._tables import check_sample_counts, device_of, to_device, to_host
 from gpuforest._tables.rows import warn_of_reordered_rows
+from gpuforest._tables.targets import join_classes, number_outputs, read_targets
 from gpuforest.sampling._in_bags import resample_bags
 
 __all__ = [
@@ -57,47 +54,75 @@ class TreeClassifier(ClassifierMixin, BaseEnsemble):
     """The predictions of any ensemble of classification trees."""
 
     @property
-    def n_classes_(self) -> int:
-        return len(np.asarray(self._fitted.classes))
+    def n_classes_(self) -> Any:
+        """The number of classes, or a list of them for several outputs."""
+        counts = np.diff(self._fitted.model.output_starts).tolist()
+        return counts if len(counts) > 1 else counts[0]
 
     def predict(self, X: Any) -> Array:
-        """The first most probable class of each row.
+        """The first most probable class of each row, with a column for each of several outputs.
 
         Labels that a GPU cannot hold, such as strings, come back in NumPy also for GPU input.
         """
-        class_numbers = self._predict(X, "classes")
-        return look_up(self.classes_, class_numbers)
+        if self._fitted.model.n_outputs == 1:
+            return look_up(self.classes_, self._predict(X, "classes"))
+        shares = self._predict(X, "values")
+        return self._label(to_host(shares), device_of(shares))
 
     def predict_proba(self, X: Any) -> Array:
         """The class shares of each row's leaves, averaged over the trees, in `classes_` order.
 
-        With `voting="hard"`, each class's share of the trees' votes.
+        With `voting="hard"`, each class's share of the trees' votes. Several outputs give a list,
+        with an array for each.
         """
-        return self._predict(X, "values")
+        shares = self._predict(X, "values")
+        if self._fitted.model.n_outputs == 1:
+            return shares
+        return self._by_output(to_host(shares), device_of(shares))
 
     def predict_log_proba(self, X: Any) -> Array:
         """The natural logarithm of `predict_proba`."""
         shares = self.predict_proba(X)
-        with np.errstate(divide="ignore"):
-            # A GPU's logarithm may differ in the last bit.
-            return to_device(np.log(to_host(shares)), device_of(shares))
+        return list(map(_logarithm, shares)) if isinstance(shares, list) else _logarithm(shares)
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """What `predict` gives with the first tree, the first two, and so on."""
-        stages, device = self._stages(X)
-        classes = self.classes_
-        return (look_up(classes, to_device(shares.argmax(axis=1), device)) for shares in stages)
+        (stages, device), fitted = self._stages(X), self._copy()
+        return (fitted._label(shares, device) for shares in stages)
 
     def staged_predict_proba(self, X: Any) -> Iterator[Array]:
         """What `predict_proba` gives with the first tree, the first two, and so on."""
-        stages, device = self._stages(X)
-        return (to_device(shares, device) for shares in stages)
+        (stages, device), fitted = self._stages(X), self._copy()
+        return (fitted._by_output(shares, device) for shares in stages)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of `predict(X)`."""
+        """The accuracy of `predict(X)`. With several outputs, a row must be right in all."""
         warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
-        predicted = self._predict(X, "classes")
-        return _score(accuracy_score, number_labels(y, self.classes_), predicted, sample_weight)
+        model = self._fitted.model
+        if model.n_outputs == 1:
+            predicted = self._predict(X, "classes")
+            return _score(
+                accuracy_score, number_outputs(y, self.classes_), predicted, sample_weight
+            )
+        predicted = first_maxima(to_host(self._predict(X, "values")), model.output_starts)
+        numbers = number_outputs(y, self.classes_)
+        check_sample_counts(len(predicted), len(numbers))
+        is_right = (numbers == predicted).all(axis=1)
+        return _score(accuracy_score, np.ones_like(is_right), is_right, sample_weight)
+
+    def _label(self, shares: np.ndarray, device: str | None) -> Array:
+        """What `predict` gives for the "values" on the host."""
+        model = self._fitted.model
+        if model.n_outputs == 1:
+            return look_up(self.classes_, to_device(shares.argmax(axis=1), device))
+        cells = first_maxima(shares, model.output_starts) + model.output_starts[:-1]
+        return look_up(join_classes(self.classes_), to_device(cells, device))
+
+    def _by_output(self, shares: np.ndarray, device: str | None) -> Array:
+        """What `predict_proba` gives for them."""
+        parts = np.hsplit(shares, self._fitted.model.output_starts[1:-1])
+        parts = [to_device(np.ascontiguousarray(part), device) for part in parts]
+        return parts if len(parts) > 1 else parts[0]
 
 
 @declares_parameters
@@ -107,14 +132,23 @@ class ForestClassifier(TreeClassifier, _Templated):
     _criteria = CLASSIFIER_CRITERIA
 
     _: KW_ONLY
-    class_weight: Mapping[Any, float] | str | None = None
+    class_weight: Mapping[Any, float] | Sequence[Mapping[Any, float]] | str | None = None
     sampler: Any = None
     voting: str = "soft"
 
     @property
     def oob_decision_function_(self) -> np.ndarray:
-        """Each training row's class shares from the trees that did not draw it; NaN if all did."""
-        return self._out_of_bag.predictions
+        """Each training row's class shares from the trees that did not draw it; NaN if all did.
+
+        Several outputs give the shape (n_samples, n_classes, n_outputs), with zeros where an output
+        has fewer classes than another.
+        """
+        shares, model = self._out_of_bag.predictions, self._fitted.model
+        if model.n_outputs == 1:
+            return shares
+        padded = pad_outputs(shares, model.output_starts)
+        padded[np.isnan(shares[:, 0])] = np.nan
+        return padded.swapaxes(1, 2)
 
     @property
     def oob_class_error_curve_(self) -> np.ndarray:
@@ -126,10 +160,18 @@ class ForestClassifier(TreeClassifier, _Templated):
         """How many training rows of each class (down) get each prediction (across) out of bag."""
         return self._class_errors.confusion
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
     @property
     def _class_errors(self) -> ClassErrors:
-        errors = self._out_of_bag.by_class
-        assert errors is not None  # every classifier's results have them
+        if (errors := self._out_of_bag.by_class) is None:
+            raise NoOutOfBagError(
+                "A forest with several outputs has no errors by class. Compute those of an output "
+                "from oob_decision_function_."
+            )
         return errors
 
     def _hard_votes(self) -> bool:
@@ -141,6 +183,11 @@ class ForestClassifier(TreeClassifier, _Templated):
     ) -> tuple[Dataset, FitSettings]:
         if self.sampler is None:
             return super()._steer_bags(backend, data, settings, seed)
+        if data.n_outputs > 1:
+            raise ValueError(
+                f"A sampler balances the classes of one output, but y has {data.n_outputs}. "
+                "Use class_weight, or fit a forest for each output."
+            )
         is_balanced = isinstance(self.class_weight, str)
         return resample_bags(self.sampler, backend, data, settings, seed, is_balanced)
 
@@ -170,9 +217,9 @@ class ForestRegressor(RegressorMixin, _Templated):
         return (to_device(means, device) for means in stages)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The coefficient of determination, R², of `predict(X)`."""
+        """The coefficient of determination, R², of `predict(X)`, averaged over any outputs."""
         warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
-        return _score(r2_score, as_targets(y), self.predict(X), sample_weight)
+        return _score(r2_score, read_targets(y), self.predict(X), sample_weight)
 
 
 @declares_parameters
@@ -212,13 +259,18 @@ def from_sklearn(forest: Any, device: str = "auto") -> BaseForest:
 
     Parameters
     ----------
-    forest : a random forest or extra-trees estimator from `sklearn.ensemble`, with one output
+    forest : a random forest or extra-trees estimator from `sklearn.ensemble`
     device : str, default="auto"
         Where the new forest predicts.
     """
     from gpuforest._io.sklearn import import_forest  # scikit-learn's forests are slow to import
 
     return import_forest(forest, {name: globals()[name] for name in __all__}, device)
+
+
+def _logarithm(shares: Array) -> Array:
+    with np.errstate(divide="ignore"):  # a GPU's own may differ in the last bit
+        return to_device(np.log(to_host(shares)), device_of(shares))
 
 
 def _score(metric: Any, y: Any, predicted: Array, sample_weight: Any) -> float:

@@ -318,8 +318,6 @@ def test_what_cannot_be_exchanged_is_refused():
         classifier().to_sklearn()
     with pytest.raises(NotFittedError):
         from_sklearn(ensemble.RandomForestClassifier())
-    with pytest.raises(ValueError, match="2 outputs"):
-        from_sklearn(ensemble.RandomForestRegressor(1).fit(NORMAL[:9], NORMAL[:9, :2]))
     for other in (DecisionTreeClassifier(), ensemble.IsolationForest(), classifier(), None):
         with pytest.raises(TypeError, match="takes scikit-learn's"):
             from_sklearn(other)

@@ -23,7 +23,7 @@ def kind_of_splits(trees: Trees) -> Splits:
 
 
 def check_voting(trees: Trees, hard_votes: bool) -> None:
-    if hard_votes and not trees.n_classes:
+    if hard_votes and not trees.class_counts:
         raise ValueError("Regression trees have no classes to cast hard votes for.")
 
 
@@ -42,5 +42,7 @@ def comparison_dtype(splits: Splits, dtype: np.dtype) -> np.dtype:
 def result_layout(trees: Trees, output: Output) -> tuple[tuple[int, ...], np.dtype]:
     """The shape of one row's result, and its dtype."""
     if output == "values":
-        return (trees.n_classes,) if trees.n_classes else (), np.dtype(np.float64)
-    return (len(trees),) if output == "leaves" else (), np.dtype(np.int32)
+        return (trees.n_classes,) if trees.n_classes else trees.leaf_mean.shape[1:], np.dtype(float)
+    if output == "classes":
+        return (), np.dtype(np.int32)
+    return (len(trees),), np.dtype(np.int32 if output == "leaves" else np.int64)

@@ -20,4 +20,5 @@ MIN_EXPONENT = -900  # narrower target ranges count as 2**MIN_EXPONENT, so scale
 MAX_ROWS = 2**30  # positions in a batch's row lists, and links to them, fit in int32
 MAX_TERMS = 32  # columns in an oblique candidate: a warp picks them at once
 MAX_CLASSES = 65535  # a label fits in uint16
+MAX_WIDTH = 65535  # values in a leaf of several outputs: one for each, or for each of their classes
 MAX_TARGET = 1e140  # squared targets times row counts stay finite

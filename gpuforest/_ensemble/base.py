@@ -40,16 +40,14 @@ class BaseEnsemble(BaseEstimator):
     n_jobs: int | None
     device: str
 
-    classes_: np.ndarray  # of a classifier
+    classes_: Any  # a classifier's sorted labels, or a list of those of each output
 
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, of shape (n_samples, n_estimators).
 
-        A tree numbers its nodes from left to right, so its leaves have the even numbers.
+        Nodes are numbered as in each tree's `tree_`: depth first, from 0 at the root.
         """
-        leaves = self._predict(X, "leaves")
-        most_splits = np.diff(self._fitted.model.split_starts).max()
-        return look_up(np.arange(0, 2 * most_splits + 1, 2), leaves)
+        return self._predict(X, "nodes")
 
     def decision_path(self, X: Any) -> tuple[csr_matrix, np.ndarray]:
         """The nodes that each row visits, as a SciPy matrix, and each tree's first column in it.
@@ -166,7 +164,7 @@ class BaseEnsemble(BaseEstimator):
     def _predict(self, X: Any, output: Output) -> Array:
         """The predictor's output, on the host or on the GPU that holds X."""
         model, names = self._fitted.model, self._fitted.schema.names
-        hard_votes = output != "leaves" and self._hard_votes()
+        hard_votes = output not in ("leaves", "nodes") and self._hard_votes()
         table = self._read(X, by_column=True)
         data_device = device_of(table)
 

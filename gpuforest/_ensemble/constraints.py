@@ -13,11 +13,16 @@ from gpuforest._tables.sources import column_label, labels_differ
 
 
 def read_directions(
-    constraints: Any, schema: Schema, n_classes: int, is_oblique: bool
+    constraints: Any, schema: Schema, n_classes: int, is_oblique: bool, n_outputs: int = 1
 ) -> np.ndarray | None:
     """Each column's direction as int8, or None if no column has one."""
     if constraints is None:
         return None
+    if n_outputs > 1:
+        raise ValueError(
+            "Monotonicity constraints are not supported with multiple outputs: monotonic_cst "
+            f"needs one, but y has {n_outputs}."
+        )
     entries = _list_entries(constraints, schema)
     if wrong := [e for e in entries if not isinstance(e, Real) or e not in (-1, 0, 1)]:
         raise ValueError(
@@ -47,7 +52,7 @@ def read_directions(
 def find_breach(trees: Trees, constraints: Any, schema: Schema) -> str | None:
     """What is wrong, if fitted trees do not keep these constraints."""
     is_oblique = trees.term_features.shape[1] > 0
-    directions = read_directions(constraints, schema, trees.n_classes, is_oblique)
+    directions = read_directions(constraints, schema, trees.n_classes, is_oblique, trees.n_outputs)
     if directions is None or (column := find_unordered_column(trees, directions)) is None:
         return None
     return f"do not keep the monotonic_cst of column {column_label(schema.names, column)}"

@@ -17,6 +17,7 @@ from gpuforest._model.trees import Trees
 from gpuforest._oob.bags import BagRecord
 from gpuforest._oob.scores import OutOfBag
 from gpuforest._tables import Schema
+from gpuforest._tables.targets import Classes
 
 _Result = TypeVar("_Result")
 
@@ -27,7 +28,7 @@ class Fitted:
 
     model: "Model"
     schema: Schema
-    classes: np.ndarray | None  # the sorted labels; None for regression
+    classes: Classes | None  # None for regression
     device: str  # where the trees were grown
     # Boosting has none of these.
     bags: BagRecord | None = None
@@ -41,7 +42,8 @@ class Model:
     def __init__(
         self, trees: Trees, backend: Backend | None = None, optional_device: str | None = None
     ) -> None:
-        self.split_starts = trees.split_starts
+        self.split_starts, self.n_outputs = trees.split_starts, trees.n_outputs
+        self.output_starts = trees.output_starts
         self._trees = trees
         # The GPU that holds the trees; None once the host does.
         self._backend = None if isinstance(trees.root, np.ndarray) else backend

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.utils import Tags
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
@@ -39,6 +40,7 @@ from gpuforest._oob.rows import TrainingRows, read_again
 from gpuforest._oob.scores import OutOfBag, make_scoring, report
 from gpuforest._oob.summary import Summary, summarize
 from gpuforest._tables import device_of, move_to, name_infinite_column
+from gpuforest._tables.targets import Classes, are_same_classes
 
 
 class NoOutOfBagError(AttributeError, ValueError):
@@ -86,7 +88,7 @@ class BaseForest(BaseEnsemble):
         X : table of shape (n_samples, n_features)
             An array, lists, a pandas, polars or Arrow table, a sparse matrix, or a CuPy or other
             DLPack array, which stays on its GPU. Values may be missing.
-        y : array-like of shape (n_samples,)
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
             Labels or targets.
         sample_weight : array-like of shape (n_samples,), default=None
             Bags draw a row by its weight. Only the ratios matter, and a row of weight zero is as
@@ -170,6 +172,11 @@ class BaseForest(BaseEnsemble):
 
         return to_sklearn(self)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
     @property
     def _is_warm(self) -> bool:
         return self.warm_start and self.__sklearn_is_fitted__()
@@ -191,7 +198,7 @@ class BaseForest(BaseEnsemble):
         return results
 
     def _set_fitted(self, fitted: Fitted) -> Self:
-        self.n_outputs_ = 1
+        self.n_outputs_ = fitted.model.n_outputs
         return super()._set_fitted(fitted)
 
     def _read_dataset(
@@ -217,10 +224,12 @@ class BaseForest(BaseEnsemble):
         criterion, shape = self._criteria[self.criterion], data.table.shape
         check_targets(criterion, data.targets)
         groups, keep = data.given["groups"], data.weights.keep
+        growth = resolve_settings(
+            vars(self), criterion, shape, data.n_classes, self._random_cuts, data.schema,
+            data.n_outputs, data.output_classes,
+        )  # fmt: skip
         return FitSettings(
-            resolve_settings(
-                vars(self), criterion, shape, data.n_classes, self._random_cuts, data.schema
-            ),
+            growth,
             make_bagging(data.n_given_rows, self.bootstrap, self.max_samples, groups, keep),
             balance_bags=data.weights.balance_bags,
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
@@ -233,8 +242,10 @@ class BaseForest(BaseEnsemble):
                 f"With warm_start=True, n_estimators={self.n_estimators} must be at least the "
                 f"{len(self)} fitted trees. For fewer, take forest[:{self.n_estimators}]."
             )
-        if (classes := data.classes) is not None and not np.array_equal(classes, self.classes_):
-            needed = f"classes as the fitted trees, {self.classes_}, but y holds {classes}"
+        if data.n_outputs != self.n_outputs_:
+            needed = f"outputs as the fitted trees, {self.n_outputs_}, but y has {data.n_outputs}"
+        elif not are_same_classes(data.classes, self._fitted.classes):
+            needed = f"classes as the fitted trees, {self.classes_}, but y holds {data.classes}"
         elif growth.n_terms != (n_terms := max(self.trees_.term_features.shape[1], 1)):
             needed = f"feature_combinations as the fitted trees, which combine {n_terms}"
         elif breach := find_breach(self.trees_, self.monotonic_cst, data.schema):
@@ -283,7 +294,7 @@ class BaseForest(BaseEnsemble):
         return Model(join_trees([self.trees_, trees], np.concatenate) if self._is_warm else trees)
 
     def _score_out_of_bag(
-        self, model: Model, rows: TrainingRows, classes: np.ndarray | None
+        self, model: Model, rows: TrainingRows, classes: Classes | None
     ) -> OutOfBag:
         scoring = make_scoring(np.asarray(rows.targets), rows.weights, self._hard_votes())
 

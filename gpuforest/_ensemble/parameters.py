@@ -103,6 +103,11 @@ def check_parameters(parameters: Mapping[str, Any], criteria: Collection[str] = 
 
 def check_targets(criterion: Criterion, targets: np.ndarray) -> None:
     """Raise a ValueError, in scikit-learn's words, if the criterion has no meaning for them."""
+    if criterion == Criterion.ABSOLUTE_ERROR and targets.ndim == 2:
+        raise ValueError(
+            f'criterion="absolute_error" takes one output, but y has {targets.shape[1]}. Fit a '
+            "forest for each, as sklearn.multioutput.MultiOutputRegressor does."
+        )
     if criterion != Criterion.POISSON:
         return
     if (least := targets.min()) < 0:
@@ -123,12 +128,14 @@ def resolve_settings(
     n_classes: int,
     random_cuts: bool = False,
     schema: Schema | None = None,
+    n_outputs: int = 1,
+    output_classes: tuple[int, ...] = (),
 ) -> GrowthSettings:
     """What checked parameters mean for a table of this shape. Constraints need its `schema`."""
     n_rows, n_features = shape
     if n_rows > MAX_ROWS:
         raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
-    if criterion == Criterion.GINI and n_classes <= 2:
+    if criterion == Criterion.GINI and max(output_classes or [n_classes]) <= 2:
         criterion = Criterion.TWO_CLASS_GINI
     # Any larger limit also forbids every split, and might not fit in int32.
     min_leaf_rows = min(_count_rows(parameters["min_samples_leaf"], n_rows), MAX_ROWS // 2 + 1)
@@ -146,7 +153,8 @@ def resolve_settings(
         max_depth = min(max_depth, int(parameters["max_leaf_nodes"]) - 1)
     directions = None
     if schema is not None:
-        directions = read_directions(parameters["monotonic_cst"], schema, n_classes, n_terms > 1)
+        constraints = parameters["monotonic_cst"]
+        directions = read_directions(constraints, schema, n_classes, n_terms > 1, n_outputs)
     if criterion == Criterion.ENTROPY and directions is not None:
         criterion = Criterion.TWO_CLASS_ENTROPY
     return GrowthSettings(
@@ -159,6 +167,8 @@ def resolve_settings(
         random_cuts=random_cuts,
         n_terms=n_terms,
         directions=directions,
+        n_outputs=n_outputs,
+        output_classes=output_classes,
     )
 
 

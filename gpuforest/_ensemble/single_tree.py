@@ -20,7 +20,7 @@ class SingleTree:
 
     @property
     def tree_(self: Any) -> Any:
-        """scikit-learn's `Tree`. It numbers nodes depth first, unlike `apply`."""
+        """scikit-learn's `Tree`, whose nodes are numbered as in `apply`."""
         return self._export().tree_
 
     @property

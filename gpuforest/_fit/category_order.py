@@ -1,5 +1,7 @@
 """Each tree's order of each categorical column's levels. See docs/internals/specification.md."""
 
+from copy import copy
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ REACH = 4  # that range's half width, in units of the 95th percentile of the dev
 GROUP_CELLS = 2**16  # (tree, level) cells ranked at a time, so that they stay in the cache
 WEIGHT_SUM_BITS = 62 - TARGET_BITS  # the rows' weights together
 LEVEL_BITS = 16
+N_BLENDS = 8  # of several outputs, among which a tree chooses
 TOP_TARGET = 2**TARGET_BITS - 1
 
 # A class's *repeats* are its rows per distinct row.
@@ -38,6 +41,12 @@ class LevelRanker:
         is_counted, self._n_enlarged = find_copies(backend, data, y, n_classes, n_levels == 0)
         self._levels = backend.gather_levels(data.table.codes, columns, is_counted)
         self._starts = np.append(data.level_starts[columns], data.level_starts[-1])
+
+    def for_targets(self, y: np.ndarray) -> "LevelRanker":
+        """A ranker of the same rows by other regression targets."""
+        other = copy(self)
+        other._data, other._y = replace(self._data, y=self._backend.asarray(y)), y
+        return other
 
     def rank(
         self, keys: np.ndarray, counts: Array | None, weights: Array | None, scale: float
@@ -99,6 +108,39 @@ class LevelRanker:
             rows = self._backend.sample_bags(counts, strip_rows)
         centres, scales = _target_ranges(np.where(rows < 0, np.nan, self._y[rows]))
         return LevelTargets(self._data.y, centres=centres, scales=scales)
+
+
+class BlendRanker:
+    """For several outputs. Each tree ranks levels by one blend of them, as by a target."""
+
+    def __init__(
+        self, backend: Backend, data: TrainingSet, y: np.ndarray, output_classes: tuple[int, ...]
+    ) -> None:
+        first, *others = (_blend(y, output_classes, number) for number in range(N_BLENDS))
+        ranker = LevelRanker(backend, replace(data, y=backend.asarray(first)), first, 0)
+        self._backend, self._rankers = backend, [ranker, *map(ranker.for_targets, others)]
+
+    def rank(
+        self, keys: np.ndarray, counts: Array | None, weights: Array | None, scale: float
+    ) -> np.ndarray:
+        """As `LevelRanker.rank`."""
+        backend, parts = self._backend, []
+        blends = stream_keys(keys, Stream.CLASS) % N_BLENDS
+        for number in np.unique(blends):
+            (trees,) = (blends == number).nonzero()
+            bags = None if counts is None else backend.take(counts, backend.asarray(trees))
+            parts.append(self._rankers[number].rank(keys[trees], bags, weights, scale))
+        return np.concatenate(parts)[blends.argsort(kind="stable").argsort()]
+
+
+def _blend(y: np.ndarray, output_classes: tuple[int, ...], number: int) -> np.ndarray:
+    """Each row's sum of its outputs times factors from -1 to 1, or of its classes' factors."""
+    total, keys = np.zeros(len(y)), hash64(np.uint64(number), np.arange(y.shape[1], dtype="u8"))
+    for output, column in enumerate(y.T):
+        places = np.arange(output_classes[output] if output_classes else 1, dtype=np.uint64)
+        factors = (hash64(keys[output], places).view(np.int64) >> 11) * 2.0**-52
+        total += factors.take(column) if output_classes else (column - column[0]) * factors
+    return total
 
 
 def score_levels(

@@ -16,17 +16,15 @@ from gpuforest._fit.weights import Weights, read_weights
 from gpuforest._model.trees import Array, Columns
 from gpuforest._tables import (
     Schema,
-    as_targets,
     check_sample_counts,
     dense_chunks,
     device_of,
-    encode_labels,
     move_to,
     read_training_table,
 )
 from gpuforest._tables.rows import warn_of_reordered_rows
 from gpuforest._tables.sources import chosen_columns
-from gpuforest._tables.targets import list_classes
+from gpuforest._tables.targets import Classes, read_labels, read_targets
 
 TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
 SAMPLED_CELLS = 2**18  # set the centres and factors, within these numbers of rows:
@@ -41,8 +39,8 @@ class Dataset:
     table: Array  # numbers that are not coded yet: dense or sparse on the host, or on a GPU
     schema: Schema
     columns: Columns  # `level_starts`; in a warm start also the fitted `centres` and `factors`
-    targets: np.ndarray  # on the host: uint16 class numbers, or float64
-    classes: np.ndarray | None = None  # the sorted labels; None for regression
+    targets: np.ndarray  # on the host, as `TrainingSet.y`
+    classes: Classes | None = None  # None for regression
     weights: Weights = field(default_factory=Weights)
     given: Mapping[str, Any] = field(default_factory=dict)  # X, y and groups as the user gave them
     # What `coded` has made, by the back end's name and by whether splits are oblique. None keeps
@@ -51,7 +49,17 @@ class Dataset:
 
     @property
     def n_classes(self) -> int:
-        return 0 if self.classes is None else len(self.classes)
+        """0 for regression, and for several outputs."""
+        return len(self.classes) if isinstance(self.classes, np.ndarray) else 0
+
+    @property
+    def n_outputs(self) -> int:
+        return 1 if self.targets.ndim == 1 else self.targets.shape[1]
+
+    @property
+    def output_classes(self) -> tuple[int, ...]:
+        """As in `Trees`."""
+        return tuple(map(len, self.classes)) if isinstance(self.classes, list) else ()
 
     @property
     def n_given_rows(self) -> int:
@@ -96,8 +104,7 @@ def read_dataset(
     becomes one array and keeps its codes. The `previous` reading of the same X lends both, if it
     has the same rows and categorical columns. The spelling of fitted labels is not checked again.
     """
-    encode = list_classes if are_fitted_labels else encode_labels
-    classes, targets = encode(y) if has_classes else (None, as_targets(y))
+    classes, targets = read_labels(y, are_fitted_labels) if has_classes else (None, read_targets(y))
     weights = Weights()
     if len(targets):  # else X has the clearer error
         weights = read_weights(sample_weight, class_weight, targets, classes)

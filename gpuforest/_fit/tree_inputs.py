@@ -9,7 +9,7 @@ from gpuforest._core.random import Stream, draw_features, stream_keys
 from gpuforest._core.settings import GrowthSettings
 from gpuforest._fit.bagging import Bagging, Bags
 from gpuforest._fit.balance import Balance
-from gpuforest._fit.category_order import WEIGHT_SUM_BITS, LevelRanker
+from gpuforest._fit.category_order import WEIGHT_SUM_BITS, BlendRanker, LevelRanker
 from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.weights import fixed_point
 from gpuforest._model.trees import Array
@@ -49,10 +49,13 @@ class TreeInputs:
             parents = self._upload(self._synthetic.parents)
             self._synthetic = replace(self._synthetic, labels=self.data.y, parents=parents)
             y = y[: self._synthetic.sizes.sum()]
-        self._ranker = None
+        self._ranker: LevelRanker | BlendRanker | None = None
         if level_starts is not None:
             self._real = _first_rows(self.data, len(y))  # synthetic rows are no new evidence
-            self._ranker = LevelRanker(backend, self._real, y, settings.growth.n_classes)
+            if y.ndim == 1:
+                self._ranker = LevelRanker(backend, self._real, y, settings.growth.n_classes)
+            else:
+                self._ranker = BlendRanker(backend, self._real, y, settings.growth.output_classes)
             self._level_scale = fixed_point(row_weights, WEIGHT_SUM_BITS)
         self._weight_scale, self._rounds_rows = 1.0, False
         if row_weights is not None and (settings.min_weight_fraction_leaf or settings.balance_bags):

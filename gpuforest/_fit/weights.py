@@ -4,15 +4,17 @@ See docs/internals/specification.md.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from gpuforest._core.constants import MIN_EXPONENT
 from gpuforest._tables import to_host
 from gpuforest._tables.columns import pick
+from gpuforest._tables.targets import Classes
 
 MAX_WEIGHT = 2.0**50
 MIN_WEIGHT = 2.0**-200
@@ -28,51 +30,89 @@ class Weights:
     classes: np.ndarray | None = None  # float64 (n_classes,)
     labels: np.ndarray | None = None  # the kept rows' class numbers, if classes have weights
     balance_bags: bool = False  # each bag evens out its own classes
+    outputs: np.ndarray | None = None  # float64 (n_kept_rows,) the product of several classes'
 
     def combined(self) -> np.ndarray | None:
         """Each kept row's sample weight times its class's weight."""
-        if self.classes is None or self.labels is None:
+        by_row = self.outputs
+        if self.classes is not None and self.labels is not None:
+            by_row = pick(self.classes, self.labels, 0)
+        if by_row is None:
             return self.rows
-        by_row = pick(self.classes, self.labels, 0)
         return by_row if self.rows is None else normalize(by_row * self.rows)
 
 
 def read_weights(
-    sample_weight: Any, class_weight: Any, y: np.ndarray, classes: np.ndarray | None
+    sample_weight: Any, class_weight: Any, y: np.ndarray, classes: Classes | None
 ) -> Weights:
     """`y` holds all rows' targets, or their numbers in `classes`."""
     keep = rows = ends = None
     if sample_weight is not None:
         rows, ends = _read_sample_weight(sample_weight, len(y))
         keep = None if ends[0] else rows > 0
-    by_class = None
-    if isinstance(class_weight, Mapping) and classes is not None:
-        by_class = _read_class_weight(class_weight, classes)
-        if not by_class.all():
-            keep = (by_class > 0)[y] & (True if keep is None else keep)
+    outputs = [] if classes is None else classes if isinstance(classes, list) else [classes]
+    named = _read_class_weights(class_weight, outputs)
+    for by_class, labels in zip(named, y.reshape(len(y), -1).T, strict=False):
+        if by_class is not None and not by_class.all():
+            keep = (by_class > 0)[labels] & (True if keep is None else keep)
             if not keep.any():
                 raise ValueError("class_weight leaves no row with a weight above zero.")
-    elif class_weight is not None and not (
-        isinstance(class_weight, str) and class_weight in PRESETS
-    ):
-        raise ValueError(
-            f"class_weight must be None, a dict or one of {list(PRESETS)}, not {class_weight!r}."
-        )
 
     if keep is None or keep.all():
         keep = None
     else:
         y, rows, ends = y[keep], None if rows is None else rows[keep], None
     rows = None if rows is None else normalize(rows, ends)
-    if class_weight is None or classes is None:
+    if not named:
         return Weights(keep, rows)
+    factors = [
+        _weigh_classes(by_class, labels, rows, len(own))
+        for by_class, labels, own in zip(named, y.reshape(len(y), -1).T, outputs, strict=True)
+    ]
+    if y.ndim == 2:
+        return Weights(keep, rows, outputs=_multiply_outputs(factors, y))
+    return Weights(keep, rows, factors[0], y, class_weight == "balanced_subsample")
 
-    totals = np.bincount(y, rows, minlength=len(classes))
+
+def _read_class_weights(class_weight: Any, outputs: list[np.ndarray]) -> list[np.ndarray | None]:
+    """Each output's weights, or None where they are to balance it. Empty for no class weights."""
+    if class_weight is None or not outputs:
+        return []
+    if isinstance(class_weight, str) and class_weight in PRESETS:
+        return [None] * len(outputs)
+    dicts = [class_weight] if isinstance(class_weight, Mapping) else class_weight
+    if not (isinstance(dicts, Sequence) and dicts and all(isinstance(d, Mapping) for d in dicts)):
+        raise ValueError(
+            f"class_weight must be None, a dict or one of {list(PRESETS)}, or a list with a dict "
+            f"for each output, not {class_weight!r}."
+        )
+    if len(dicts) != len(outputs):
+        raise ValueError(
+            f"class_weight must be a list with a dict for each of y's {len(outputs)} outputs, but "
+            f"it has {len(dicts)}."
+        )
+    return list(map(_read_class_weight, dicts, outputs))
+
+
+def _weigh_classes(
+    named: np.ndarray | None, labels: np.ndarray, rows: np.ndarray | None, n_classes: int
+) -> np.ndarray | None:
+    totals = np.bincount(labels, rows, minlength=n_classes)
     is_present = totals > 0
-    by_class = totals.max() / totals[is_present] if by_class is None else by_class[is_present]
-    filled = np.full(len(classes), by_class.max())  # an absent class must not widen the range
+    by_class = totals.max() / totals[is_present] if named is None else named[is_present]
+    filled = np.full(n_classes, by_class.max())  # an absent class must not widen the range
     filled[is_present] = by_class
-    return Weights(keep, rows, normalize(filled), y, class_weight == "balanced_subsample")
+    return normalize(filled)
+
+
+def _multiply_outputs(factors: list[np.ndarray | None], y: np.ndarray) -> np.ndarray | None:
+    """The product of each row's class weights. Exponents are kept apart, so none overflows."""
+    fractions, exponents = np.ones(len(y)), np.zeros(len(y), np.int64)
+    for by_class, labels in zip(factors, y.T, strict=True):
+        if by_class is not None:
+            fractions, more = np.frexp(fractions * by_class.take(labels))
+            exponents += more
+    return normalize(np.ldexp(fractions, np.maximum(exponents - exponents.max(), MIN_EXPONENT)))
 
 
 def normalize(weights: np.ndarray, ends: tuple[float, float] | None = None) -> np.ndarray | None:

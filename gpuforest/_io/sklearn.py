@@ -13,7 +13,7 @@ from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, TREE_UNDEFINED, Tree
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from gpuforest._core.constants import MAX_CLASSES
+from gpuforest._core.constants import MAX_CLASSES, MAX_WIDTH
 from gpuforest._core.floats import before_rounding, round_down
 from gpuforest._core.settings import Criterion
 from gpuforest._ensemble.base import type_name
@@ -21,7 +21,8 @@ from gpuforest._ensemble.constraints import read_directions
 from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._ensemble.parameters import CLASSIFIER_CRITERIA
-from gpuforest._model.traversal import NO_SPLIT, splits_by_depth, tree_of_splits
+from gpuforest._model.leaves import leaf_table, pad_outputs
+from gpuforest._model.traversal import NO_SPLIT, node_numbers, splits_by_depth, tree_of_splits
 from gpuforest._model.trees import Trees, join_trees, take_trees
 from gpuforest._oob.bags import BagRecord
 from gpuforest._tables import Schema, remember_columns
@@ -55,22 +56,24 @@ def to_sklearn(forest: BaseForest) -> Any:
 
     # Only class shares that no constraint has moved tell a leaf's impurity.
     of_shares = CLASSIFIER_CRITERIA.get(forest.criterion, Criterion.GINI)
-    impurity = of_shares if trees.n_classes and directions is None else None
+    impurity = of_shares if trees.class_counts and directions is None else None
     tree_parameters = {name: getattr(exported, name) for name in exported.estimator_params}
     tree_parameters["monotonic_cst"] = None  # with one, scikit-learn's trees refuse NaN
     exported.estimator_ = exported.estimator
     blank = clone(exported.estimator).set_params(**tree_parameters | {"random_state": None})
     if not get_tags(blank).input_tags.allow_nan:  # older releases, with absolute error
         blank.criterion = exported.estimator.criterion
-    blank.n_outputs_ = exported.n_outputs_ = 1
+    blank.n_outputs_ = exported.n_outputs_ = trees.n_outputs
     blank.n_features_in_, blank.max_features_ = schema.n_features, forest._fitted.n_candidates
     if hasattr(exported, "categorical_features"):  # from scikit-learn 1.10 on
         blank.is_categorical_ = exported.is_categorical_ = None
     remember_columns(exported, schema.n_features, copy.copy(schema.names))
-    if trees.n_classes:
-        exported.classes_ = forest.classes_.copy()
-        blank.classes_ = np.arange(trees.n_classes, dtype=np.float64)
-        blank.n_classes_ = exported.n_classes_ = trees.n_classes
+    if trees.class_counts:
+        exported.classes_ = copy.deepcopy(forest.classes_)
+        numbers = [np.arange(count, dtype=np.float64) for count in trees.class_counts]
+        blank.classes_ = numbers[0] if trees.n_classes else numbers
+        blank.n_classes_ = trees.n_classes or np.array(trees.class_counts, np.intp)
+        exported.n_classes_ = trees.n_classes or list(trees.class_counts)
     exported.estimators_ = [copy.copy(blank) for _ in range(len(trees))]
     for number, estimator in enumerate(exported.estimators_):
         tree = take_trees(trees, number)
@@ -84,8 +87,8 @@ def to_sklearn(forest: BaseForest) -> Any:
 def import_forest(forest: Any, kinds: Mapping[str, type], device: str) -> BaseForest:
     """`kinds` holds our classes, by the names that they share with scikit-learn's."""
     imported: BaseForest = _importing_class(forest, kinds)(device=device)
-    n_classes = getattr(forest, "n_classes_", 0)
-    parts = [import_tree(estimator.tree_, n_classes) for estimator in forest.estimators_]
+    class_counts = tuple(np.ravel(getattr(forest, "n_classes_", [])).tolist())
+    parts = [import_tree(estimator.tree_, class_counts) for estimator in forest.estimators_]
     trees, names = join_trees(parts, np.concatenate), getattr(forest, "feature_names_in_", None)
     parameters = _shared_parameters(forest, imported)
     if forest.criterion not in imported._criteria:  # only a later fit would use it
@@ -100,7 +103,7 @@ def import_forest(forest: Any, kinds: Mapping[str, type], device: str) -> BaseFo
     fitted = Fitted(
         Model(trees),
         Schema(copy.copy(names), int(forest.n_features_in_)),
-        forest.classes_.copy() if n_classes else None,
+        copy.deepcopy(forest.classes_) if class_counts else None,
         device="cpu",
         bags=BagRecord.unknown(seeds, n_rows),
         n_candidates=int(forest.estimators_[0].max_features_),
@@ -188,14 +191,13 @@ def _importing_class(forest: Any, kinds: Mapping[str, type]) -> Any:
             f"from_sklearn takes scikit-learn's {', '.join(kinds)}, not {type_name(forest)}."
         )
     check_is_fitted(forest)
-    if forest.n_outputs_ > 1:
+    if forest.n_outputs_ > MAX_WIDTH:
         raise ValueError(
-            f"This forest has {forest.n_outputs_} outputs, and gpuforest's trees hold only one. "
-            "Fit a forest for each."
+            f"This forest has {forest.n_outputs_:,} outputs, and the limit is {MAX_WIDTH:,}."
         )
-    if getattr(forest, "n_classes_", 0) > MAX_CLASSES:
+    if (n_classes := np.sum(getattr(forest, "n_classes_", 0))) > MAX_CLASSES:
         raise ValueError(
-            f"This forest has {forest.n_classes_:,} classes, and the limit is {MAX_CLASSES:,}."
+            f"This forest has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}."
         )
     if (is_categorical := getattr(forest, "is_categorical_", None)) is not None:
         names = getattr(forest, "feature_names_in_", None)
@@ -222,10 +224,8 @@ def export_tree(
     Impurities are the `criterion` of the class shares, or with None what the splits below remove.
     """
     by_depth = [splits for splits, _ in splits_by_depth(tree)]
-    of_split, of_child = _number_depth_first(tree, by_depth)
-    is_leaf = tree.children < 0
-    of_leaf = np.zeros(len(tree.leaf_rows), np.intp)
-    of_leaf[~tree.children[is_leaf]] = of_child[is_leaf]
+    of_split, of_leaf = node_numbers(tree)
+    of_child = np.append(of_split, of_leaf[::-1])[tree.children]  # ~j counts from the end
 
     nodes = np.zeros(len(of_split) + len(of_leaf), NODE_DTYPE)
     nodes["left_child"] = nodes["right_child"] = TREE_LEAF
@@ -252,31 +252,34 @@ def export_tree(
             values[parent] = shares[0] * values[left] + shares[1] * values[right]
         return values
 
-    values, impurity = average_upwards(_leaf_values(tree)), nodes["impurity"]
+    values, impurity = average_upwards(leaf_table(tree)), nodes["impurity"]
     if criterion is None:
         impurity[of_split] = tree.gain
         for parent, left, right in families:
             impurity[parent] += impurity[left] + impurity[right]
         impurity /= weight
     elif criterion == Criterion.ENTROPY:
-        impurity[:] = np.maximum(entr(values).sum(axis=1) / np.log(2), 0)
+        impurity[:] = np.maximum(entr(values).sum(axis=1) / np.log(2), 0) / tree.n_outputs
     else:
-        impurity[:] = np.maximum(1 - np.square(values).sum(axis=1), 0)
+        impurity[:] = np.maximum(1 - np.square(values).sum(axis=1) / tree.n_outputs, 0)
     if hard_votes:
-        values = average_upwards(_one_hot(values[of_leaf].argmax(axis=1), tree.n_classes))
+        values = average_upwards(leaf_table(tree, hard_votes=True))
 
+    starts = tree.output_starts
     n_categories = [np.full(n_features, _NOT_CATEGORICAL, np.intp)] if _KNOWS_CATEGORIES else []
-    exported = Tree(n_features, np.array([values.shape[1]], np.intp), 1, *n_categories)
-    state = {"node_count": len(nodes), "nodes": nodes, "values": values.reshape(len(nodes), 1, -1)}
+    exported = Tree(n_features, np.diff(starts).astype(np.intp), tree.n_outputs, *n_categories)
+    state = {"node_count": len(nodes), "nodes": nodes, "values": pad_outputs(values, starts)}
     exported.__setstate__({"max_depth": len(by_depth), **state})
     return exported
 
 
-def import_tree(tree: Any, n_classes: int) -> Trees:
-    """A `Tree` with one output. `n_classes` is 0 for regression."""
+def import_tree(tree: Any, class_counts: tuple[int, ...]) -> Trees:
+    """A `Tree`. `class_counts` are as in `Trees`."""
+    n_classes = class_counts[0] if len(class_counts) == 1 else 0
     left, right = tree.children_left, tree.children_right
     of_split, of_leaf, links = _number_left_to_right(left, right)
-    weight, values = tree.weighted_n_node_samples, tree.value[of_leaf, 0]
+    is_held = np.arange(tree.max_n_classes) < tree.n_classes[:, None]
+    weight, values = tree.weighted_n_node_samples, tree.value[of_leaf][:, is_held].copy("C")
     mass = weight * tree.impurity
     labels, shares = np.empty(0, np.int32), np.empty((0, 0))
     if n_classes:
@@ -300,24 +303,11 @@ def import_tree(tree: Any, n_classes: int) -> Trees:
         term_weights=np.empty((n_splits, 0), np.float32),
         leaf_rows=tree.n_node_samples[of_leaf].astype(np.int32),
         leaf_weight=weight[of_leaf],
-        leaf_mean=np.empty(0) if n_classes else values[:, 0],
+        leaf_mean=np.empty(0) if n_classes else values if tree.n_outputs > 1 else values[:, 0],
         leaf_class=labels,
         shares=shares,
+        output_classes=() if n_classes else class_counts,
     )
-
-
-def _number_depth_first(tree: Trees, by_depth: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The number of each split and of its two children, when a node precedes its left subtree."""
-    of_split, first_leaf = np.zeros((2, len(tree.feature)), np.intp)
-    of_child = np.empty(tree.children.shape, np.intp)
-    for splits in by_depth:
-        n_left_nodes = 2 * (splits - first_leaf[splits]) + 1
-        numbers = np.stack([of_split[splits] + 1, of_split[splits] + 1 + n_left_nodes], axis=1)
-        first_leaves = np.stack([first_leaf[splits], splits + 1], axis=1)
-        links, of_child[splits] = tree.children[splits], numbers
-        inner = links >= 0
-        of_split[links[inner]], first_leaf[links[inner]] = numbers[inner], first_leaves[inner]
-    return of_split, of_child
 
 
 def _number_left_to_right(
@@ -338,14 +328,6 @@ def _number_left_to_right(
     links = np.where(is_leaf, ~first_leaf, first_leaf[right] - 1)
     splits, leaves = np.flatnonzero(~is_leaf), np.flatnonzero(is_leaf)
     return splits[links[splits].argsort()], leaves[first_leaf[leaves].argsort()], links
-
-
-def _leaf_values(tree: Trees) -> np.ndarray:
-    if not tree.n_classes:
-        return np.asarray(tree.leaf_mean[:, None])
-    values = _one_hot(tree.leaf_class, tree.n_classes)
-    values[tree.leaf_class < 0] = tree.shares
-    return values
 
 
 def _one_hot(labels: np.ndarray, n_classes: int) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -29,17 +28,33 @@ def leaf_table(
         table = trees.leaf_mean.reshape(-1, trees.width)[chosen]
     if not hard_votes:
         return table
-    starts, votes = trees.output_starts, np.zeros_like(table)
-    np.put_along_axis(votes, first_maxima(table, starts) + starts[:-1], 1, axis=1)
-    return votes
+    return one_hot(first_maxima(table, trees.output_starts), trees.output_starts)
 
 
 def first_maxima(values: np.ndarray, output_starts: np.ndarray) -> np.ndarray:
     """Each output's first most probable class: int32 (n_rows, n_outputs), from (n_rows, width)."""
-    classes = np.empty((len(values), len(output_starts) - 1), np.int32)
-    for output, (start, stop) in enumerate(pairwise(output_starts)):
-        classes[:, output] = values[:, start:stop].argmax(axis=1)
+    counts = np.diff(output_starts)
+    classes = np.empty((len(values), len(counts)), np.int32)
+    for count in np.unique(counts):  # outputs with as many classes go together
+        (outputs,) = (counts == count).nonzero()
+        shares = values.take(output_starts[outputs, None] + np.arange(count), axis=1)
+        classes[:, outputs] = shares[..., 1] > shares[..., 0] if count == 2 else shares.argmax(-1)
     return classes
+
+
+def one_hot(labels: np.ndarray, output_starts: np.ndarray) -> np.ndarray:
+    """The values (n_rows, width) of leaves that hold just these classes (n_rows, n_outputs)."""
+    values = np.zeros((len(labels), output_starts[-1]))
+    np.put_along_axis(values, labels.astype(np.intp) + output_starts[:-1], 1, axis=1)
+    return values
+
+
+def pad_outputs(values: np.ndarray, output_starts: np.ndarray) -> np.ndarray:
+    """(n_rows, width) as (n_rows, n_outputs, the most values of any output), filled with zeros."""
+    counts = np.diff(output_starts)
+    padded = np.zeros((len(values), len(counts), counts.max()))
+    padded[:, np.arange(counts.max()) < counts[:, None]] = values
+    return padded
 
 
 def with_hard_votes(trees: Trees) -> Trees:

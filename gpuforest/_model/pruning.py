@@ -121,8 +121,8 @@ def keep_splits(trees: Trees, kept: np.ndarray) -> Trees:
     if trees.n_classes:
         arrays |= _merge_classes(trees, starts, weight, split_starts + np.arange(len(trees) + 1))
     else:
-        means = np.add.reduceat(trees.leaf_weight * trees.leaf_mean, starts) / weight
-        arrays["leaf_mean"] = _within_parts(means, trees.leaf_mean, starts)
+        means = (np.add.reduceat(trees.leaf_weight * trees.leaf_mean.T, starts, axis=-1) / weight).T
+        arrays["leaf_mean"] = np.ascontiguousarray(_within_parts(means, trees.leaf_mean, starts))
     return replace(
         trees,
         **arrays,

@@ -64,8 +64,7 @@ def node_numbers(trees: Trees) -> tuple[np.ndarray, np.ndarray]:
 def decision_paths(trees: Trees, leaves: np.ndarray) -> tuple[csr_matrix, np.ndarray]:
     """The nodes that each row visits, (n_rows, n_nodes), and each tree's first column.
 
-    Within a tree, leaf j is node 2j and split j is node 2j + 1. A row's `indices` list each tree's
-    nodes from the root to the leaf.
+    A tree's nodes have their `node_numbers`, so a row's `indices` run from each root to its leaf.
     """
     node_starts = 2 * trees.split_starts + np.arange(len(trees) + 1)
     dtype = np.dtype(np.int32 if node_starts[-1] < 2**31 else np.int64)
@@ -96,22 +95,26 @@ def _follow(trees: Trees, leaves: np.ndarray, dtype: np.dtype) -> tuple[np.ndarr
     children = trees.children.ravel()
     tree = np.tile(np.arange(len(trees), dtype=dtype), len(leaves))
     firsts, goals = (2 * trees.split_starts).astype(dtype).take(tree), leaves.ravel()
+    # A node's column is its base, which each left turn raises, plus two for each leaf on its left.
     # A path's state is one row, so that those which go on are copied in one step.
-    state = np.column_stack([np.arange(len(goals), dtype=dtype), firsts, goals, tree + 1])
+    roots = firsts + tree
+    state = np.column_stack([np.arange(len(goals), dtype=dtype), firsts, goals, roots, roots])
     links, steps = trees.root.take(tree), []
     lengths = np.ones(len(goals), np.int64)
     while len(kept := np.flatnonzero(links >= 0)):
         state, links = state.take(kept, axis=0, mode="wrap"), links.take(kept, mode="wrap")
-        paths, first, goal, offset = state.T
-        paths, lefts = paths.astype(np.intp), first + links + links  # in `children`
-        steps.append((paths, lefts + offset))
+        paths, first, goal, base, node = state.T
+        paths, right, links = paths.astype(np.intp), goal > links, links + links
+        base += ~right
+        node += 1 + right * (base + links + 1 - node)
+        steps.append((paths, node.copy()))
         lengths[paths] = len(steps) + 1
-        links = children.take(lefts + (goal > links), mode="wrap")
+        links = children.take(first + links + right, mode="wrap")
 
     ends = lengths.cumsum()
     visited, starts = np.empty(ends[-1], dtype), ends - lengths
-    visited[ends - 1] = firsts + tree + 2 * goals
-    for depth, (paths, nodes) in enumerate(steps):
+    visited[starts] = roots
+    for depth, (paths, nodes) in enumerate(steps, 1):
         visited[depth:][starts.take(paths, mode="wrap")] = nodes
     return visited, lengths.reshape(len(leaves), -1).sum(axis=1)
 

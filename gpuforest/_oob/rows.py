@@ -12,8 +12,9 @@ from gpuforest._fit.bagging import Bagging, Bags
 from gpuforest._fit.checksum import Checksum
 from gpuforest._model.trees import Array
 from gpuforest._oob.bags import BagRecord
-from gpuforest._tables import as_targets, dense_chunks, device_of, move_to, number_labels
+from gpuforest._tables import dense_chunks, device_of, move_to
 from gpuforest._tables.sources import open_table
+from gpuforest._tables.targets import Classes, number_outputs, read_targets
 
 BAG_BYTES = 2**28  # of the bags that are drawn at a time
 MOST_BAGS = 2**15  # within a launch's limit
@@ -25,7 +26,7 @@ class TrainingRows:
 
     backend: Backend
     table: Array  # on the host, dense or sparse, or on the back end's device
-    targets: np.ndarray | None  # uint16 class numbers, or float64
+    targets: np.ndarray | None  # as `TrainingSet.y`
     record: BagRecord
     _bags: dict[Bagging, Bags] = field(default_factory=dict)
 
@@ -81,7 +82,7 @@ class TrainingRows:
 def read_again(
     record: BagRecord,
     read_table: Callable[[Any, np.ndarray | None], Array],
-    classes: np.ndarray | None,
+    classes: Classes | None,
     X: Any,
     y: Any,
 ) -> tuple[Array, np.ndarray | None]:
@@ -91,7 +92,7 @@ def read_again(
         raise _other_data(f"X has {n_given:,} rows, but the forest was fitted on {n_rows:,}")
     table, targets = read_table(X, keep), None
     if y is not None:
-        targets = as_targets(y) if classes is None else number_labels(y, classes)
+        targets = read_targets(y) if classes is None else number_outputs(y, classes)
         if len(targets) != n_rows:
             raise _other_data(
                 f"y has {len(targets):,} rows, but the forest was fitted on {n_rows:,}"

@@ -13,6 +13,8 @@ from gpuforest._backends.protocol import OobSums, Scoring
 from gpuforest._core.constants import LOSS_REST_BITS, MIN_EXPONENT
 from gpuforest._core.warn import warn_caller
 from gpuforest._fit.weights import fixed_point
+from gpuforest._model.leaves import first_maxima
+from gpuforest._tables.targets import Classes, name_labels
 
 TOTAL_BITS = 61  # the rows' weights together
 
@@ -28,12 +30,12 @@ class OutOfBag:
     """An error is NaN where no row counts for it."""
 
     score: float
-    predictions: np.ndarray  # (n_rows, n_classes) or (n_rows,); NaN for a row that is not scored
+    predictions: np.ndarray  # as a predictor's "values"; NaN for a row that is not scored
     n_scored: int
     error_curve: np.ndarray  # (n_trees,)
     tree_errors: np.ndarray  # (n_trees,)
-    by_class: ClassErrors | None = None
-    explained: float | None = None  # R², whatever the score is
+    by_class: ClassErrors | None = None  # for a single output
+    explained: float | None = None  # R², or the outputs' mean R², whatever the score is
 
 
 def make_scoring(y: np.ndarray, weights: np.ndarray | None, hard_votes: bool) -> Scoring:
@@ -43,7 +45,7 @@ def make_scoring(y: np.ndarray, weights: np.ndarray | None, hard_votes: bool) ->
         weight_scale = fixed_point(weights, TOTAL_BITS)
     if y.dtype.kind != "f":
         return Scoring(y, weights, weight_scale, hard_votes)
-    span = float(y.max() - y.min())
+    span = float(np.ptp(y, axis=0).max())
     error_scale = math.ldexp(1, -max(math.frexp(span)[1], MIN_EXPONENT))
     return Scoring(y, weights, weight_scale, hard_votes, span, error_scale)
 
@@ -52,7 +54,7 @@ def report(
     sums: OobSums,
     scoring: Scoring,
     metric: Callable[..., float] | None,
-    classes: np.ndarray | None,
+    classes: Classes | None,
     keep: np.ndarray | None,
 ) -> OutOfBag:
     """As `describe`, with the user's `metric` for the score, and a row for each of the user's."""
@@ -86,9 +88,14 @@ def describe(sums: OobSums, scoring: Scoring) -> OutOfBag:
             confusion = confusion / (scoring.weight_scale * weights.mean())
         errors = ClassErrors(_mean_loss(by_class), confusion)
         return OutOfBag(float(1 - curve[-1]), sums.means, n_scored, curve, tree_errors, errors)
-    predictions = sums.means[:, 0]
-    scored = ~np.isnan(predictions) if sums.n_unscored else slice(None)
-    r2 = _explained(float(curve[-1]), scoring, scored) if n_scored else math.nan
+    if scoring.y.dtype.kind != "f":
+        return OutOfBag(float(1 - curve[-1]), sums.means, n_scored, curve, tree_errors)
+    predictions, r2 = sums.means.reshape(scoring.y.shape), math.nan
+    scored = ~np.isnan(sums.means[:, 0]) if sums.n_unscored else slice(None)
+    if n_scored and predictions.ndim == 1:
+        r2 = _explained(float(curve[-1]), scoring, scored)
+    elif n_scored:
+        r2 = _explained_outputs(predictions, scoring, scored)
     with np.errstate(under="ignore"):
         scale = scoring.error_scale  # its square may overflow
         curve, tree_errors = curve / scale / scale, tree_errors / scale / scale
@@ -112,16 +119,30 @@ def _explained(scaled_error: float, scoring: Scoring, scored: np.ndarray | slice
     return 1 - scaled_error / variance if variance else float(scaled_error == 0)
 
 
+def _explained_outputs(means: np.ndarray, scoring: Scoring, scored: np.ndarray | slice) -> float:
+    """The mean of the outputs' R². Each is measured against its own range."""
+    weights, scores = None if scoring.weights is None else scoring.weights[scored], []
+    for y, predicted in zip(scoring.y.T, means.T, strict=True):
+        own = make_scoring(y, None, False)
+        with np.errstate(under="ignore"):
+            errors = np.minimum(abs(predicted[scored] - y[scored]), own.span) * own.error_scale
+            error = float(np.average(errors * errors, weights=weights))
+        scores.append(_explained(error, replace(own, weights=scoring.weights), scored))
+    return float(np.mean(scores))
+
+
 def _call_metric(
-    metric: Callable[..., float], means: np.ndarray, scoring: Scoring, classes: np.ndarray | None
+    metric: Callable[..., float], means: np.ndarray, scoring: Scoring, classes: Classes | None
 ) -> float:
     """`metric(y, predicted)` on the scored rows, with their weights if it takes any."""
-    scored = ~np.isnan(means if classes is None else means[:, 0])
+    scored = ~np.isnan(means if means.ndim == 1 else means[:, 0])
     if not scored.any():
         return math.nan
     y, predicted = scoring.y[scored], means[scored]
     if classes is not None:
-        y, predicted = classes[y], classes[predicted.argmax(axis=1)]
+        counts = list(map(len, classes if isinstance(classes, list) else [classes]))
+        numbers = first_maxima(predicted, np.cumulative_sum(counts, include_initial=True))
+        y, predicted = name_labels(y, classes), name_labels(numbers.reshape(y.shape), classes)
     arguments: dict[str, Any] = {}
     if scoring.weights is not None:
         if "sample_weight" in inspect.signature(metric).parameters:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuforest._oob.scores import ClassErrors, OutOfBag
+from gpuforest._tables.targets import Classes
 
 MOST_CLASSES = 30  # in a printed confusion matrix
 
@@ -16,9 +17,7 @@ class Summary(str):
         return str(self)
 
 
-def summarize(
-    kind: str, n_candidates: int, results: OutOfBag, classes: np.ndarray | None
-) -> Summary:
+def summarize(kind: str, n_candidates: int, results: OutOfBag, classes: Classes | None) -> Summary:
     error = results.error_curve[-1]
     facts = {
         "Forest": kind,
@@ -30,10 +29,10 @@ def summarize(
         facts["Out-of-bag mean squared error"] = f"{error:.6g}"
         facts["Variance explained"] = f"{results.explained:.2%}"
     else:
-        facts["Out-of-bag error"] = f"{error:.2%}"
+        facts["Out-of-bag error" + " in any output" * isinstance(classes, list)] = f"{error:.2%}"
     width = max(map(len, facts))
     lines = [f"{name:>{width}}: {value}" for name, value in facts.items()]
-    if classes is not None and results.by_class is not None:
+    if isinstance(classes, np.ndarray) and results.by_class is not None:
         lines += ["", *_confusion_lines(results.by_class, classes)]
     return Summary("\n".join(lines))
 

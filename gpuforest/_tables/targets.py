@@ -1,15 +1,15 @@
 """From a user's y to class numbers or float64 targets, on the host."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.exceptions import DataConversionWarning
 
-from gpuforest._core.constants import MAX_CLASSES, MAX_TARGET
+from gpuforest._core.constants import MAX_CLASSES, MAX_TARGET, MAX_WIDTH
 from gpuforest._core.warn import warn_caller
 from gpuforest._model.trees import Array
 from gpuforest._tables.columns import EXACT_LIMIT, ColumnError, Kind, list_objects, pick, read_array
@@ -22,6 +22,108 @@ from gpuforest._tables.text import FEW_CODES, MOST_VALUES, parse
 _DECLARED = ("categor", "enum", "dictionary")  # how the names of category dtypes start
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
 _MANY_CLASSES, _THIN_ROWS = 100, 10  # fractions are continuous with more classes, or thinner ones
+
+Classes = np.ndarray | list[np.ndarray]  # the sorted labels, or those of each of several outputs
+_Read = TypeVar("_Read")
+
+
+def read_targets(y: Any) -> np.ndarray:
+    """As `as_targets`, or (n_rows, n_outputs) if y has several columns."""
+    columns = _read_outputs(y, lambda _, column: _as_numbers(column))
+    if columns is None:
+        return as_targets(y)
+    _refuse_totals(targets := np.stack(columns, axis=1))
+    return targets
+
+
+def read_labels(y: Any, are_fitted: bool = False) -> tuple[Classes, np.ndarray]:
+    """As `encode_labels`, for each column if y has several. `are_fitted` is for `list_classes`."""
+    encode = list_classes if are_fitted else encode_labels
+    if (columns := _read_outputs(y, lambda _, column: encode(column))) is None:
+        return encode(y)
+    classes = [labels for labels, _ in columns]
+    if (width := sum(map(len, classes))) > MAX_WIDTH:
+        raise ValueError(f"y's outputs have {width:,} classes, and the limit is {MAX_WIDTH:,}.")
+    return classes, np.stack([codes for _, codes in columns], axis=1)
+
+
+def number_outputs(y: Any, classes: Classes) -> np.ndarray:
+    """As `number_labels`, for one output or several."""
+    if not isinstance(classes, list):
+        return number_labels(y, classes)
+    columns = _read_outputs(y, lambda o, column: number_labels(column, classes[o]), len(classes))
+    return np.stack(columns or [], axis=1)
+
+
+def name_labels(numbers: np.ndarray, classes: Classes) -> np.ndarray:
+    """The labels that class numbers stand for."""
+    if not isinstance(classes, list):
+        return classes.take(numbers)
+    starts = np.cumulative_sum(list(map(len, classes)), include_initial=True)
+    return join_classes(classes).take(numbers + starts[:-1])
+
+
+def join_classes(classes: list[np.ndarray]) -> np.ndarray:
+    """All outputs' labels end to end: as objects, unless one dtype holds each as it is."""
+    kinds = {labels.dtype.kind for labels in classes}
+    objects = np.concatenate([labels.astype(object) for labels in classes])
+    if len(kinds) > 1 and not kinds <= set("biuf"):
+        return objects
+    joined = np.concatenate(classes)
+    return joined if len(kinds) == 1 or joined.tolist() == objects.tolist() else objects
+
+
+def are_same_classes(first: Classes | None, other: Classes | None) -> bool:
+    if isinstance(first, list) and isinstance(other, list):
+        return len(first) == len(other) and all(map(are_same_classes, first, other))
+    if not (isinstance(first, np.ndarray) and isinstance(other, np.ndarray)):
+        return first is other
+    if {first.dtype.kind, other.dtype.kind} & set("mM"):
+        return first.dtype.kind == other.dtype.kind and np.array_equal(first, other)
+    return bool(first.tolist() == other.tolist())  # these compare exactly
+
+
+def _read_outputs(
+    y: Any, read: Callable[[int, Any], _Read], n_expected: int | None = None
+) -> list[_Read] | None:
+    """`read` of each column's number and values, or None unless y has several columns."""
+    columns, names = _split_outputs(without_cudf(y))
+    if n_expected is not None and len(columns) != n_expected:
+        raise ValueError(
+            f"The forest has {n_expected} outputs, but y has {max(len(columns), 1)}. "
+            f"It needs the shape (n_samples, {n_expected})."
+        )
+    results = []
+    for output, (column, name) in enumerate(zip(columns, names, strict=True)):
+        try:
+            results.append(read(output, column))
+        except ValueError as error:
+            raise ValueError(f"{error} This is in output {name!r} of y.") from None
+    return results or None
+
+
+def _split_outputs(y: Any) -> tuple[list[Any], Sequence[Any]]:
+    """The columns of a y that has several, each in its own type, and their names or numbers."""
+    has_text = False
+    if isinstance(y, list | tuple) and len(y) and np.ndim(y[0]) == 1:
+        rows = as_labels(y)
+        has_text = rows.dtype.kind in "SU"  # then NumPy has turned any numbers into text too
+        y = np.array(y, object) if has_text else rows
+    elif not hasattr(y, "shape") and hasattr(y, "__array__"):
+        y = np.asarray(y)
+    shape: Any = getattr(y, "shape", ())
+    if issparse(y) or len(shape) != 2 or shape[1] < 2:
+        return [], []
+    if shape[1] > MAX_WIDTH:
+        raise ValueError(f"y has {shape[1]:,} outputs, and the limit is {MAX_WIDTH:,}.")
+    if hasattr(y, "iloc"):  # pandas
+        return [column for _, column in y.items()], y.columns.tolist()
+    if hasattr(y, "column_names"):  # Arrow
+        return y.columns, y.column_names
+    if hasattr(y, "get_columns"):  # polars
+        return y.get_columns(), y.columns
+    columns = y.T if isinstance(y, np.ma.MaskedArray) else np.ascontiguousarray(to_host(y).T)
+    return columns.tolist() if has_text else list(columns), range(shape[1])
 
 
 def encode_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -81,6 +183,12 @@ def check_sample_counts(n_rows: int, n_targets: int) -> None:
 
 def as_targets(y: Any) -> np.ndarray:
     """Finite float64 targets without negative zeros."""
+    targets = _as_numbers(y)
+    _refuse_totals(targets[:, None])
+    return targets
+
+
+def _as_numbers(y: Any) -> np.ndarray:
     values = _as_vector(y)
     if values.dtype.kind in "SUT" or (values.dtype == object and str in set(map(type, values))):
         values = _parse_targets(values)
@@ -96,12 +204,15 @@ def as_targets(y: Any) -> np.ndarray:
     if not max(-targets.min(initial=0), targets.max(initial=0)) <= MAX_TARGET:
         _check_finite(targets)
         raise ValueError(f"y holds values beyond the limit of {MAX_TARGET:g}. Scale it down.")
-    if found := find_totals(targets[:, None], range(1)):
+    return targets
+
+
+def _refuse_totals(targets: np.ndarray) -> None:
+    if found := find_totals(targets, range(targets.shape[1])):
         raise ValueError(
             f"The {found[0]} row of y is a total: its {found[2]:.10g} is the sum of the other "
             "rows. Drop that row from X and y."
         )
-    return targets
 
 
 def _parse_targets(texts: np.ndarray) -> np.ndarray:
@@ -123,7 +234,7 @@ def _as_vector(y: Any) -> np.ndarray:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     if issparse(y):
-        raise ValueError("y is sparse, which is not supported. Pass a 1d array.")
+        raise ValueError("y is sparse, which is not supported. Pass y.toarray().")
     if np.ma.is_masked(y):
         raise ValueError("y contains masked values. Drop those rows.")
     vector = to_host(as_labels(y))
@@ -134,9 +245,10 @@ def _as_vector(y: Any) -> np.ndarray:
         )
         vector = vector[:, 0]
     if vector.ndim != 1:
-        raise ValueError(
-            f"y should be a 1d array, got shape {vector.shape}. Several outputs are not supported."
+        several = " Several outputs are not supported here." * (
+            vector.ndim == 2 and vector.size > 0
         )
+        raise ValueError(f"y should be a 1d array, got shape {vector.shape}.{several}")
     if vector.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: y has dtype {vector.dtype}.")
     return vector

@@ -22,6 +22,12 @@ struct alignas(16) Split {
     double gain;
 };
 
+// What the search adds up for several outputs: an output's target, or whether it has a class.
+struct alignas(8) Channel {
+    int output;
+    int label;
+};
+
 // Where leaves begin, and in which buffer their rows lie, for 32 positions.
 struct alignas(8) Marks {
     u32 starts;
@@ -35,7 +41,7 @@ struct Batch {
     const u8* lows;        // (n_features, n_codes) values of the two `value_` fields' Format
     const u8* highs;
     const i64* code_starts;  // where each column begins in those two; null if every n_codes
-    const u16* labels;
+    const u16* labels;     // these two are (n_table_rows, n_outputs)
     const double* targets;
     const double* weights;
     const int* level_starts;
@@ -80,6 +86,13 @@ struct Batch {
     int min_leaf_rows;
     int medium_rows;  // one warp splits a node of up to this many rows
     int chunk_rows;   // a larger node is shared among warps in chunks of this many
+
+    // For several outputs.
+    const Channel* channels;
+    u64* channel_targets;  // (n_groups, n_positions) 16 bits for each channel of a group
+    double gain_divisor;
+    int n_channels;
+    int n_outputs;
 };
 
 // The first position of a tree, or for n_trees the end of the list.

@@ -2,11 +2,11 @@
 //
 // Macros   SHORT_TOTALS  whether a node weighs less than SHORT_SUM: it has one warp and no weights
 //          Total         the type of a sum over a node's rows: u64 for large nodes, else that of Sum
-//          Terms         what a Side adds up: double for class terms that need it, else Total
+//          Terms         what a Side adds up: double for channels, and for class terms that need it, else Total
 #include "grow/medians.cuh"
 
 // Most criteria compare the sides' mean targets; these two add a term for each class.
-constexpr bool BY_MEANS = CRITERION != GINI && CRITERION != ENTROPY;
+constexpr bool BY_MEANS = SEVERAL || (CRITERION != GINI && CRITERION != ENTROPY);
 
 // A sum over some thousands of rows. Only weight times target can outgrow 32 bits.
 #if WEIGHTED && REGRESSION
@@ -23,6 +23,7 @@ typedef i64 Product;
 typedef double Product;
 #endif
 
+constexpr double LN_2 = 0.6931471805599453;
 constexpr double NO_SCORE = -1e300;
 constexpr double SCORE_PER_LACK = -0x1p60;  // below any valid score
 
@@ -72,7 +73,41 @@ __device__ inline double excess(Side left, Side whole) {
 //
 // score_cut  of two sides, neither of them empty; SCORE_PER_LACK if the criterion forbids the cut
 // fall_of    the fall in weight times impurity for the winning score, in the search's weights
-#if CRITERION == SQUARED_ERROR || CRITERION == TWO_CLASS_GINI || CRITERION == ABSOLUTE_ERROR
+#if SEVERAL
+
+// The left side's `sum` adds up a `channel_term` for each channel, from its sums on the left and in all.
+__device__ inline double entropy_change(const Batch& batch, Total left, Total whole) {
+    return (entropy_term(batch, left) + entropy_term(batch, whole - left)) - entropy_term(batch, whole);
+}
+
+__device__ inline double poisson_term(Total sum, Total weight) {
+    return weight * x_log_x(((double)sum / (double)weight) * power_of_two(MEAN_BITS));
+}
+
+__device__ inline double channel_term(const Batch& batch, Total left, Total whole, Total left_weight, Total weight) {
+    if (CRITERION == ENTROPY) return entropy_change(batch, left, whole);
+    if (CRITERION != POISSON) {
+        const double d = (Product)left * (Product)weight - (Product)whole * (Product)left_weight;
+        return d * d;
+    }
+    if (left == 0 || left == whole) return whole ? NO_SCORE : 0;
+    return (poisson_term(left, left_weight) + poisson_term(whole - left, weight - left_weight)) - poisson_term(whole, weight);
+}
+
+__device__ inline double score_cut(const Batch& batch, const Scale&, Side left, Side right, Side whole) {
+    if (CRITERION == ENTROPY) return left.sum - batch.gain_divisor * entropy_change(batch, left.weight, whole.weight);
+    if (CRITERION == POISSON) return fmax(left.sum, SCORE_PER_LACK);
+    return left.sum / (double)((Product)left.weight * (Product)right.weight);
+}
+
+__device__ inline double fall_of(const Batch& batch, const Scale& scale, double score, Side node) {
+    const double step = power_of_two(step_exponent(scale.extremes));
+    if (CRITERION == ENTROPY) return fmax(score, 0.0) / batch.gain_divisor;
+    if (CRITERION == POISSON) return ((fmax(score, 0.0) * LN_2) * (step * power_of_two(-MEAN_BITS))) / batch.gain_divisor;
+    return (((score / (double)node.weight) * step) * step) / batch.gain_divisor;
+}
+
+#elif CRITERION == SQUARED_ERROR || CRITERION == TWO_CLASS_GINI || CRITERION == ABSOLUTE_ERROR
 
 __device__ inline double score_cut(const Batch&, const Scale&, Side left, Side right, Side whole) {
     const double weights = (Product)left.weight * (Product)right.weight, d = excess(left, whole);
@@ -139,7 +174,6 @@ __device__ inline double score_cut(const Batch&, const Scale& scale, Side left, 
 }
 
 __device__ inline double fall_of(const Batch&, const Scale& scale, double score, Side node) {
-    constexpr double LN_2 = 0.6931471805599453;
     const double fall = fmax(score - node.weight * x_log_x(mean_of(scale, node)), 0.0);
     const double share = power_of_two(OFFSET_BITS) / fmax(full_offset(scale), power_of_two(OFFSET_BITS));
     return ((fall * LN_2) * share) * power_of_two(range_exponent(scale.extremes) - TARGET_BITS - MEAN_BITS);

@@ -1,7 +1,7 @@
 // Histograms of one candidate's staged codes.
 //
-// A histogram has planes: one for each class, or two for weight and weight times target, and one
-// that counts rows when min_leaf_rows needs it. Lane i reads buckets 2i and 2i + 1 of a plane.
+// A histogram has planes: one for each class, or one for weight and one for weight times each channel's
+// target, and one that counts rows when min_leaf_rows needs it. Lane i reads buckets 2i and 2i + 1 of a plane.
 #include "grow/criteria.cuh"
 #include "grow/staging.cuh"
 
@@ -45,8 +45,8 @@ struct PlaneRange {
 };
 
 // The planes that may hold anything. Where they come in pairs, planes 2i and 2i + 1 count as i.
-__device__ inline PlaneRange planes_of(const Scale& scale, bool paired) {
-    const PlaneRange planes = BY_MEANS ? PlaneRange{0, 1} : PlaneRange{(int)low_of(scale.extremes), (int)scale.extremes.high};
+__device__ inline PlaneRange planes_of(const Batch& batch, const Scale& scale, bool paired) {
+    const PlaneRange planes = BY_MEANS ? PlaneRange{0, SEVERAL ? batch.n_channels : 1} : PlaneRange{(int)low_of(scale.extremes), (int)scale.extremes.high};
     return {planes.first >> paired, planes.last >> paired};
 }
 
@@ -54,7 +54,8 @@ __device__ inline u32 half_of(u32 pair, int half) { return half ? pair >> 16 : p
 
 // One warp's histogram of a span, in shared memory, where only 32-bit atomics are native. A cell
 // has CLASS_WORDS words for classes, and further classes are counted when first read. Or it has
-// MEAN_WORDS for the two planes of means: both in one, one each, or the second in two.
+// MEAN_WORDS for the two planes of means: both in one, one each, or the second in two. Several outputs
+// have that second plane for each channel of a group, and further groups are counted when first read.
 //
 // Holds    Without weights, a span's draws stay below SHORT_SUM. With weights, 8,192 rows fit.
 struct SpanHistogram {
@@ -63,7 +64,8 @@ struct SpanHistogram {
     static constexpr int BUCKETS = WARP, ABOVE = BUCKETS + N_BUCKETS, MISSING = ABOVE + WARP;
     static constexpr int CELLS = MISSING + 4;
     static constexpr int MEAN_WORDS = 1 + REGRESSION + WEIGHTED, LIMB_BITS = 18;
-    static constexpr int TILE = BY_MEANS ? MEAN_WORDS : CLASS_WORDS, SIZE = (TILE + COUNTS_ROWS) * CELLS;
+    static constexpr int TILE = SEVERAL ? 1 + CHANNEL_GROUP * (MEAN_WORDS - 1) : BY_MEANS ? MEAN_WORDS : CLASS_WORDS;
+    static constexpr int SIZE = (TILE + COUNTS_ROWS) * CELLS;
 
     const Span& span;
     const u16* codes;
@@ -71,7 +73,7 @@ struct SpanHistogram {
     Window window;
     bool has_outside;  // else the window holds every code but NaN
     u32* cells;
-    int first_counted = -TILE;
+    int first_counted = -TILE;  // a plane, or a group of channels
 
     __device__ SpanHistogram(const Span& span, const Scale& scale, int candidate, Window window, bool zoom)
         : span(span), codes(span.codes(candidate)), scale(scale), window(window), has_outside(zoom || RANDOM_CUTS) {
@@ -83,9 +85,11 @@ struct SpanHistogram {
     // A plane, or if PAIRED a pair of them.
     __device__ Plane<Sum> plane(int index) {
         if (!BY_MEANS && (u32)(index - first_counted) >= TILE) count(index);
-        const Plane<u32> stored = read(index - first_counted);
+        if (SEVERAL && index && (index - 1) / CHANNEL_GROUP != first_counted) count((index - 1) / CHANNEL_GROUP);
+        const int word = !SEVERAL ? index - first_counted : index ? 1 + (index - 1) % CHANNEL_GROUP * (MEAN_WORDS - 1) : 0;
+        const Plane<u32> stored = read(word);
         if (BY_MEANS && MEAN_WORDS == 3 && index)
-            return stored.joined(read(2), [](u32 low, u32 high) { return low + ((Sum)high << LIMB_BITS); });
+            return stored.joined(read(SEVERAL ? word + 1 : 2), [](u32 low, u32 high) { return low + ((Sum)high << LIMB_BITS); });
         return stored.joined({}, [](u32 cell, u32) { return cell; });
     }
 
@@ -109,9 +113,13 @@ struct SpanHistogram {
         return code == MISSING_CODE ? MISSING - BUCKETS : bucket;
     }
 
-    __device__ void add(Row row, u32* cell) {
+    __device__ void add_product(u32* cell, Sum product) {
+        atomicAdd(cell, (u32)(MEAN_WORDS == 2 ? product : product % (1 << LIMB_BITS)));
+        if (MEAN_WORDS == 3) atomicAdd(cell + CELLS, (u32)(product >> LIMB_BITS));
+    }
+
+    __device__ void add(Row row, u64 targets, u32* cell) {
         const u32 weight = scale.weight(row);
-        const Sum product = (Sum)weight * row.target;
         if (!BY_MEANS) {
             const u32 stored = (row.target >> PAIRED) - first_counted;
             if (stored < TILE) atomicAdd(cell + stored * CELLS, PAIRED ? weight << row.target % 2 * 16 : weight);
@@ -119,8 +127,9 @@ struct SpanHistogram {
             atomicAdd(cell, weight * (row.target << 16 | 1));
         } else {
             atomicAdd(cell, weight);
-            atomicAdd(cell + CELLS, (u32)(MEAN_WORDS == 2 ? product : product % (1 << LIMB_BITS)));
-            if (MEAN_WORDS == 3) atomicAdd(cell + 2 * CELLS, (u32)(product >> LIMB_BITS));
+#pragma unroll
+            for (int k = 0; k < (SEVERAL ? CHANNEL_GROUP : 1); ++k)
+                add_product(cell + (1 + k * (MEAN_WORDS - 1)) * CELLS, (Sum)weight * (SEVERAL ? target_in(targets, k) : row.target));
         }
         if (COUNTS_ROWS) atomicAdd(cell + TILE * CELLS, 1u);
     }
@@ -135,9 +144,16 @@ struct SpanHistogram {
 #pragma unroll
         for (int step = 0; step < STEPS; ++step)
             if (!LAST || first + step * WARP < span.n_rows) row[step] = rows[step * WARP], code[step] = first_code[step * WARP];
+        u64 targets[STEPS] = {};
+#if SEVERAL
+        const u64* first_targets = span.channel_targets + first_counted * span.n_positions + first;
 #pragma unroll
         for (int step = 0; step < STEPS; ++step)
-            if (!LAST || first + step * WARP < span.n_rows) add(row[step], cells + BUCKETS + cell_of<OUTSIDE>(code[step]));
+            if (!LAST || first + step * WARP < span.n_rows) targets[step] = first_targets[step * WARP];
+#endif
+#pragma unroll
+        for (int step = 0; step < STEPS; ++step)
+            if (!LAST || first + step * WARP < span.n_rows) add(row[step], targets[step], cells + BUCKETS + cell_of<OUTSIDE>(code[step]));
     }
 
     template <bool OUTSIDE>
@@ -174,7 +190,7 @@ struct NodeHistogram {
 
     // Histogram number `index` of many that lie end to end.
     __device__ NodeHistogram(const Batch& batch, u64* all, i64 index)
-        : row_plane(BY_MEANS ? 2 : batch.n_classes) {
+        : row_plane(SEVERAL ? 1 + batch.n_channels : BY_MEANS ? 2 : batch.n_classes) {
         cells = all + index * (row_plane + COUNTS_ROWS) * GLOBAL_CELLS;
     }
 

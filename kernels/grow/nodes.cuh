@@ -35,6 +35,11 @@ struct Span {
     Rows rows;
     u16* staged;  // the first candidate's codes
     i64 stride;   // from one candidate's codes to the next one's
+#if SEVERAL
+    u64* channel_targets;  // the first group's
+    i64 n_positions;       // from one group's to the next one's
+    u32 first_row;         // of the whole node
+#endif
 
     __device__ u16* codes(int candidate) const { return staged + candidate * stride; }
 };
@@ -46,7 +51,13 @@ constexpr int GROUP = 8;
 __device__ inline Span span_of(const Batch& batch, const Node& node, int offset, int n_rows) {
     static_assert(SMALL_NODE / 4 >= 2 * GROUP, "a staged node has room to round both its ends");
     const u32 start = node.start, first_code = (start + start / 4) / GROUP * GROUP + offset;
-    return {n_rows, rows_at(batch, node.buffer, start + offset), batch.staged + first_code, batch.staged_stride};
+    Span span = {n_rows, rows_at(batch, node.buffer, start + offset), batch.staged + first_code, batch.staged_stride};
+#if SEVERAL
+    span.channel_targets = batch.channel_targets + start + offset;
+    span.n_positions = batch.n_positions;
+    span.first_row = rows_at(batch, node.buffer, start).indices[0];
+#endif
+    return span;
 }
 
 // How many candidates the node has now. Its last round of candidates may be short.

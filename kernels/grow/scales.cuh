@@ -1,5 +1,5 @@
 // The whole numbers that a node's search uses for its rows' targets and weights.
-#include "grow/targets.cuh"
+#include "grow/channels.cuh"
 
 __device__ inline Extremes across_warp(Extremes mine) {
     return {warp_max(mine.inverted_low), warp_max(mine.high), WEIGHTED ? warp_max(mine.heaviest) : 0};
@@ -13,7 +13,11 @@ __device__ inline Extremes measure_span(const Batch& batch, const Span& span) {
 #pragma unroll
         for (int step = 0; step < STEPS; ++step) {
             const Row row = span.rows[min(first + step * WARP + lane_index(), span.n_rows - 1)];
+#if SEVERAL
+            widen(extremes, reach_key(batch, row.index, span.first_row), row.weight);
+#else
             widen(extremes, target_key(batch, row), row.weight);
+#endif
         }
         if (MAY_STOP) {
             extremes = across_warp(extremes);
@@ -58,7 +62,15 @@ struct Scale {
 
 // Give the span's rows the targets that the node's search will use.
 __device__ inline void rescale_targets(const Batch& batch, const Span& span, const Scale& scale) {
-#if REGRESSION
+#if SEVERAL
+    for (int group = 0; group * CHANNEL_GROUP < batch.n_channels; ++group) {
+        const ChannelGroup channels(batch, scale.extremes, span.first_row, group);
+        u64* targets = span.channel_targets + group * batch.n_positions;
+#pragma unroll 2
+        for (int i = lane_index(); i < span.n_rows; i += WARP) targets[i] = channels.targets(batch, span.rows.indices[i]);
+    }
+    __syncwarp();
+#elif REGRESSION
     constexpr int STEPS = 4;
     __syncwarp();  // every lane has measured the rows
     for (int first = lane_index(); first < span.n_rows; first += STEPS * WARP) {

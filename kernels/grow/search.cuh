@@ -39,11 +39,18 @@ __device__ inline bool search_side(
     constexpr bool PAIRED = Histogram::PAIRED;
     Side left[2] = {}, right[2] = {}, whole = {}, missing = {};
     bool filled[2] = {false, false}, has_missing = false;
-    const PlaneRange planes = planes_of(scale, PAIRED);
+    const PlaneRange planes = planes_of(batch, scale, PAIRED);
     for (int index = planes.first; index <= planes.last; ++index) {
         const Plane<Total> plane = histogram.plane(index);
         const Running sums(plane, missing_left);
         if (!BY_MEANS && sums.total == 0) continue;
+#if SEVERAL
+        if (index) {
+#pragma unroll
+            for (int k = 0; k < 2; ++k) left[k].sum += channel_term(batch, sums.left[k], sums.total, left[k].weight, whole.weight);
+            continue;
+        }
+#endif
         filled[0] |= plane.even > 0, filled[1] |= plane.odd > 0, has_missing |= plane.missing > 0;
         const auto add = [&](Side& side, Total stored) {
 #pragma unroll

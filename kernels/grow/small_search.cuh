@@ -22,11 +22,20 @@ struct alignas(16) FourAddends {
 
 __device__ inline int padded(int n_rows) { return (n_rows + 3) & ~3; }
 
+// The same for a group of channels.
+struct alignas(16) Amounts {
+    Sum of[CHANNEL_GROUP];
+};
+
 // The node that is being searched.
 struct SmallNode {
     alignas(16) Addend addends[SMALL_NODE];
     Term terms[WARP];                   // of a tile of candidates
     alignas(8) u16 codes[SMALL_CODES];  // (candidates of the tile, padded rows)
+#if SEVERAL
+    Amounts amounts[SMALL_NODE];
+    Amounts totals;
+#endif
 };
 
 struct SmallCut {
@@ -43,7 +52,11 @@ struct SmallCut {
 
 __device__ inline Extremes measure_rows(const Batch& batch, const Row* rows, int n_rows) {
     Extremes extremes = {};
+#if SEVERAL
+    for (int i = lane_index(); i < n_rows; i += WARP) widen(extremes, reach_key(batch, rows[i].index, rows[0].index), rows[i].weight);
+#else
     for (int i = lane_index(); i < n_rows; i += WARP) widen(extremes, target_key(batch, rows[i]), rows[i].weight);
+#endif
     return across_warp(extremes);
 }
 
@@ -56,7 +69,7 @@ __device__ inline Side list_addends(
         const Row row = rows[i];
         const u32 weight = scale.weight(row);
         Sum amount = 0;
-        if (BY_MEANS) amount = (Sum)weight * scale.target(target_key(batch, row));
+        if (BY_MEANS) amount = SEVERAL ? 0 : (Sum)weight * scale.target(target_key(batch, row));
         else if (i + 1 == n_rows || rows[i + 1].target != row.target)
             for (int same = i; same >= 0 && rows[same].target == row.target; --same)
                 amount += scale.weight(rows[same]);
@@ -103,6 +116,62 @@ __device__ inline int add_sides(
     return rows_and_weight >> ROW_SHIFT;
 }
 
+#if SEVERAL
+// Fill the chip's `amounts` and `totals` for a group of channels.
+__device__ inline void list_amounts(const Batch& batch, const Row* rows, int n_rows, const Scale& scale, int group, SmallNode& chip) {
+    const ChannelGroup channels(batch, scale.extremes, rows[0].index, group);
+    Amounts totals = {};
+    __syncwarp();  // the last group has been read
+    for (int i = lane_index(); i < padded(n_rows); i += WARP) {
+        const Row row = rows[min(i, n_rows - 1)];
+        const u64 targets = channels.targets(batch, row.index);
+        Amounts amounts;
+#pragma unroll
+        for (int k = 0; k < CHANNEL_GROUP; ++k)
+            totals.of[k] += amounts.of[k] = i < n_rows ? (Sum)scale.weight(row) * target_in(targets, k) : 0;
+        chip.amounts[i] = amounts;
+    }
+#pragma unroll
+    for (Sum& total : totals.of) total = warp_sum(total);
+    if (lane_index() == 0) chip.totals = totals;
+    __syncwarp();
+}
+
+// As `add_sides`, but all lanes call it together. An only group must be listed already.
+__device__ inline int add_channels(
+    const Batch& batch, const Row* rows, int n_rows, const Scale& scale, SmallNode& chip, const u16* codes, u32 code,
+    Side whole, Side& left, Side& right) {
+    const u32 limit = code << 16 | 0xffff;
+    u32 rows_and_weight = 0;
+#pragma unroll 1
+    for (int first = 0; first < batch.n_channels; first += CHANNEL_GROUP) {
+        if (batch.n_channels > CHANNEL_GROUP) list_amounts(batch, rows, n_rows, scale, first / CHANNEL_GROUP, chip);
+        Amounts sums = {};
+        rows_and_weight = 0;
+#pragma unroll 1
+        for (int i = 0; 4 * i < n_rows; ++i) {
+            const FourAddends four = ((const FourAddends*)chip.addends)[i];
+            const uint2 pairs = ((const uint2*)codes)[i];
+            const u32 words[] = {pairs.x << 16, pairs.x, pairs.y << 16, pairs.y};
+#pragma unroll
+            for (int j = 0; j < 4; ++j) {
+                const Amounts amounts = chip.amounts[4 * i + j];
+                const u32 is_left = words[j] <= limit;
+                rows_and_weight += is_left * four.of[j].row_and_weight;
+#pragma unroll
+                for (int k = 0; k < CHANNEL_GROUP; ++k) sums.of[k] += is_left * amounts.of[k];
+            }
+        }
+        left.weight = rows_and_weight % (1u << ROW_SHIFT);
+#pragma unroll
+        for (int k = 0; k < CHANNEL_GROUP; ++k)
+            if (first + k < batch.n_channels) left.sum += channel_term(batch, sums.of[k], chip.totals.of[k], left.weight, whole.weight);
+    }
+    right.weight = whole.weight - left.weight;
+    return rows_and_weight >> ROW_SHIFT;
+}
+#endif
+
 // Whether any of the codes lies above `code`, NaN aside.
 __device__ inline bool has_greater(const u16* codes, int n_rows, u32 code) {
 #pragma unroll 1
@@ -121,6 +190,9 @@ __device__ inline SmallCut search_candidates(
     const int tile = min(WARP / N_TERMS, SMALL_CODES >> (32 - __clz(stride - 1)));
     const auto code_of = [&](int pair) -> u16& { return chip.codes[pair + (pair * inverse >> 16) * (stride - n_rows)]; };
     SmallCut best = {NO_SCORE};
+#if SEVERAL
+    if (batch.n_channels <= CHANNEL_GROUP) list_amounts(batch, rows, n_rows, scale, 0, chip);
+#endif
     for (int first = 0; first < n_candidates; first += tile) {
         const int tile_candidates = min(tile, n_candidates - first), n_pairs = tile_candidates * n_rows;
         const u32 names = draw_candidates(batch, node, first, tile_candidates, chip.terms);
@@ -152,13 +224,21 @@ __device__ inline SmallCut search_candidates(
                 for (int pair = lane; pair < n_pairs; pair += WARP) code_of(pair) += 1;  // NaN wraps to 0
                 __syncwarp();
             }
+            // With several outputs, lanes past the last cut keep in step: they repeat it, or draw none.
+            const int n_cuts = RANDOM_CUTS ? tile_candidates : n_pairs;
 #pragma unroll 1
-            for (int pair = lane; pair < (RANDOM_CUTS ? tile_candidates : n_pairs); pair += WARP) {
+            for (int turn = lane; turn < n_cuts + (SEVERAL ? lane : 0); turn += WARP) {
+                const int pair = SEVERAL ? min(turn, n_cuts - 1) : turn;
                 const int candidate = RANDOM_CUTS ? pair : pair * inverse >> 16;
                 const u32 code = RANDOM_CUTS ? drawn_cut : (code_of(pair) - missing_left) & MISSING_CODE;
                 Side left = {}, right = {};
+#if SEVERAL
+                const int n_left = add_channels(
+                    batch, rows, n_rows, scale, chip, chip.codes + candidate * stride, code + missing_left, whole, left, right);
+#else
                 const int n_left = add_sides(
                     batch, chip.codes + candidate * stride, chip.addends, n_rows, code + missing_left, whole, left, right);
+#endif
                 if (code == MISSING_CODE || min(n_left, n_rows - n_left) < batch.min_leaf_rows) continue;
                 if (batch.min_leaf_weights && min(left.weight, right.weight) < least_weight) continue;
                 // A side of NaN alone has no place in the order.

@@ -41,4 +41,9 @@ __device__ inline int range_exponent(const Extremes& extremes) {
 __device__ inline double rescaled(const Extremes& extremes, TargetKey key, int bits) {
     return (from_ordered_bits(key) - from_ordered_bits(low_of(extremes))) * power_of_two(bits - range_exponent(extremes));
 }
+
+// The way back, for 0 bits.
+__device__ inline double unscaled(const Extremes& extremes, double share) {
+    return from_ordered_bits(low_of(extremes)) + share * power_of_two(range_exponent(extremes));
+}
 #endif

@@ -15,12 +15,7 @@ extern "C" __global__ void sum_leaf_classes(Batch batch, Leaves leaves, const in
     const Member member(batch, leaves);
     const u64 weight = member.add_weight(batch, leaves);
     const i64 first = (i64)mixed[member.leaf] * batch.n_classes;
-    constexpr u32 DONE = ~0u;
-    u32 waiting = is_pure(leaves.extremes[member.leaf]) ? DONE : member.row.target;
-    for (u32 label; (label = warp_min(waiting)) != DONE;) {
-        member.add_to(sums + first + label, waiting == label ? weight : 0);
-        if (waiting == label) waiting = DONE;
-    }
+    member.add_to_class(sums + first, is_pure(leaves.extremes[member.leaf]) ? NO_LABEL : member.row.target, weight);
 }
 
 // Threads  One per leaf.

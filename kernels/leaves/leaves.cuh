@@ -24,6 +24,8 @@ __device__ inline int unit_exponent(const Batch& batch, const Leaves& leaves, in
     return heaviest - (LEAF_SUM_BITS - (32 - __clz(rows_of(leaves, leaf))));
 }
 
+constexpr u32 NO_LABEL = ~0u;
+
 // A thread's row, and the lanes of its warp that hold the same leaf.
 struct Member {
     int leaf;
@@ -64,6 +66,14 @@ struct Member {
         if (leads && value) atomicAdd(total, value);
     }
 
+    // The same for `totals[own]`, unless the row has NO_LABEL.
+    __device__ void add_to_class(u64* totals, u32 own, u64 value) const {
+        for (u32 label; (label = warp_min(own)) != NO_LABEL;) {
+            add_to(totals + label, own == label ? value : 0);
+            if (own == label) own = NO_LABEL;
+        }
+    }
+
     // Add the row's weight to its leaf's, and return it in the leaf's units.
     __device__ double add_weight(const Batch& batch, const Leaves& leaves) const {
         const double units = weight * power_of_two(-unit_exponent(batch, leaves, leaf));
@@ -80,7 +90,7 @@ __device__ inline bool warp_has_rows(const Batch& batch) {
 extern "C" __global__ void measure_leaves(Batch batch, Leaves leaves) {
     if (!warp_has_rows(batch)) return;
     const Member member(batch, leaves);
-    const TargetKey key = target_key(batch, member.row);
+    const TargetKey key = batch.n_outputs > 1 ? 0 : target_key(batch, member.row);
     Extremes part = {member.greatest(~key), member.greatest(key)};
     if (is_weighted(batch)) part.heaviest = member.greatest((u32)(__double_as_longlong(member.weight) >> 32));
     if (member.leads) widen_atomically(leaves.extremes[member.leaf], part);

@@ -13,7 +13,5 @@ extern "C" __global__ void sum_targets(Batch batch, Leaves leaves, u64* sums) {
 extern "C" __global__ void average_targets(Leaves leaves, const u64* sums, double* means) {
     const i64 leaf = thread_in_grid();
     if (leaf >= leaves.n_leaves) return;
-    const Extremes extremes = leaves.extremes[leaf];
-    const double share = (double)sums[leaf] / (double)leaves.weights[leaf];
-    means[leaf] = from_ordered_bits(low_of(extremes)) + share * power_of_two(range_exponent(extremes));
+    means[leaf] = unscaled(leaves.extremes[leaf], (double)sums[leaf] / (double)leaves.weights[leaf]);
 }

@@ -12,6 +12,7 @@ import pytest
 from numpy.testing import assert_equal
 
 from gpuforest import load
+from gpuforest._model.traversal import node_numbers
 from gpuforest.inspection import oob_importance
 from tests.files.models import every_column, round_trip, scramble
 
@@ -34,12 +35,19 @@ def problem(name):
     }[name]
 
 
+def left_to_right(model, X):
+    """What `apply` gives, in the files' numbers: twice each leaf's place from the left."""
+    leaves = np.split(node_numbers(model.trees_)[1], model.trees_.leaf_starts[1:-1])
+    places = np.array(list(map(np.searchsorted, leaves, model.apply(X).T)))
+    return (2 * places.T).tolist()
+
+
 def answers(model, X):
     """What does not depend on the machine's exponentials, or on its order of summing."""
     methods = ("decision_function", "predict_proba", "predict")
     values = getattr(model, next(name for name in methods if hasattr(model, name)))(X)
     found = {"class": type(model).__name__, "values": values.tolist()}
-    found |= {"predict": model.predict(X).tolist(), "apply": model.apply(X).tolist()}
+    found |= {"predict": model.predict(X).tolist(), "apply": left_to_right(model, X)}
     if hasattr(model, "estimators_samples_"):
         found["bags"] = [bag.tolist() for bag in model.estimators_samples_]
     if hasattr(model, "oob_score_"):

@@ -36,7 +36,7 @@ BAD_TARGETS = {
     "y is None": None,
     "inconsistent numbers of samples: 20 and 19": Y[:19],
     "inconsistent numbers of samples: 20 and 0": [],
-    "Several outputs": np.c_[Y, Y],
+    "1d array, got shape": np.c_[Y, Y][..., None],
     "y contains NaN": np.r_[Y[:19], np.nan],
     "y contains infinity": np.r_[Y[:19], -np.inf],
     "masked": np.ma.masked_equal(Y, 1),

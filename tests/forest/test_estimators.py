@@ -59,7 +59,7 @@ def test_each_tree_counts_equally_in_the_importances():
 
 def test_leaves_have_even_numbers_from_left_to_right(device):
     tree = regressor(device, **ONE_TREE).fit(column([3, 1, 2, 0]), [3.0, 1, 2, 0])
-    assert_array_equal(tree.apply(column([0, 1, 2, 3])), column([0, 2, 4, 6]), strict=True)
+    assert_array_equal(tree.apply(column([0, 1, 2, 3])), column([2, 3, 5, 6]), strict=True)
     assert (tree.get_depth(), tree.get_n_leaves(), len(tree)) == (2, 4, 1)
 
 
@@ -112,7 +112,7 @@ def test_parameters_resolve_against_100_rows_of_30_columns(parameters, expected)
 def test_size_limits_bind(device):
     def leaf_sizes(**limit):
         tree = regressor(device, **ONE_TREE, **limit).fit(NORMAL[:200], NORMAL[:200, 0])
-        return np.bincount(tree.apply(NORMAL[:200]).ravel())[::2]
+        return np.unique_counts(tree.apply(NORMAL[:200])).counts
 
     assert leaf_sizes(min_samples_leaf=0.05).min() == 10
     assert 20 < leaf_sizes(min_samples_split=40).max() < 40

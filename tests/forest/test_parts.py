@@ -155,7 +155,7 @@ def test_a_bad_index_is_refused():
 def test_a_path_leads_from_the_root_to_the_leaf(device):
     forest = regressor(device, **ONE_TREE | {"n_estimators": 2}).fit(column(range(4)), range(4))
     paths, starts = forest.decision_path(column([0, 2]))
-    assert paths.toarray().tolist() == [[1, 1, 0, 1, 0, 0, 0] * 2, [0, 0, 0, 1, 1, 1, 0] * 2]
+    assert paths.toarray().tolist() == [[1, 1, 1, 0, 0, 0, 0] * 2, [1, 0, 0, 0, 1, 1, 0] * 2]
     assert starts.tolist() == [0, 7, 14]
 
 

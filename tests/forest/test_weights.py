@@ -86,7 +86,7 @@ def test_balancing_raises_the_recall_of_a_rare_class(class_weight):
 
 def test_every_leaf_holds_its_share_of_the_weight(device):
     tree = regressor(device, **ONE_TREE, min_weight_fraction_leaf=0.05).fit(X, X[:, 0], WEIGHTS)
-    shares = np.bincount(tree.apply(X).ravel(), WEIGHTS)[::2] / WEIGHTS.sum()
+    shares = np.bincount(np.unique_inverse(tree.apply(X).ravel())[1], WEIGHTS) / WEIGHTS.sum()
     assert 0.0499 < shares.min() < 0.06
 
 
@@ -115,7 +115,7 @@ def test_the_listed_rows_of_a_steered_bag_are_those_that_a_tree_learnt():
     forest = classifier(class_weight="balanced").fit(X, y)
     for tree, bag in zip(forest, forest.estimators_samples_, strict=True):
         assert y[bag].mean() > 2 * y.mean()
-        leaf_rows = np.bincount(tree.apply(X[np.unique(bag)]).ravel())[::2]
+        leaf_rows = np.unique(tree.apply(X[np.unique(bag)]), return_counts=True)[1]
         assert_array_equal(leaf_rows, tree.trees_.leaf_rows)
 
 

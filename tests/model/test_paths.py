@@ -6,7 +6,7 @@ from scipy.sparse import csr_matrix
 from gpuforest._model.traversal import decision_paths, staged_values
 from gpuforest._model.trees import take_trees
 from tests.backends.hand_trees import Split, build, random_rows, random_trees, slow_predict
-from tests.model.reference import convert, fit_reference, left_to_right
+from tests.model.reference import convert, fit_reference
 
 
 def test_paths_of_a_hand_counted_forest_run_from_root_to_leaf():
@@ -16,8 +16,8 @@ def test_paths_of_a_hand_counted_forest_run_from_root_to_leaf():
 
     assert isinstance(paths, csr_matrix)
     assert node_starts.tolist() == [0, 5, 6, 9]
-    assert paths.indices.tolist() == [3, 1, 2, 5, 7, 8, 3, 4, 5, 7, 6]
-    assert paths.toarray().tolist() == [[0, 1, 1, 1, 0, 1, 0, 1, 1], [0, 0, 0, 1, 1, 1, 1, 1, 0]]
+    assert paths.indices.tolist() == [0, 1, 3, 5, 6, 8, 0, 4, 5, 6, 7]
+    assert paths.toarray().tolist() == [[1, 1, 0, 1, 0, 1, 1, 0, 1], [1, 0, 0, 0, 1, 1, 1, 1, 0]]
 
 
 @pytest.mark.parametrize("block_paths", [1, 200, 2**14])
@@ -26,15 +26,18 @@ def test_paths_equal_scikit_learns(monkeypatch, block_paths):
     reference, X = fit_reference("gini")
     trees = convert(reference)
     expected, expected_starts = reference.decision_path(X)
-    order = [
-        start + left_to_right(tree.tree_)
-        for start, tree in zip(expected_starts, reference, strict=False)
-    ]
 
     paths, node_starts = decision_paths(trees, slow_predict(trees, X)["leaves"])
 
     assert_array_equal(node_starts, expected_starts)
-    assert_array_equal(paths.toarray(), expected.toarray()[:, np.concatenate(order)], strict=True)
+    assert_array_equal(paths.toarray(), expected.toarray(), strict=True)
+
+
+def test_nodes_have_scikit_learns_numbers(backend):
+    reference, X = fit_reference("gini")
+    with backend.activate():
+        nodes = backend.predictor(convert(reference)).predict(X, "nodes")
+    assert_array_equal(nodes, reference.apply(X), strict=True)
 
 
 def test_a_path_may_be_thousands_of_nodes_long():
@@ -44,7 +47,7 @@ def test_a_path_may_be_thousands_of_nodes_long():
 
     paths, _ = decision_paths(build([chain], 2), np.int32([[0], [3000]]))
 
-    assert paths.indices.tolist() == [*range(5999, 0, -2), 0, 5999, 6000]
+    assert paths.indices.tolist() == [*range(3001), 0, 6000]
 
 
 @pytest.mark.parametrize(

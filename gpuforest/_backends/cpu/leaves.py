@@ -4,15 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.criteria import rescale, steps_of, target_at
+from gpuforest._backends.cpu.grow.criteria import steps_of, target_at
 from gpuforest._backends.cpu.grow.row_lists import draws_of, is_weighted, real_weights, rows_of
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import CodedTable, TrainingSet, TreePlans
-from gpuforest._core.constants import COUNT_BITS, LEAF_SUM_BITS, MISSING_CODE
+from gpuforest._core.constants import COUNT_BITS, LEAF_SUM_BITS, MIN_EXPONENT, MISSING_CODE
 from gpuforest._core.floats import before_rounding, exponent
 from gpuforest._core.random import gap_fractions
 from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._core.threads import stop_if_abandoned
+from gpuforest._model.leaves import one_hot
 from gpuforest._model.trees import Trees
 
 NO_PARENT = -1
@@ -201,19 +202,21 @@ def fill_leaves(
         unit = np.ldexp(1.0, top - (LEAF_SUM_BITS - exponent(sizes)))
         weights /= leaves.spread(unit)
         totals = leaves.sum(weights.astype(np.int64))
-    y = data.y[rows_of(entries)]  # `take` would first widen the rows
-    if n_classes:
-        means = np.empty(0)
-        classes, shares, starts = _classify_leaves(
-            y, weights, leaves, totals, Segments(n_leaves), n_classes
-        )
+    means, classes, shares = np.empty(0), np.empty(0, np.int32), np.empty((0, 0))
+    starts = np.zeros(len(n_leaves) + 1, np.int64)
+    if settings.n_outputs > 1:
+        means = _average_outputs(data.y, rows_of(entries), weights, leaves, totals, settings)
     else:
-        if settings.criterion == Criterion.ABSOLUTE_ERROR:
+        y = data.y[rows_of(entries)]  # `take` would first widen the rows
+        if n_classes:
+            classes, shares, starts = _classify_leaves(
+                y, weights, leaves, totals, Segments(n_leaves), n_classes
+            )
+        elif settings.criterion == Criterion.ABSOLUTE_ERROR:
             means, deviations = _find_medians(y, weights, leaves, totals, unit)
         else:
-            means = _average_targets(y, weights, leaves, totals)
-        classes, shares = np.empty(0, np.int32), np.empty((0, 0))
-        starts = np.zeros(len(n_leaves) + 1, np.int64)
+            ends = y.take(leaves.firsts), y.take(leaves.lasts)
+            means = _average_targets(y, *ends, weights, leaves, totals)
     return {
         "leaf_rows": sizes.astype(np.int32),
         "leaf_weight": totals * unit,
@@ -221,16 +224,56 @@ def fill_leaves(
         "leaf_class": classes,
         "shares": shares,
         "share_starts": starts,
+        "output_classes": settings.output_classes,
     }, deviations
 
 
 def _average_targets(
-    y: np.ndarray, weights: np.ndarray, leaves: Segments, totals: np.ndarray
+    y: np.ndarray,
+    lows: np.ndarray,
+    highs: np.ndarray,
+    weights: np.ndarray,
+    leaves: Segments,
+    totals: np.ndarray,
 ) -> np.ndarray:
     """`weights` are float64 numbers of units, and `totals` add up their whole parts."""
-    targets, span = rescale(y, leaves, 0)
+    span = np.ldexp(1.0, np.maximum(exponent(highs - lows), MIN_EXPONENT))
+    targets = (y - leaves.spread(lows)) / leaves.spread(span)
     targets *= weights
-    return y.take(leaves.firsts) + span * (leaves.sum(targets.astype(np.int64)) / totals)
+    return np.asarray(lows + span * (leaves.sum(targets.astype(np.int64)) / totals))
+
+
+def _average_outputs(
+    y: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    leaves: Segments,
+    totals: np.ndarray,
+    settings: GrowthSettings,
+) -> np.ndarray:
+    """The leaves' table, given the whole table's `y`. Each output is averaged as if alone."""
+    counts = settings.output_classes
+    starts = np.cumulative_sum(counts or (1,) * settings.n_outputs, include_initial=True)
+    first_rows = y.take(rows.take(leaves.firsts), axis=0)
+    table = one_hot(first_rows, starts) if counts else first_rows
+    # That settles the leaves of one row, which are most of those in a full tree.
+    (shared,) = (leaves.sizes > 1).nonzero()
+    if not len(shared):
+        return table
+    places = Segments(leaves.sizes[shared]).count_from(leaves.firsts[shared])
+    rows, weights = rows.take(places), weights.take(places)
+    leaves, totals = Segments(leaves.sizes[shared]), totals[shared]
+    leaf, units = leaves.spread(np.arange(len(leaves))), weights.astype(np.int64)
+    for output, column in enumerate(y.T):
+        own = column.take(rows)
+        if counts:
+            sums = np.zeros((len(leaves), counts[output]), np.int64)
+            np.add.at(sums.reshape(-1), leaf * counts[output] + own, units)
+            table[shared, starts[output] : starts[output + 1]] = sums / totals[:, None]
+        else:
+            ends = leaves.reduce(np.minimum, own), leaves.reduce(np.maximum, own)
+            table[shared, output] = _average_targets(own, *ends, weights, leaves, totals)
+    return table
 
 
 def _find_medians(

@@ -26,6 +26,7 @@ def collect_trees(
 
     has_medians = settings.criterion == Criterion.ABSOLUTE_ERROR
     task = "classes" if settings.n_classes else "medians" if has_medians else "means"
+    task = "outputs" if settings.n_outputs > 1 else task
     module = runtime.module(f"leaves/{task}", **target_macros(settings.n_classes))
     leaves = module.struct(
         "Leaves",
@@ -44,6 +45,11 @@ def collect_trees(
     splits = _splits(runtime, numbering, table, settings, batch, leaves)
     if settings.n_classes:
         values = _classes(runtime, module, batch, leaves)
+    elif settings.n_outputs > 1:
+        values = _regression_leaves(
+            runtime, batch, _table(runtime, module, settings, batch, leaves)
+        )
+        values["output_classes"] = settings.output_classes
     elif has_medians:
         medians, splits["gain"] = _medians(runtime, module, batch, leaves, splits)
         values = _regression_leaves(runtime, batch, medians)
@@ -94,6 +100,23 @@ def _means(runtime: Runtime, module: Module, batch: Struct, leaves: Struct) -> A
     module.launch_threads("sum_targets", batch["n_positions"], batch, leaves, sums)
     module.launch_threads("average_targets", n_leaves, leaves, sums, means)
     return means
+
+
+def _table(
+    runtime: Runtime, module: Module, settings: GrowthSettings, batch: Struct, leaves: Struct
+) -> Array:
+    """The values of several outputs."""
+    n_positions, launch, ranges = batch["n_positions"], module.launch_threads, None
+    sums = runtime.zeros((leaves["n_leaves"], settings.width), np.uint64)
+    if settings.output_classes:
+        starts = np.cumulative_sum(settings.output_classes, dtype=np.int64, include_initial=True)
+        launch("sum_output_classes", n_positions, batch, leaves, runtime.upload(starts), sums)
+    else:
+        ranges = module.zeros("Extremes", sums.size)
+        launch("measure_outputs", n_positions, batch, leaves, ranges)
+        launch("sum_outputs", n_positions, batch, leaves, ranges, sums)
+    launch("average_outputs", sums.size, leaves, ranges, sums, settings.width)
+    return sums.view(np.float64)
 
 
 def _medians(

@@ -8,7 +8,7 @@ import numpy as np
 from gpuforest._backends.cuda.runtime import Module, Runtime, Struct, ceil_div
 from gpuforest._backends.importance import Permutation, cast_noise
 from gpuforest._backends.protocol import OobSums, Scoring
-from gpuforest._model.trees import Array
+from gpuforest._model.trees import Array, Trees
 
 MAX_COPIES = 32  # of the totals, so that few atomics meet at one address
 COPIED_CELLS = 2**17
@@ -24,17 +24,17 @@ BYTES_PER_DRAW = 9  # a bag, a listed row and a permuted one
 
 
 class RunningSums:
-    def __init__(self, runtime: Runtime, scoring: Scoring, n_trees: int, n_classes: int) -> None:
+    def __init__(self, runtime: Runtime, scoring: Scoring, trees: Trees) -> None:
         self._runtime, self._module = runtime, runtime.module("oob/sums")
-        self._n_classes = n_classes
-        n_rows, width = len(scoring.y), max(n_classes, 1)
-        shape = (n_trees, width + 1, 3)
+        self._n_classes = trees.n_classes
+        n_rows, n_trees, width = len(scoring.y), len(trees), trees.width
+        shape = (n_trees, max(trees.n_classes, 1) + 1, 3)
         n_copies = min(max(COPIED_CELLS // math.prod(shape), 1), MAX_COPIES)
         y = runtime.upload(scoring.y)
         self._running = self._module.struct(
             "RunningSums",
-            classes=y if n_classes else None,
-            targets=None if n_classes else y,
+            classes=y if trees.class_counts else None,
+            targets=None if trees.class_counts else y,
             weights=None if scoring.weights is None else runtime.upload(scoring.weights),
             weight_scale=scoring.weight_scale,
             span=scoring.span,
@@ -42,6 +42,9 @@ class RunningSums:
             n_rows=n_rows,
             n_trees=n_trees,
             width=width,
+            n_outputs=trees.n_outputs,
+            n_groups=shape[1] - 1,
+            output_starts=runtime.upload(trees.output_starts) if trees.output_classes else None,
             sums=runtime.zeros((width, n_rows), np.float64),
             counts=runtime.zeros(n_rows, np.int32),
             totals=runtime.zeros((n_copies, *shape), np.uint64),
@@ -56,6 +59,7 @@ class RunningSums:
             n_trees=n_trees,
         )  # fmt: skip
         kernel = "add_class_votes" if self._n_classes else "add_mean_votes"
+        kernel = "add_output_votes" if self._running["n_outputs"] > 1 else kernel
         self._module.launch_threads(kernel, n_rows, given, leaves, self._running)
 
     def finish(self) -> OobSums:
@@ -80,12 +84,13 @@ def sum_increases(
     trees: Struct,
     leaves: Struct,
     n_classes: int,
+    loss_divisor: int,
     permutation: Permutation,
     convert: Callable[[Array], Array],
     noise_dtype: np.dtype,
 ) -> np.ndarray:
     """Report the trees' sums, and return the rows'. `convert` readies device rows for the walk."""
-    (n_rows, n_features), width = permutation.table.shape, leaves["width"]
+    (n_rows, n_features), width = permutation.table.shape, max(n_classes, 1)
     on_host = isinstance(permutation.table, np.ndarray)
     table = permuted_table = convert(
         runtime.upload(permutation.table) if on_host else permutation.table
@@ -105,6 +110,7 @@ def sum_increases(
         local_scale=permutation.local_scale or 0.0,
         n_features=n_features,
         n_classes=n_classes,
+        loss_divisor=loss_divisor,
     )
     n_noise_rows = 0 if permutation.noise is None else len(permutation.noise)
     sum_bytes = 8 * (n_features + 1) * width

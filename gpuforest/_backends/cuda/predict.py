@@ -3,8 +3,8 @@
 import math
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from gpuforest._backends.cuda.runtime import (
     format_of,
 )
 from gpuforest._backends.cuda.source import C_TYPES
-from gpuforest._backends.importance import Permutation
+from gpuforest._backends.importance import Permutation, loss_divisor
 from gpuforest._backends.prediction import (
     Splits,
     check_voting,
@@ -29,6 +29,7 @@ from gpuforest._backends.prediction import (
 )
 from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, OobSums, Output, Scoring
 from gpuforest._core.by_column import HostTable
+from gpuforest._model.leaves import leaf_table
 from gpuforest._model.trees import Array, Trees
 
 PACK_THREADS = 512
@@ -60,13 +61,13 @@ class Predictor:
         self._runtime = runtime
         self._trees = trees
         self._splits = kind_of_splits(trees)
-        self._width = max(trees.n_classes, 1)
+        self._width = trees.width
         self._packed: dict[tuple[np.dtype, int, bool], _Packed] = {}
         self._lock = threading.Lock()
         self._split_starts = runtime.upload(trees.split_starts)
         self._values = self._on_device(trees.shares if trees.n_classes else trees.leaf_mean)
-        leaf_starts = trees.split_starts + np.arange(len(trees) + 1)
-        self._value_starts = runtime.upload(trees.share_starts if trees.n_classes else leaf_starts)
+        value_starts = trees.share_starts if trees.n_classes else trees.leaf_starts
+        self._value_starts = runtime.upload(value_starts)
         self._level_starts = self._on_device(trees.columns.level_starts)
         self._level_ranks = self._on_device(trees.columns.level_ranks)
         if self._splits == Splits.OBLIQUE:
@@ -90,7 +91,7 @@ class Predictor:
 
     def sum_out_of_bag(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> OobSums:
         runtime = self._runtime
-        running = RunningSums(runtime, scoring, len(self._trees), self._trees.n_classes)
+        running = RunningSums(runtime, scoring, self._trees)
         infinite = runtime.zeros(1, np.int32)  # unread, since a fit has refused such values
         for block in blocks:
             packed, first_row = self._packed_for(block.X, scoring.hard_votes), block.first_row
@@ -119,10 +120,17 @@ class Predictor:
             packed.trees,
             packed.leaves,
             n_classes,
+            loss_divisor(self._trees),
             permutation,
             convert,
             noise_dtype,
         )
+
+    @cached_property
+    def _links(self) -> tuple[Array, Array]:
+        links = self._on_device(self._trees.root), self._on_device(self._trees.children)
+        self._runtime.synchronize()  # as for the packed nodes
+        return links
 
     def _packed_for(self, X: Array, hard_votes: bool) -> _Packed:
         check_voting(self._trees, hard_votes)
@@ -158,8 +166,12 @@ class Predictor:
             terms=module.empty("Term", n_splits * n_terms) if n_terms else None,
             n_terms=n_terms,
         )
+        values = self._values
+        if hard_votes and trees.output_classes:  # a leaf has no single class to vote for
+            on_host = replace(trees, leaf_mean=runtime.download(values))
+            values, hard_votes = runtime.upload(leaf_table(on_host, hard_votes=True)), False
         leaves = module.struct(
-            "LeafValues", values=self._values, starts=self._value_starts, width=self._width
+            "LeafValues", values=values, starts=self._value_starts, width=self._width
         )
         names = ("root", "feature", "threshold", "threshold_rest", "missing_left", "children")
         arrays = [getattr(trees, name) for name in names]
@@ -183,7 +195,9 @@ class Predictor:
         buffer = runtime.zeros(n_rows * math.prod(row_shape) * dtype.itemsize // 4 + 2, np.int32)
         result, infinite = unpack(buffer)
         tile_rows = self._tile_rows(packed, n_features)
-        tiled = output != "leaves" and n_rows >= FEW_ROWS and tile_rows >= MIN_TILE_ROWS
+        tiled = (
+            output in ("values", "classes") and n_rows >= FEW_ROWS and tile_rows >= MIN_TILE_ROWS
+        )
         start = 0
         for chunk in self._chunks(packed, X, output, tiled):
             rows = self._convert(chunk, packed.dtype, infinite)
@@ -239,6 +253,11 @@ class Predictor:
 
         if output == "leaves":
             find_leaves(out, as_votes=False)
+            return
+        if output == "nodes":
+            find_leaves(leaves := runtime.empty(out.shape, np.int32), as_votes=False)
+            arguments = (leaves, self._split_starts, *self._links, out, n_rows, n_trees)
+            launch("number_leaves", out.size, *arguments)
             return
         means = out if output == "values" else runtime.empty((n_rows, self._width), np.float64)
         if tiled:

@@ -21,16 +21,26 @@ class TrainingSet:
     """
 
     table: CodedTable
-    y: Array  # uint16 class numbers, or float64 targets without negative zeros
+    # uint16 class numbers, or float64 targets without negative zeros: (n_rows,), or for several
+    # outputs C-ordered (n_rows, n_outputs)
+    y: Array
     weights: Array | None = None  # float64 (n_rows,), from 2**-200 to 2**50
     # Host int32 (n_features + 1,): column j has levels level_starts[j] : level_starts[j + 1],
     # none if it is numeric. Its values, and so its codes, number them from 0, and each one occurs.
     level_starts: np.ndarray | None = None
 
     @cached_property
+    def target_keys(self) -> np.ndarray:
+        """For the CPU: one number for each row, which is equal where all outputs are."""
+        if self.y.ndim == 1:
+            return np.asarray(self.y)
+        rows = self.y.view(np.dtype((np.void, self.y[0].nbytes)))[:, 0]
+        return np.unique(rows, return_inverse=True)[1]
+
+    @cached_property
     def rows_by_target(self) -> np.ndarray:
         """For the CPU's row lists. On a long table, this sort is a tree's longest step."""
-        return np.argsort(self.y, kind="stable")
+        return np.argsort(self.target_keys, kind="stable")
 
 
 @dataclass(frozen=True, eq=False)

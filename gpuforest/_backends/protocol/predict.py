@@ -9,10 +9,12 @@ import numpy as np
 from gpuforest._backends.importance import Permutation
 from gpuforest._model.trees import Array
 
-# "values": class shares (n_rows, n_classes) or means (n_rows,), float64, averaged over the trees
-# "classes": the first maximum of those shares, int32 (n_rows,)
+# "values": the leaves' values, averaged over the trees: float64 (n_rows, width), or (n_rows,) for
+#     a single mean
+# "classes": the first maximum of a single output's shares, int32 (n_rows,)
 # "leaves": each tree's leaf number, int32 (n_rows, n_trees)
-Output = Literal["values", "classes", "leaves"]
+# "nodes": that leaf's number among its tree's nodes, as in `node_numbers`, int64 (n_rows, n_trees)
+Output = Literal["values", "classes", "leaves", "nodes"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +22,8 @@ class Scoring:
     """How out-of-bag predictions are scored. On the host.
 
     A row weighs `ceil(weight * weight_scale)`. Its loss is that if its class is missed, or that
-    times the square of `min(abs(error), span) * error_scale`, which is below 1.
+    times the square of `min(abs(error), span) * error_scale`, which is below 1. With several
+    outputs, a miss is one in any output, and the square is the mean of theirs, added in order.
     """
 
     y: np.ndarray  # as in TrainingSet
@@ -45,13 +48,13 @@ class BaggedRows:
 class OobSums:
     """What the votes of each tree for the rows out of its bag add up to. On the host.
 
-    `totals[t, c]` is what tree t changes for the rows of class c (regression has one), which count
-    from their first vote on, with the mean of their votes so far. `totals[t, -1]` is for the
-    tree's own votes. Each is three sums: of weights, of whole parts of losses, and of the next
-    LOSS_REST_BITS bits of losses.
+    `totals[t, c]` is what tree t changes for the rows of class c (with regression or several
+    outputs, for all rows), which count from their first vote on, with the mean of their votes so
+    far. `totals[t, -1]` is for the tree's own votes. Each is three sums: of weights, of whole parts
+    of losses, and of the next LOSS_REST_BITS bits of losses.
     """
 
-    means: np.ndarray  # float64 (n_rows, max(n_classes, 1)); NaN for a row without votes
+    means: np.ndarray  # float64 (n_rows, width); NaN for a row without votes
     n_unscored: int  # such rows
     totals: np.ndarray  # int64 (n_trees, max(n_classes, 1) + 1, 3)
     confusion: np.ndarray | None  # int64 (n_classes, n_classes) weights by truth and prediction

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest._backends.prediction import result_layout
 from gpuforest._backends.protocol import BagRule
 from gpuforest._core.constants import DROP_STEPS, MAX_ROWS
 from gpuforest._fit.bagging import MAX_DRAWS_PER_ROW, Bagging
@@ -12,6 +13,7 @@ from gpuforest._fit.balance import Balance
 from gpuforest._fit.checksum import Checksum
 from gpuforest._io.files.fields import LARGEST, Fields, narrow, pack
 from gpuforest._io.files.values import read_value, write_value
+from gpuforest._model.trees import Trees
 from gpuforest._oob.bags import UNKNOWN_DATA, BagRecord
 from gpuforest._oob.scores import ClassErrors, OutOfBag
 
@@ -159,8 +161,8 @@ def write_results(results: OutOfBag) -> dict[str, Any]:
     return common | {"class_error_curve": errors.curve, "confusion": errors.confusion}
 
 
-def read_results(fields: Fields, bags: BagRecord, n_classes: int) -> OutOfBag:
-    n_trees, n_rows = len(bags.keys), bags.baggings[0].n_rows
+def read_results(fields: Fields, bags: BagRecord, trees: Trees) -> OutOfBag:
+    n_trees, n_rows, n_classes = len(trees), bags.baggings[0].n_rows, trees.n_classes
     by_class = explained = None
     if n_classes:
         is_weighted = fields.get("confusion", np.ndarray).dtype.kind == "f"
@@ -168,11 +170,11 @@ def read_results(fields: Fields, bags: BagRecord, n_classes: int) -> OutOfBag:
             fields.array("class_error_curve", np.float64, (n_trees, n_classes)),
             fields.array("confusion", "f8" if is_weighted else "i8", (n_classes, n_classes)),
         )
-    else:
+    elif not trees.class_counts:
         explained = _read_float(fields, "explained")
     return OutOfBag(
         _read_float(fields, "score"),
-        fields.array("predictions", np.float64, (n_rows, n_classes) if n_classes else (n_rows,)),
+        fields.array("predictions", np.float64, (n_rows, *result_layout(trees, "values")[0])),
         fields.integer("n_scored", 0, n_rows),
         fields.array("error_curve", np.float64, (n_trees,)),
         fields.array("tree_errors", np.float64, (n_trees,)),

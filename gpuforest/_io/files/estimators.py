@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from gpuforest._core.constants import MAX_WIDTH
 from gpuforest._core.version import __version__
 from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.constraints import keep_names
@@ -19,6 +20,8 @@ from gpuforest._io.files.container import ModelFileError, read_file, replacing, 
 from gpuforest._io.files.fields import LARGEST, Fields
 from gpuforest._io.files.migration import migrate
 from gpuforest._io.files.values import UnsavableError, read_value, write_value
+from gpuforest._model.trees import Trees
+from gpuforest._tables.targets import Classes as Labels
 
 Classes = Mapping[str, type]  # by name
 
@@ -32,7 +35,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
             "is a subclass. Pickle it instead."
         )
     try:
-        classes = tables.write_classes(estimator.classes_) if is_classifier(estimator) else None
+        classes = _write_labels(getattr(estimator, "classes_", None))
     except UnsavableError as error:
         raise TypeError(
             f"Cannot save the labels in classes_: {error}. Fit on labels such as numbers or text, "
@@ -44,6 +47,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         "estimator": _write_object(estimator, replaced),
         "fitted_on": estimator.device_,
         "columns": tables.write_schema(fitted.schema),
+        **({"n_outputs": fitted.model.n_outputs} if fitted.model.n_outputs > 1 else {}),
         "classes": classes,
         "trees": trees.write_trees(estimator.trees_),
         **(_write_forest if isinstance(estimator, BaseForest) else _write_rounds)(estimator),
@@ -80,15 +84,33 @@ def _is_ours(owner: object) -> bool:
 def _read_estimator(header: Fields, estimators: Classes, samplers: Classes) -> Any:
     estimator = _read_object(header.part("estimator"), estimators, samplers)
     schema = tables.read_schema(header.part("columns"))
-    classes = tables.read_classes(header.part("classes")) if is_classifier(estimator) else None
-    nodes = trees.read_trees(header.part("trees"), schema, 0 if classes is None else len(classes))
+    has_several = "n_outputs" in header.entries and isinstance(estimator, BaseForest)
+    n_outputs = header.integer("n_outputs", 2, MAX_WIDTH) if has_several else 1
+    labels = _read_labels(header, n_outputs) if is_classifier(estimator) else []
+    classes = labels[0] if len(labels) == 1 else labels or None
+    nodes = trees.read_trees(header.part("trees"), schema, n_outputs, tuple(map(len, labels)))
     model = Model(nodes, None, estimator.device)
     fitted = Fitted(model, schema, classes, header.get("fitted_on", str))
     if isinstance(estimator, BaseForest):
-        fitted = _read_forest(header, fitted, len(nodes), nodes.n_classes)
+        fitted = _read_forest(header, fitted, nodes)
     else:
         _read_rounds(header, estimator, len(nodes))
     return estimator._set_fitted(fitted)
+
+
+def _write_labels(classes: Labels | None) -> Any:
+    if isinstance(classes, list):
+        return list(map(tables.write_classes, classes))
+    return None if classes is None else tables.write_classes(classes)
+
+
+def _read_labels(header: Fields, n_outputs: int) -> list[np.ndarray]:
+    """Each output's classes."""
+    parts = header.parts("classes") if n_outputs > 1 else [header.part("classes")]
+    header.check("classes", len(parts) == n_outputs, "are not one list for each output")
+    labels = list(map(tables.read_classes, parts))
+    header.check("classes", sum(map(len, labels)) <= MAX_WIDTH, f"are over {MAX_WIDTH:,}")
+    return labels
 
 
 def _write_object(owner: Any, replaced: list[str], prefix: str = "") -> dict[str, Any]:
@@ -138,11 +160,11 @@ def _write_forest(estimator: BaseForest) -> dict[str, Any]:
     }
 
 
-def _read_forest(header: Fields, fitted: Fitted, n_trees: int, n_classes: int) -> Fitted:
+def _read_forest(header: Fields, fitted: Fitted, nodes: Trees) -> Fitted:
     n_candidates = header.integer("n_candidates", 1, 2**31)
-    record, results = bags.read_bags(header.part("bags"), n_trees, n_classes), None
+    record, results = bags.read_bags(header.part("bags"), len(nodes), nodes.n_classes), None
     if header.has("out_of_bag"):
-        results = bags.read_results(header.part("out_of_bag"), record, n_classes)
+        results = bags.read_results(header.part("out_of_bag"), record, nodes)
     return replace(fitted, bags=record, n_candidates=n_candidates, out_of_bag=results)
 
 

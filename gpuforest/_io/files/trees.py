@@ -30,9 +30,11 @@ def write_trees(trees: Trees) -> dict[str, Any]:
         "leaf_weight": trees.leaf_weight,
     }
     if trees.n_classes:
-        has_share = trees.shares != 0
         arrays["leaf_class"] = np.maximum(trees.leaf_class, MIXED)
-        arrays |= {"has_share": pack(has_share), "shares": trees.shares[has_share]}
+    if trees.class_counts:
+        shares = trees.shares if trees.n_classes else trees.leaf_mean
+        has_share = shares != 0
+        arrays |= {"has_share": pack(has_share), "shares": shares[has_share]}
     else:
         arrays["leaf_mean"] = trees.leaf_mean
     if columns.level_ranks is not None:
@@ -44,7 +46,9 @@ def write_trees(trees: Trees) -> dict[str, Any]:
     return {"n_terms": trees.term_features.shape[1], **narrowed}
 
 
-def read_trees(fields: Fields, schema: Schema, n_classes: int) -> Trees:
+def read_trees(
+    fields: Fields, schema: Schema, n_outputs: int, class_counts: tuple[int, ...]
+) -> Trees:
     """Trees that no walk can leave or circle in, and that read only the schema's columns."""
     sizes = fields.array("n_splits", np.int64, (None,), (0, MAX_ROWS))
     fields.check("n_splits", len(sizes), "lists no tree")
@@ -64,11 +68,14 @@ def read_trees(fields: Fields, schema: Schema, n_classes: int) -> Trees:
 
     leaf_mean, leaf_class, shares = np.empty(0), np.empty(0, np.int32), np.empty((0, 0))
     share_starts = np.zeros_like(split_starts)
-    if n_classes:
+    if len(class_counts) == 1:
         leaf_starts = split_starts + np.arange(n_trees + 1)
-        leaf_class, shares, share_starts = _read_classes(fields, leaf_starts, n_classes)
+        leaf_class, shares, share_starts = _read_classes(fields, leaf_starts, class_counts[0])
+    elif class_counts:
+        leaf_mean = _read_shares(fields, (*leaves, sum(class_counts)))
     else:
-        leaf_mean = fields.array("leaf_mean", np.float64, leaves, _FINITE)
+        shape = (*leaves, n_outputs) if n_outputs > 1 else leaves
+        leaf_mean = fields.array("leaf_mean", np.float64, shape, _FINITE)
     return Trees(
         split_starts=split_starts,
         share_starts=share_starts,
@@ -87,6 +94,7 @@ def read_trees(fields: Fields, schema: Schema, n_classes: int) -> Trees:
         leaf_class=leaf_class,
         shares=shares,
         columns=_read_columns(fields, schema, n_trees, is_oblique=terms[1] > 0),
+        output_classes=class_counts if n_outputs > 1 else (),
     )
 
 
@@ -99,11 +107,15 @@ def _read_classes(
     mixed = np.flatnonzero(leaf_class == MIXED)
     share_starts = np.searchsorted(mixed, leaf_starts).astype(np.int64)
     leaf_class[mixed] = ~(np.arange(len(mixed)) - share_starts[:-1].repeat(np.diff(share_starts)))
-    has_share = fields.mask("has_share", (len(mixed), n_classes))
+    return leaf_class, _read_shares(fields, (len(mixed), n_classes)), share_starts
+
+
+def _read_shares(fields: Fields, shape: tuple[int, int]) -> np.ndarray:
+    has_share = fields.mask("has_share", shape)
     values = fields.array("shares", np.float64, (int(np.count_nonzero(has_share)),), _AMOUNT)
     shares = np.zeros(has_share.shape)
     shares.ravel()[np.flatnonzero(has_share)] = values
-    return leaf_class, shares, share_starts
+    return shares
 
 
 def _read_columns(fields: Fields, schema: Schema, n_trees: int, is_oblique: bool) -> Columns:

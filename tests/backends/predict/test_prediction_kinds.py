@@ -197,7 +197,7 @@ def test_training_rows_reach_the_leaves_that_growth_put_them_in(device, estimato
     forest.set_params(categorical_features=[2], feature_combinations=n_terms)
     forest.fit(X, rng.normal(size=300))
 
-    leaves = forest.set_params(device=device).apply(X) // 2
+    leaves = forest.set_params(device=device).apply(X)
 
-    counts = np.concatenate([np.bincount(column) for column in leaves.T])
+    counts = np.concatenate([np.unique(column, return_counts=True)[1] for column in leaves.T])
     assert counts.tolist() == forest.trees_.leaf_rows.tolist()

@@ -17,7 +17,7 @@ from gpuforest._core.floats import exponent, x_log2_x
 
 SCORE_PER_LACK = -(2.0**60)  # for each row, or unit of weight, that a side lacks
 WORD_BITS = 63  # several sums share an int64 where they fit
-_LN_2 = 0.6931471805599453
+LN_2 = 0.6931471805599453
 _X_LOG2_X = x_log2_x(np.arange(2**14))
 
 Spread = Callable[[np.ndarray], np.ndarray]  # gives cuts the values (..., n_nodes) of their nodes
@@ -197,9 +197,9 @@ class Poisson(MeanScorer):
     def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
         left_sum, offset = self.sum_of(left), spread(self.offset)
         right_weight = spread(self.weight) - left_weight
-        left_term = _in_pieces(x_log2_x, self._mean(left_weight, left_sum, offset))
+        left_term = in_pieces(x_log2_x, self._mean(left_weight, left_sum, offset))
         right_mean = self._mean(right_weight, spread(self.sum) - left_sum, offset)
-        scores = left_weight * left_term + right_weight * _in_pieces(x_log2_x, right_mean)
+        scores = left_weight * left_term + right_weight * in_pieces(x_log2_x, right_mean)
         is_zero = (offset == 0) & ((left_sum == 0) | (right_mean == 0))
         return np.where(is_zero, SCORE_PER_LACK, scores)
 
@@ -207,11 +207,11 @@ class Poisson(MeanScorer):
         uncut = self.weight * x_log2_x(self._mean(self.weight, self.sum, self.offset))
         share = 2.0**OFFSET_BITS / np.maximum(self.full_offset, 2.0**OFFSET_BITS)
         return np.asarray(
-            ((np.maximum(score - uncut, 0) * _LN_2) * share) * (self.step / 2.0**MEAN_BITS)
+            ((np.maximum(score - uncut, 0) * LN_2) * share) * (self.step / 2.0**MEAN_BITS)
         )
 
 
-def _in_pieces(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
+def in_pieces(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:
     """A function of many steps is faster on pieces that stay in the cache."""
     pieces = np.array_split(values.ravel(), values.size // 2**14 + 1)
     return np.concatenate([function(piece) for piece in pieces]).reshape(values.shape)
@@ -219,25 +219,25 @@ def _in_pieces(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray)
 
 class TwoClassEntropy(MeanScorer):
     def _terms(self, weight: np.ndarray, ones: np.ndarray) -> np.ndarray:
-        return _entropy_term(weight - ones, self.weight) + _entropy_term(ones, self.weight)
+        return entropy_term(weight - ones, self.weight) + entropy_term(ones, self.weight)
 
     def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
         ones, right_weight = self.sum_of(left), spread(self.weight) - left_weight
         sums = self._terms(left_weight, ones) + self._terms(right_weight, spread(self.sum) - ones)
         return sums - (
-            _entropy_term(left_weight, self.weight) + _entropy_term(right_weight, self.weight)
+            entropy_term(left_weight, self.weight) + entropy_term(right_weight, self.weight)
         )
 
     def gain(self, score: np.ndarray) -> np.ndarray:
-        uncut = self._terms(self.weight, self.sum) - _entropy_term(self.weight, self.weight)
+        uncut = self._terms(self.weight, self.sum) - entropy_term(self.weight, self.weight)
         return np.maximum(score - uncut, 0)
 
 
-def _entropy_term(weights: np.ndarray, node_weights: np.ndarray) -> np.ndarray:
+def entropy_term(weights: np.ndarray, node_weights: np.ndarray) -> np.ndarray:
     return _X_LOG2_X.take(weights) if node_weights.max() < len(_X_LOG2_X) else x_log2_x(weights)
 
 
-def _sum_in_order(terms: np.ndarray) -> np.ndarray:
+def sum_in_order(terms: np.ndarray) -> np.ndarray:
     """Along the first axis. `sum` keeps the order only if it steps along another axis fastest."""
     terms = np.ascontiguousarray(terms)
     return terms.sum(axis=0) if terms[0].size > 1 else terms.cumsum(axis=0)[-1]
@@ -301,7 +301,7 @@ class _ClassScorer(Scorer):
 class Gini(_ClassScorer):
     def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
         if int(self.weight.max()) ** 2 >= 2**31:
-            return _sum_in_order(np.square(class_weights, dtype=float, order="C"))
+            return sum_in_order(np.square(class_weights, dtype=float, order="C"))
         weights = class_weights.astype(np.int32, copy=False)  # exact, so in any order
         return np.einsum("k...,k...->...", weights, weights)
 
@@ -350,10 +350,10 @@ class Gini(_ClassScorer):
 
 class Entropy(_ClassScorer):
     def _term(self, class_weights: np.ndarray) -> np.ndarray:
-        return _entropy_term(class_weights, self.weight)
+        return entropy_term(class_weights, self.weight)
 
     def _sum_terms(self, class_weights: np.ndarray) -> np.ndarray:
-        return _sum_in_order(self._term(class_weights))
+        return sum_in_order(self._term(class_weights))
 
     def _score(
         self, left_weight: np.ndarray, left_sum: np.ndarray, right_sum: np.ndarray, spread: Spread

@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block, Nodes, form_blocks, rows_per_block
 from gpuforest._backends.cpu.grow.candidates import ColumnSource, CombinationSource
+from gpuforest._backends.cpu.grow.channels import score_channels
 from gpuforest._backends.cpu.grow.criteria import (
     AbsoluteError,
     Entropy,
@@ -42,6 +43,7 @@ from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._model.trees import Trees
 
 BATCH_ROWS = 2**20  # many trees share the last rounds, whose few nodes cost mostly Python calls
+CHANNELS_PER_ROW = 8  # take about the memory of all else that a block holds for a row
 
 SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] = {
     Criterion.SQUARED_ERROR: SquaredError,
@@ -95,11 +97,13 @@ class _Grower:
     def __init__(
         self, data: TrainingSet, settings: GrowthSettings, plans: TreePlans, entries: np.ndarray
     ) -> None:
-        self.y, self.settings, self.entries = data.y, settings, entries
+        self.y, self.target_keys = data.y, data.target_keys
+        self.settings, self.entries = settings, entries
         self.is_weighted, self.min_leaf_weights = is_weighted(data, plans), plans.min_leaf_weights
         source = CombinationSource if settings.n_terms > 1 else ColumnSource
         self.source = source(data, settings, plans)
-        self.block_rows = rows_per_block(len(entries), settings.n_classes)
+        load = -(-len(settings.channels) // CHANNELS_PER_ROW)
+        self.block_rows = max(rows_per_block(len(entries), settings.n_classes) // load, SMALL_NODE)
         self.splits = [Splits.none(settings.n_terms)]
 
     def find_splits(self, roots: Nodes) -> Splits:
@@ -118,7 +122,7 @@ class _Grower:
     def _open(self, nodes: Nodes) -> Nodes:
         """Those that may still be split."""
         ends = self.entries.take([nodes.start, nodes.start + nodes.size - 1])
-        least, greatest = self.y.take(rows_of(ends))
+        least, greatest = self.target_keys.take(rows_of(ends))
         is_open = (least != greatest) & (nodes.size >= self.settings.min_split_rows)
         is_open &= nodes.depth < self.settings.max_depth
         is_open &= nodes.first_candidate < self.source.n_all_candidates
@@ -128,7 +132,10 @@ class _Grower:
         """Search, partition and add to `splits`. Returns the open children and nodes to retry."""
         settings, block = self.settings, Block(self.entries, nodes, self.block_rows)
         weights, unit = self._weigh(block)
-        scorer = SCORERS[settings.criterion](self.y.take(block.rows), weights, block.nodes)
+        if settings.n_outputs > 1:
+            scorer = score_channels(settings, self.y, block.rows, weights, block.nodes)
+        else:
+            scorer = SCORERS[settings.criterion](self.y.take(block.rows), weights, block.nodes)
         limits = self._limits(nodes, unit)
         # Two rows divide in only one way, so the first candidate that divides them wins.
         n_candidates = 1 if nodes.size[0] == 2 else settings.n_candidates

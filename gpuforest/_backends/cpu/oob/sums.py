@@ -7,6 +7,8 @@ import numpy as np
 
 from gpuforest._backends.protocol import OobSums, Scoring
 from gpuforest._core.constants import LOSS_REST_BITS
+from gpuforest._model.leaves import first_maxima
+from gpuforest._model.trees import Trees
 
 Amounts = tuple[np.ndarray, ...]  # a weight and the parts of a loss; a class has no rest
 
@@ -14,15 +16,16 @@ Amounts = tuple[np.ndarray, ...]  # a weight and the parts of a loss; a class ha
 class RunningSums:
     """Threads may add the votes of different rows at once."""
 
-    def __init__(self, scoring: Scoring, n_trees: int, n_classes: int) -> None:
-        self._scoring, self._n_classes = scoring, n_classes
-        n_rows, self._width = len(scoring.y), max(n_classes, 1)
+    def __init__(self, scoring: Scoring, trees: Trees) -> None:
+        self._scoring, self._n_classes = scoring, trees.n_classes
+        self._output_starts = trees.output_starts if trees.output_classes else None
+        n_rows, self._n_groups = len(scoring.y), max(trees.n_classes, 1)
         weights = np.ones(n_rows) if scoring.weights is None else scoring.weights
         self._weights = np.ceil(weights * scoring.weight_scale).astype(np.int64)
-        self._sums = np.zeros((n_rows, self._width))
+        self._sums = np.zeros((n_rows, trees.width))
         self._counts = np.zeros(n_rows, np.int32)
-        self._latest = np.zeros((2 if n_classes else 3, n_rows), np.int64)  # each row's amounts
-        self._totals = np.zeros((3, n_trees * (self._width + 1)), np.int64)
+        self._latest = np.zeros((2 if trees.class_counts else 3, n_rows), np.int64)  # amounts
+        self._totals = np.zeros((3, len(trees) * (self._n_groups + 1)), np.int64)
         self._lock = threading.Lock()
 
     def add(self, trees: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
@@ -30,7 +33,7 @@ class RunningSums:
 
         `values` is overwritten.
         """
-        y, weights = self._scoring.y.take(rows), self._weights.take(rows)
+        y, weights = self._scoring.y.take(rows, axis=0), self._weights.take(rows)
         own = self._amounts(values, y, weights)
         starts = np.flatnonzero(np.diff(trees, prepend=-1))
         runs = [slice(*ends) for ends in pairwise([*starts, len(trees)])]
@@ -42,9 +45,9 @@ class RunningSums:
             self._counts[rows[run]] = counts[run]
         sums /= counts.astype(np.float64)[:, None]
 
-        firsts = trees * (self._width + 1)
+        firsts = trees * (self._n_groups + 1)
         class_cells = firsts + (y if self._n_classes else 0)
-        own_cells = firsts[starts] + self._width
+        own_cells = firsts[starts] + self._n_groups
         for part, after in enumerate(self._amounts(sums, y, weights)):
             latest, changes = self._latest[part], after.copy()
             for run in runs:
@@ -59,18 +62,23 @@ class RunningSums:
         means[~is_scored] = np.nan
         means /= np.maximum(self._counts, 1)[:, None]
         if self._n_classes:
-            confusion = np.zeros((self._width, self._width), np.int64)
+            confusion = np.zeros((self._n_classes, self._n_classes), np.int64)
             np.add.at(confusion, (self._scoring.y, means.argmax(axis=1)), self._weights * is_scored)
-        totals = self._totals.T.reshape(-1, self._width + 1, 3)
+        totals = self._totals.T.reshape(-1, self._n_groups + 1, 3)
         return OobSums(means, len(means) - int(is_scored.sum()), totals, confusion)
 
     def _amounts(self, means: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Amounts:
         if self._n_classes:
             return weights, weights * (means.argmax(axis=1) != y)
+        if self._output_starts is not None:
+            return weights, weights * (first_maxima(means, self._output_starts) != y).any(axis=1)
         with np.errstate(under="ignore"):
-            errors = np.minimum(abs(means[:, 0] - y), self._scoring.span)
+            errors = np.minimum(abs(means.reshape(y.shape) - y), self._scoring.span)
             errors *= self._scoring.error_scale
-            losses = errors * errors * weights
+            errors *= errors
+            losses = (
+                errors if y.ndim == 1 else errors.cumsum(axis=1)[:, -1] / y.shape[1]
+            ) * weights
         whole = np.floor(losses)
         rest = (losses - whole) * 2.0**LOSS_REST_BITS
         return weights, whole.astype(np.int64), rest.astype(np.int64)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -24,6 +24,7 @@ from gpuforest._backends.prediction import (
 from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, OobSums, Output, Scoring
 from gpuforest._core.threads import map_threads
 from gpuforest._model.leaves import with_hard_votes
+from gpuforest._model.traversal import node_numbers
 from gpuforest._model.trees import Trees
 
 WALKERS = 2**17  # enough to hide the cost of a NumPy call, and of threads taking turns at it
@@ -57,16 +58,19 @@ class Predictor:
         return result
 
     def sum_out_of_bag(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> OobSums:
-        running = RunningSums(scoring, len(self._trees), self._trees.n_classes)
+        running = RunningSums(scoring, self._trees)
         for given in blocks:
             packed = self._packed_for(given.X, scoring.hard_votes)
             self._map_blocks(packed, given.X, partial(_add_block, running, packed, given))
         return running.finish()
 
     def sum_increases(self, permutation: Permutation) -> np.ndarray:
-        n_classes = self._trees.n_classes
         packed = self._packed_for(permutation.table, permutation.hard_votes)
-        return sum_increases(packed, n_classes, permutation, self._n_threads)
+        return sum_increases(packed, self._trees, permutation, self._n_threads)
+
+    @cached_property
+    def _leaf_nodes(self) -> np.ndarray:
+        return node_numbers(self._trees)[1]
 
     def _packed_for(self, X: np.ndarray, hard_votes: bool) -> PackedTrees:
         check_voting(self._trees, hard_votes)
@@ -105,9 +109,14 @@ class Predictor:
         self, packed: PackedTrees, X: np.ndarray, has_nan: bool, output: Output, out: np.ndarray
     ) -> None:
         groups = self._find_leaves(packed, X, has_nan)
-        if output == "leaves":
+        if output in ("leaves", "nodes"):
             for trees, ends in groups:
-                out[:, trees] = ~packed.link.take(ends).T
+                leaves = ~packed.link.take(ends)
+                if output == "nodes":
+                    leaves = self._leaf_nodes.take(
+                        leaves + self._trees.leaf_starts[:-1][trees, None]
+                    )
+                out[:, trees] = leaves.T
             return
 
         sums = np.zeros((len(X), packed.values.width))
