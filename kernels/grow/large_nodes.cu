@@ -141,7 +141,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) count_chunks(
 
     SpanHistogram part(share.span, scale, candidate, window, zoom);
     NodeHistogram whole = share.histogram(batch, frontier, candidate, zoom);
-    const PlaneRange planes = planes_of(scale, part.PAIRED);
+    const PlaneRange planes = planes_of(batch, scale, part.PAIRED);
     for (int index = planes.first; index <= planes.last; ++index) {
         const Plane<Sum> plane = part.plane(index);
         if (!part.PAIRED) whole.add(index, plane);

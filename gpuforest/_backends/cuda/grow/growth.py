@@ -16,6 +16,7 @@ MEMORY_SHARE = 0.8  # of the free memory, which is an upper bound
 RUN_ROWS = 1024  # table rows that one warp lists
 CANDIDATE_TILE = 16  # candidates gathered in one pass over the rows
 GROUP = 8  # as in kernels/grow/nodes.cuh
+CHANNEL_GROUP = 4  # as in kernels/grow/channels.cuh
 
 # A warp's share of a large node. It shrinks for small batches, to keep every multiprocessor busy.
 MIN_CHUNK_ROWS = 256
@@ -44,6 +45,7 @@ def trees_per_batch(runtime: Runtime, data: TrainingSet, settings: GrowthSetting
         + 32 * most_small_nodes(settings, 1, n_rows)
         + n_large * histogram_bytes(settings)
         + n_leaves * (112 + 8 * settings.n_terms + is_limited * 8 * settings.n_classes)  # the tree
+        + (settings.n_outputs > 1) * settings.width * (4 * n_rows + 32 * n_leaves)  # its channels
     )
     fitting = int(MEMORY_SHARE * runtime.free_bytes()) // tree_bytes
     return max(1, min(fitting, BATCH_ROWS // n_rows, BATCH_TREES))
@@ -97,6 +99,8 @@ def _new_batch(
     n_tiles = ceil_div(settings.n_candidates, min(CANDIDATE_TILE, WARP // settings.n_terms))
     staged_stride = GROUP * ceil_div(5 * n_positions, 4 * GROUP)
     is_entropy = settings.criterion in (Criterion.ENTROPY, Criterion.TWO_CLASS_ENTROPY)
+    has_labels, has_channels = data.y.dtype == np.uint16, settings.n_outputs > 1
+    n_groups = ceil_div(len(settings.channels), CHANNEL_GROUP)
     return module.struct(
         "Batch",
         codes=table.codes if settings.n_terms == 1 else None,
@@ -104,8 +108,8 @@ def _new_batch(
         lows=as_bytes(table.lows),
         highs=as_bytes(table.highs),
         code_starts=table.starts,
-        labels=data.y if settings.n_classes else None,
-        targets=None if settings.n_classes else data.y,
+        labels=data.y if has_labels else None,
+        targets=None if has_labels else data.y,
         weights=data.weights,
         level_starts=upload(data.level_starts),
         directions=upload(settings.directions),
@@ -143,6 +147,11 @@ def _new_batch(
         min_leaf_rows=settings.min_leaf_rows,
         medium_rows=min(_medium_rows(settings, max(chunk_rows, longer)), warp_rows),
         chunk_rows=chunk_rows,
+        channels=upload(settings.channels.view(np.uint8)) if has_channels else None,
+        channel_targets=runtime.empty((n_groups, n_positions), np.uint64) if has_channels else None,
+        gain_divisor=settings.gain_divisor,
+        n_channels=len(settings.channels),
+        n_outputs=settings.n_outputs,
     )
 
 
@@ -153,5 +162,5 @@ def _count_codes(data: TrainingSet) -> int:
 
 
 def _medium_rows(settings: GrowthSettings, wanted: int) -> int:
-    by_classes = MEDIUM_ROWS_PER_CLASS * settings.n_classes
+    by_classes = MEDIUM_ROWS_PER_CLASS * max(settings.n_classes, len(settings.channels))
     return min(max(wanted, by_classes, SMALL_NODE), MAX_MEDIUM_ROWS)

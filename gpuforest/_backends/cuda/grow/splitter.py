@@ -40,6 +40,7 @@ def _total_macros(settings: GrowthSettings, weighted: bool, is_large: bool) -> d
     criterion, is_short = settings.criterion, not (weighted or is_large)
     total = "u64" if is_large or (weighted and not settings.n_classes) else "u32"
     is_float = criterion == Criterion.ENTROPY or (criterion == Criterion.GINI and not is_short)
+    is_float |= settings.n_outputs > 1
     return {"SHORT_TOTALS": is_short, "Total": total, "Terms": "double" if is_float else total}
 
 
@@ -54,7 +55,7 @@ N_ZOOMS = count_zooms(MISSING_CODE)
 
 def histogram_bytes(settings: GrowthSettings) -> int:
     """Global memory for the histograms of one large node."""
-    n_planes = max(settings.n_classes, 2) + (settings.min_leaf_rows > 1)
+    n_planes = max(settings.n_classes, 1 + len(settings.channels)) + (settings.min_leaf_rows > 1)
     return (settings.n_candidates + N_ZOOMS) * n_planes * GLOBAL_CELLS * 8
 
 
@@ -77,6 +78,7 @@ class Splitter:
         search = target_macros(settings.n_classes) | {
             **{criterion.name: criterion.value for criterion in Criterion},
             "CRITERION": settings.criterion.value,
+            "SEVERAL": settings.n_outputs > 1,
             "WEIGHTED": weighted,
             "MONOTONE": settings.directions is not None,
             "RANDOM_CUTS": settings.random_cuts,
@@ -171,7 +173,8 @@ class Splitter:
         if not n_items:
             return []
         n_rows = min(n_items * most_rows, self._batch["n_positions"])
-        n_pairs = ceil_div(min(self._settings.n_classes, most_rows), 2) or 1
+        n_pairs = ceil_div(min(self._settings.n_classes, most_rows), 2)
+        n_pairs = n_pairs or ceil_div(len(self._settings.channels), 2)
         most = self._runtime.most_per_launch(
             n_rows // n_items * self._settings.n_candidates * n_pairs * steps
         )
