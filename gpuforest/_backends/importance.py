@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuforest._model.trees import Array
+from gpuforest._model.trees import Array, Trees
 
 BATCH_DRAWS = 2**27  # trees times rows
 BATCH_SUMS = 2**22
@@ -17,7 +17,8 @@ class Permutation:
 
     A leaf's *loss* is its squared error, or half the Brier score of its class shares:
     `(1 + sum of their squares, in class order) / 2 - the true class's share`. For a leaf of one
-    class, that is 0 or 1.
+    class, that is 0 or 1. With several outputs, it is the sum in order of the squared differences
+    between the leaf's values and the row's targets, divided by `loss_divisor`.
 
     An *increase* is the loss with the permuted value, less that without. From -1 to 1, it is
     multiplied and rounded to an integer before it is added. The *sums* have one more column than
@@ -26,7 +27,9 @@ class Permutation:
 
     table: Array  # dense; on the host or on the back end's device
     noise: np.ndarray | None  # float64 rows to permute, in place of the out-of-bag rows
-    targets: np.ndarray  # float64 (n_rows,) class numbers, or targets times `unit`
+    # float64 (n_rows,) class numbers, or targets times `unit`. For several outputs it is (n_rows,
+    # width), and classes have a 1 or a 0.
+    targets: np.ndarray
     unit: float  # multiplies a regression leaf
     weights: np.ndarray  # float64 (n_rows,) multiply an increase in the trees' sums
     local_scale: float | None  # multiplies an increase in the rows' sums; None for no such sums
@@ -42,6 +45,11 @@ class Permutation:
         by_rows = min(most_draws, BATCH_DRAWS) // n_rows
         size = max(min(by_rows, BATCH_SUMS // ((n_features + 1) * width)), 1)
         return (range(first, min(first + size, n_trees)) for first in range(0, n_trees, size))
+
+
+def loss_divisor(trees: Trees) -> int:
+    """What makes a leaf's loss the mean of its outputs' losses."""
+    return trees.n_outputs * (2 if trees.output_classes else 1)
 
 
 def cast_noise(noise: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -15,6 +15,7 @@ from gpuforest._core.seeds import RandomState, resolve_seed
 from gpuforest._ensemble.forest import BaseForest, check_forest, training_rows
 from gpuforest._ensemble.parameters import _is_count
 from gpuforest._fit.weights import fixed_point
+from gpuforest._model.leaves import one_hot
 from gpuforest._oob.rows import TrainingRows, check_left_out
 from gpuforest._tables import dense_chunks
 from gpuforest.inspection._leaves import check_host_room
@@ -80,9 +81,11 @@ def oob_importance(
     targets, classes = np.asarray(rows.targets, np.float64), getattr(forest, "classes_", None)
     exponent = 0  # errors are measured in its power of two, so that their squares are at most 1
     if classes is None:
-        exponent = max(math.frexp(targets.max() / 2 - targets.min() / 2)[1] + 1, MIN_EXPONENT)
+        exponent = max(math.frexp(np.ptp(targets / 2, axis=0).max())[1] + 1, MIN_EXPONENT)
     unit = math.ldexp(1, -exponent)
     targets = targets * unit
+    if isinstance(classes, list):  # the loss is the outputs' mean, and has no parts by class
+        targets, classes = one_hot(targets, forest._fitted.model.output_starts), None
 
     if method == "retrain":
         increases = retrain(forest, rows, table, targets, unit, loss, repeat_keys, local)

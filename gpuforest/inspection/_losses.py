@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from gpuforest._model.leaves import first_maxima, one_hot
 from gpuforest._oob.rows import check_left_out
 
 LOSSES = {
@@ -29,9 +30,21 @@ def choose_loss(forest: Any, scoring: object) -> str:
 def row_losses(
     forest: Any, loss: str, targets: np.ndarray, keep: np.ndarray | None = None, unit: float = 1.0
 ) -> np.ndarray:
-    """Each kept row's out-of-bag loss, or NaN, given class numbers or targets times `unit`."""
+    """Each kept row's out-of-bag loss, or NaN, given class numbers or targets times `unit`.
+
+    With several outputs, it is the mean of their losses.
+    """
     kept = slice(None) if keep is None else keep
-    if loss == "squared_error":
+    if targets.ndim == 2:
+        values, starts = forest._out_of_bag.predictions[kept], forest._fitted.model.output_starts
+        if loss == "error":
+            losses = (first_maxima(values, starts) != targets).mean(axis=1)
+            losses[np.isnan(values[:, 0])] = np.nan
+        elif loss == "brier":
+            losses = np.square(values - one_hot(targets, starts)).sum(axis=1) / (2 * len(targets.T))
+        else:
+            losses = np.square(values * unit - targets).mean(axis=1)
+    elif loss == "squared_error":
         losses = np.asarray(np.square(forest.oob_prediction_[kept] * unit - targets))
     elif loss == "error":
         shares = forest.oob_decision_function_[kept]
@@ -57,18 +70,22 @@ def calibrated_losses(
     The plain score favours whatever undoes a shift of the shares, such as leaves that noise has
     made small. Weighting it by class instead favours large leaves, even if they know less.
     """
-    shares = forest.oob_decision_function_[slice(None) if keep is None else keep]
+    shares = forest._out_of_bag.predictions[slice(None) if keep is None else keep]
+    starts, labels = forest._fitted.model.output_starts, targets.reshape(len(targets), -1)
     scored = ~np.isnan(shares[:, 0])
     check_left_out(scored.any())
     losses, weights = np.where(scored, 0.0, np.nan), None if weights is None else weights[scored]
-    for number in range(shares.shape[1]):
+    for column, output in enumerate(np.arange(len(labels.T)).repeat(np.diff(starts))):
         given, true = (
             values - np.average(values, weights=weights)
-            for values in (shares[scored, number], targets[scored] == number)
+            for values in (
+                shares[scored, column],
+                labels[scored, output] == column - starts[output],
+            )
         )
         covariance, variance = np.average([given * true, given * given], 1, weights)
         slope = covariance / variance if min(covariance, variance) > 0 else 0
-        losses[scored] += np.square(slope * given - true) / 2
+        losses[scored] += np.square(slope * given - true) / (2 * len(labels.T))
     return losses
 
 

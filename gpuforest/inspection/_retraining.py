@@ -11,6 +11,7 @@ from gpuforest._ensemble.forest import BaseForest
 from gpuforest._model.trees import Array
 from gpuforest._oob.rows import TrainingRows
 from gpuforest._tables import Schema, to_host
+from gpuforest._tables.targets import name_labels, read_labels
 from gpuforest.inspection._losses import mean_and_error, row_losses
 from gpuforest.inspection._ranking import Increases
 
@@ -28,10 +29,11 @@ def retrain(
     """The increase in the whole forest's loss on each row. All fits draw the same bags."""
     table = np.array(to_host(table))
     classes, rule = getattr(forest, "classes_", None), rows.record.baggings[-1].rule
-    y = np.asarray(rows.targets if classes is None else classes[rows.targets])
+    labels = np.asarray(rows.targets)
+    y = labels if classes is None else name_labels(labels, classes)
     copy = _copy_for_table(forest, rows, y)
     # A class that has no kept row is no class of the copy.
-    own_targets = targets if classes is None else np.unique(targets, return_inverse=True)[1]
+    own_targets = targets if classes is None else read_labels(labels)[1]
 
     def find_losses() -> np.ndarray:
         groups = None if rule is None else rule.groups
@@ -48,7 +50,7 @@ def retrain(
         table[:, column] = values
 
     scored = np.asarray(~np.isnan(increases).any(axis=0))
-    numbers = range(0 if classes is None else len(classes))
+    numbers = range(len(classes) if isinstance(classes, np.ndarray) else 0)
     subsets = [scored, *(scored & (targets == number) for number in numbers)]
     means, errors = np.stack([mean_and_error(increases, rows.weights, s) for s in subsets], axis=2)
     return Increases(means, errors, increases.T.copy() if local else None)
@@ -64,8 +66,14 @@ def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> Ba
         warm_start=False,
     )
     mark_columns(copy, forest._fitted.schema, slice(None))
-    if rows.keep is not None and isinstance(named := vars(forest).get("class_weight"), Mapping):
-        copy.set_params(class_weight={label: named.get(label, 1) for label in np.unique(y)})
+    if rows.keep is not None and isinstance(
+        named := vars(forest).get("class_weight"), Mapping | list | tuple
+    ):
+        pairs = zip(
+            [named] if isinstance(named, Mapping) else named, y.reshape(len(y), -1).T, strict=True
+        )
+        kept = [{label: own.get(label, 1) for label in np.unique(labels)} for own, labels in pairs]
+        copy.set_params(class_weight=kept)
     if "sampler__categorical_features" in copy.get_params():
         copy.set_params(sampler__categorical_features="from_dtype")  # as the forest's
     return copy

@@ -16,6 +16,7 @@ struct Permutation {
     double local_scale;
     int n_features;
     int n_classes;
+    int loss_divisor;
 };
 
 // Add to a 64-bit sum by halves, as shared memory has no native atomic of that width.
@@ -84,7 +85,7 @@ struct ChangedRow {
 // Reads    trees   with or without hard votes; the batch begins at `first_tree`
 //          starts  (n_trees + 1,) where each tree's part of `rows` and of `permuted_rows` begins
 //          keys    (n_trees,)
-// Updates  sums    (n_trees, n_features + 1, width)
+// Updates  sums    (n_trees, n_features + 1, max(n_classes, 1))
 //          local   (n_rows, n_features + 1), or null
 // Shared   One tree's sums, if `on_chip`.
 // Holds    The sums are integers, so the order of the atomics cannot change them.
@@ -95,7 +96,8 @@ sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int
           int on_chip) {
     const int tree = first_tree + blockIdx.y, n_features = permutation.n_features;
     const u32 start = starts[blockIdx.y], n_listed = starts[blockIdx.y + 1] - start;
-    const i64 n_sums = (i64)(n_features + 1) * leaves.width;
+    const int n_groups = max(permutation.n_classes, 1);
+    const i64 n_sums = (i64)(n_features + 1) * n_groups;
     const u64 shift_key = ~keys[blockIdx.y];
     u64* const tree_sums = sums + blockIdx.y * n_sums;
     u64* const block_sums = (u64*)dynamic_shared;
@@ -104,14 +106,19 @@ sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int
 
     for (u32 place = thread_in_grid(); place < n_listed; place += gridDim.x * blockDim.x) {
         const i64 row = rows[start + place];
-        const double target = permutation.targets[row], weight = permutation.weights[row];
+        const double* targets = permutation.targets + row * (permutation.n_classes ? 1 : leaves.width);
+        const double target = *targets, weight = permutation.weights[row];
         auto loss_at = [&](PackedNode leaf) {
             if (permutation.n_classes) return class_loss(leaves, tree, leaf.vote(), (int)target);
-            const double error = *values_of(leaves, tree, leaf.vote()) * permutation.unit - target;
-            return error * error;
+            const double* values = values_of(leaves, tree, leaf.vote());
+            double error = *values * permutation.unit - target, loss = error * error;
+            if (leaves.width == 1) return loss;
+#pragma unroll 1
+            for (int i = 1; i < leaves.width; i++) error = values[i] * permutation.unit - targets[i], loss += error * error;
+            return loss / permutation.loss_divisor;
         };
         auto add_rise = [&](int column, double increase) {
-            const i64 cell = (i64)column * leaves.width + (permutation.n_classes ? (int)target : 0);
+            const i64 cell = (i64)column * n_groups + (permutation.n_classes ? (int)target : 0);
             const u64 amount = (i64)rint(increase * weight);
             if (on_chip) add_by_halves(block_sums + cell, amount);
             else atomicAdd(tree_sums + cell, amount);

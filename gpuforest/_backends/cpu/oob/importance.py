@@ -12,11 +12,13 @@ import numpy as np
 from gpuforest._backends.cpu.coding import standardize
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
 from gpuforest._backends.cpu.predict.walk import Read, Translator, make_reader, walk
-from gpuforest._backends.importance import Permutation, cast_noise
+from gpuforest._backends.importance import Permutation, cast_noise, loss_divisor
 from gpuforest._backends.prediction import Splits
 from gpuforest._core.random import below, draw_features, hash64
 from gpuforest._core.threads import map_threads
+from gpuforest._model.trees import Trees
 
+LOSS_CELLS = 2**16  # of several outputs' values are compared at once
 BATCH_DRAWS = 2**22  # trees times rows
 WALKERS = 2**16  # in a block; their detours are a few times as many
 DETOURS = 2**17  # are walked at once
@@ -50,11 +52,11 @@ def permute_rows(rows: list[np.ndarray], keys: np.ndarray, permutation: Permutat
 
 
 def sum_increases(
-    packed: PackedTrees, n_classes: int, permutation: Permutation, n_threads: int
+    packed: PackedTrees, forest: Trees, permutation: Permutation, n_threads: int
 ) -> np.ndarray:
     """Report the trees' sums, and return the rows'."""
-    n_rows, n_features = permutation.table.shape
-    walker, width = _Walker(packed, n_classes, permutation), max(n_classes, 1)
+    (n_rows, n_features), n_classes = permutation.table.shape, forest.n_classes
+    walker, width = _Walker(packed, forest, permutation), max(n_classes, 1)
     local = np.zeros((0 if permutation.local_scale is None else n_rows, n_features + 1), np.int64)
 
     def blocks(batch: range) -> Iterator[tuple[range, np.ndarray, np.ndarray, np.ndarray, Shuffle]]:
@@ -93,9 +95,10 @@ def _rounded(values: np.ndarray) -> np.ndarray:
 class _Walker:
     """Walks the table's rows, and those rows with one column replaced. Threads may share it."""
 
-    def __init__(self, packed: PackedTrees, n_classes: int, permutation: Permutation) -> None:
+    def __init__(self, packed: PackedTrees, trees: Trees, permutation: Permutation) -> None:
         self._packed, self._permutation = packed, permutation
-        self._class_losses = _class_losses(packed, n_classes) if n_classes else None
+        self._class_losses = _class_losses(packed, trees.n_classes) if trees.n_classes else None
+        self._divisor = loss_divisor(trees)
         tables = [table for table in (permutation.table, permutation.noise) if table is not None]
         centres, factors = packed.columns.centres, packed.columns.factors
         if centres is not None and factors is not None:
@@ -128,9 +131,7 @@ class _Walker:
         for start in range(0, len(slots), DETOURS):
             part = slice(start, start + DETOURS)
             slots[part] = walk(self._packed, self._read_changed, slots[part], changed[part])
-        targets = self._permutation.targets.take(rows)
-        own_losses = self._loss(ends, targets).take(walkers)
-        increases = self._loss(slots, targets.take(walkers)) - own_losses
+        increases = self._loss(slots, rows.take(walkers)) - self._loss(ends, rows).take(walkers)
         (kept,) = increases.nonzero()
         walkers = np.concatenate([walkers.take(kept), np.arange(len(rows))])
         columns = np.concatenate([changed["column"][kept], np.full(len(rows), n_features)])
@@ -188,12 +189,24 @@ class _Walker:
             return self._read_oblique(slots, changed)
         return self._read(slots, _row_starts(self._packed.feature, slots, changed))
 
-    def _loss(self, slots: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    def _loss(self, slots: np.ndarray, rows: np.ndarray) -> np.ndarray:
         votes = self._packed.vote.take(slots)
+        if self._permutation.targets.ndim == 2:
+            return self._mean_loss(votes, rows)
+        targets = self._permutation.targets.take(rows)
         if self._class_losses is not None:
             return np.asarray(self._class_losses.take(votes + targets.astype(np.intp)))
         errors = self._packed.values[votes][:, 0] * self._permutation.unit - targets
         return np.asarray(errors * errors)
+
+    def _mean_loss(self, votes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        sums, size = np.empty(len(votes)), max(LOSS_CELLS // self._packed.values.width, 1)
+        for start in range(0, len(votes), size):
+            part = slice(start, start + size)
+            errors = self._packed.values[votes[part]] * self._permutation.unit
+            errors -= self._permutation.targets.take(rows[part], axis=0)
+            sums[part] = (errors * errors).cumsum(axis=1)[:, -1]
+        return sums / self._divisor
 
 
 class _ChangingTranslator(Translator):
