@@ -28,6 +28,7 @@ from gpuforest._fit.grow import grow_forest
 from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._model.trees import Array, Trees, join_trees
 from gpuforest._tables import Schema, to_host
+from gpuforest._tables.targets import join_classes
 from gpuforest.distributed._gathering import gather_rows
 
 __all__ = ["fit", "predict"]
@@ -256,7 +257,10 @@ def _describe_output(forest: BaseEnsemble, method: str) -> tuple[np.ndarray, np.
         "predict": (np.empty(0) if classes is None else classes[:0], None),
         "apply": (np.empty((0, n_trees), np.intp), np.arange(n_trees)),
     }
-    if classes is not None:
+    if (n_outputs := forest._fitted.model.n_outputs) > 1:  # whose shares would be a list
+        dtype = float if classes is None else join_classes(classes).dtype
+        outputs["predict"] = np.empty((0, n_outputs), dtype), np.arange(n_outputs)
+    elif classes is not None:
         outputs["predict_proba"] = outputs["predict_log_proba"] = (
             np.empty((0, len(classes))),
             classes,
@@ -276,7 +280,7 @@ def _predict_frame(rows: Any, forest: BaseEnsemble, method: str) -> Any:
     import pandas as pd
 
     output, (_, columns) = _predict_rows(rows, forest, method), _describe_output(forest, method)
+    dtype = object if output.dtype.kind in "OSUT" else None  # the same with and without rows
     if columns is None:
-        dtype = object if output.dtype.kind in "OSUT" else None  # the same with and without rows
         return pd.Series(output, rows.index, dtype, name="prediction")
-    return pd.DataFrame(output, rows.index, columns)
+    return pd.DataFrame(output, rows.index, columns, dtype)

@@ -33,7 +33,7 @@ def oob_error(forest: Any, *, by_class: bool = True, ax: Axes | None = None) -> 
     counts = np.arange(1, len(curve) + 1)
     marker = "o" if len(curve) == 1 else None
     lines = ax.plot(counts, curve, color="black", linewidth=2, marker=marker, zorder=3)
-    if by_class and classes is not None:
+    if by_class and isinstance(classes, np.ndarray):  # several outputs have no curves by class
         for number, errors in enumerate(forest.oob_class_error_curve_.T):
             dashes = DASHES[number % len(DASHES)]
             lines += ax.plot(counts, errors, color=colour(number), linestyle=dashes, marker=marker)

@@ -105,6 +105,8 @@ def decision_boundary(
     """
     if not isinstance(forest, TreeClassifier):
         raise TypeError(f"forest must be a gpuforest classifier, not {type(forest).__name__}.")
+    if isinstance(forest.n_classes_, list):
+        raise ValueError("This plot shows the classes of one output, but the forest has several.")
     counts = list(np.array(len(forest) if n_trees is None else n_trees, object).flat)
     if not counts or not all(_is_count(count, 1) and count <= len(forest) for count in counts):
         raise ValueError(f"n_trees must be from 1 to the {len(forest)} trees, not {n_trees!r}.")

@@ -25,7 +25,14 @@ from gpuforest.inspection._losses import (
     shifts_shares,
 )
 from gpuforest.inspection._retraining import mark_columns
-from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows, scoring_copy
+from gpuforest.selection._scores import (
+    Scorer,
+    find_scorer,
+    host_targets,
+    score_rows,
+    scored_rows,
+    scoring_copy,
+)
 
 JACKKNIFE_PARTS = 10
 
@@ -170,7 +177,7 @@ def _pseudo_losses(forest: BaseForest, scorer: Scorer, y: Any, sample_weight: An
 
     Their mean is the negated score, and their standard error is the score's.
     """
-    rows, y = scored_rows(forest), to_host(y).ravel()
+    rows, y = scored_rows(forest), host_targets(forest, y)
     check_left_out(len(rows) > 0)
     parts = np.arange(len(rows)) % JACKKNIFE_PARTS
     scores = np.array(

@@ -34,18 +34,22 @@ def find_scorer(forest: Any, scoring: object) -> Scorer:
 
 def scored_rows(forest: Any) -> np.ndarray:
     """The numbers of the rows that have an out-of-bag prediction."""
-    is_classifier = hasattr(forest, "classes_")
-    values = forest.oob_decision_function_[:, 0] if is_classifier else forest.oob_prediction_
-    return np.flatnonzero(~np.isnan(values))
+    values = forest._out_of_bag.predictions
+    return np.flatnonzero(~np.isnan(values if values.ndim == 1 else values[:, 0]))
+
+
+def host_targets(forest: Any, y: Any) -> np.ndarray:
+    """In the shape of the forest's predictions."""
+    return to_host(y).ravel() if forest.n_outputs_ == 1 else to_host(y)
 
 
 def score_rows(forest: Any, scorer: Scorer, rows: np.ndarray, y: Any, sample_weight: Any) -> float:
     """The score of some of the `scored_rows`, given the `y` and weights of all rows."""
     if not len(rows):
         return np.nan
-    y, weights = to_host(y).ravel(), {}
+    y, weights = host_targets(forest, y), {}
     if sample_weight is not None:
-        weights["sample_weight"] = np.broadcast_to(to_host(sample_weight), y.shape)[rows]
+        weights["sample_weight"] = np.broadcast_to(to_host(sample_weight), len(y))[rows]
     return float(scorer(_OutOfBag(forest), rows, y[rows], **weights))
 
 
@@ -61,12 +65,12 @@ class _OutOfBag(BaseEstimator):
 
     def predict(self, rows: np.ndarray) -> Any:
         if hasattr(self, "classes_"):
-            return self.classes_[self.predict_proba(rows).argmax(axis=1)]
+            return self.forest._label(self.forest._out_of_bag.predictions[rows], None)
         return self.forest.oob_prediction_[rows]
 
     @available_if(lambda self: hasattr(self, "classes_"))  # type: ignore[untyped-decorator]
     def predict_proba(self, rows: np.ndarray) -> Any:
-        return self.forest.oob_decision_function_[rows]
+        return self.forest._by_output(self.forest._out_of_bag.predictions[rows], None)
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.forest)

@@ -15,14 +15,22 @@ from sklearn.utils.validation import check_is_fitted
 from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._model.trees import Array
-from gpuforest._tables import device_of, number_labels, to_host
+from gpuforest._tables import device_of, to_host
+from gpuforest._tables.targets import number_outputs
 from gpuforest.inspection._losses import (
     calibrated_losses,
     mean_and_error,
     row_losses,
     shifts_shares,
 )
-from gpuforest.selection._scores import Scorer, find_scorer, score_rows, scored_rows, scoring_copy
+from gpuforest.selection._scores import (
+    Scorer,
+    find_scorer,
+    host_targets,
+    score_rows,
+    scored_rows,
+    scoring_copy,
+)
 
 Grid = Mapping[str, Sequence[Any]]
 
@@ -99,7 +107,7 @@ class OOBSearch(MetaEstimatorMixin, BaseEstimator):
                 "on a class whose class_weight is zero. Give that class a small weight."
             )
         if scorer is None and callable(template.oob_score):
-            _warn_of_loss(template.oob_score, to_host(y).ravel(), scores[best[0]])
+            _warn_of_loss(template.oob_score, host_targets(best[1], y), scores[best[0]])
 
         self.best_index_, self.best_estimator_ = best
         self.best_params_, self.best_score_ = grid[best[0]], float(scores[best[0]])
@@ -162,7 +170,7 @@ def _score(
         return score_rows(forest, scorer, scored_rows(forest), y, sample_weight), 0.0
     if not hasattr(forest, "classes_") or np.isnan(forest.oob_score_):
         return float(forest.oob_score_), 0.0
-    y = number_labels(y, forest.classes_)
+    y = number_outputs(y, forest.classes_)
     weights = None if sample_weight is None else np.broadcast_to(to_host(sample_weight), len(y))
     losses = calibrated_losses(forest, y, weights) if calibrate else row_losses(forest, "brier", y)
     return float(forest.oob_score_), -mean_and_error(losses[None], weights, ~np.isnan(losses))[0, 0]
