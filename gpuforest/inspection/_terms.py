@@ -1,0 +1,69 @@
+"""Columns and their values in the user's terms, from the numbers that trees read."""
+
+import datetime as dt
+from typing import Any
+
+import numpy as np
+
+from gpuforest._ensemble.base import BaseEnsemble, type_name
+from gpuforest._ensemble.parameters import _is_count
+from gpuforest._tables import Schema
+from gpuforest._tables.categories import Levels
+from gpuforest._tables.columns import TEXTS, TICKS, Kind
+
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+
+
+def check_ensemble(forest: object) -> None:
+    if not isinstance(forest, BaseEnsemble):
+        raise TypeError(f"forest must be one of gpuforest's estimators, not {type_name(forest)}.")
+
+
+def column_names(schema: Schema) -> list[str]:
+    """Where the table had none, they are "x0", "x1" and so on."""
+    if schema.names is None:
+        return [f"x{j}" for j in range(schema.n_features)]
+    return list(map(str, schema.names))
+
+
+class ColumnFinder:
+    """Finds the columns that a parameter gives by name or by position."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.names = column_names(schema)
+        self._by_name = {name: j for j, name in reversed(list(enumerate(self.names)))}
+
+    def find(self, columns: Any, parameter: str) -> list[int]:
+        """The positions of one column, or of a sequence of them."""
+        is_sequence = np.iterable(columns) and not isinstance(columns, str)
+        return [self._find(column, parameter) for column in (columns if is_sequence else [columns])]
+
+    def _find(self, column: Any, parameter: str) -> int:
+        n_columns = len(self.names)
+        if isinstance(column, str) and column in self._by_name:
+            return self._by_name[column]
+        if _is_count(column, -n_columns) and column < n_columns:
+            return int(column) % n_columns
+        raise ValueError(
+            f"{parameter} holds {column!r}, which is none of the {n_columns} columns of X."
+        )
+
+
+def named_levels(levels: Levels) -> dict[int, Any]:
+    """By level number. A model does not spell its rare levels, so those are left out."""
+    keys: Any = list(levels.numbers)
+    if levels.kind not in (Kind.NUMBERS, *TEXTS):
+        keys = as_times(keys, 1, levels.kind)
+    return dict(zip(levels.numbers.values(), keys, strict=True))
+
+
+def as_times(counts: list[int], tick: int, kind: Kind) -> np.ndarray:
+    """Counts of `tick` attoseconds as NumPy's times, or as Python's if NumPy lacks the kind."""
+    lengths = [count * tick for count in counts]
+    units = ("D", "s", "ms", "us", "ns", "as")
+    unit = next(unit for unit in units if not any(length % TICKS[unit] for length in lengths))
+    if kind in (Kind.DATES, Kind.DURATIONS):
+        dtype = f"{'M' if kind == Kind.DATES else 'm'}8[{unit}]"
+        return np.array([length // TICKS[unit] for length in lengths], dtype)
+    instants = [_EPOCH + dt.timedelta(microseconds=length // TICKS["us"]) for length in lengths]
+    return np.array(instants if kind == Kind.INSTANTS else [t.time() for t in instants], object)
