@@ -1,6 +1,7 @@
 """Out-of-bag importance: the parameters, and the statistics over trees."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from gpuforest._fit.weights import fixed_point
 from gpuforest._model.leaves import one_hot
 from gpuforest._oob.rows import TrainingRows, check_left_out
 from gpuforest._tables import dense_chunks
+from gpuforest.inspection._groups import ColumnGroups
 from gpuforest.inspection._leaves import check_host_room
 from gpuforest.inspection._losses import choose_loss
 from gpuforest.inspection._noise import noise_rows
@@ -37,6 +39,7 @@ def oob_importance(
     local: bool = False,
     random_state: RandomState = None,
     *,
+    column_groups: Mapping[Any, Any] | None = None,
     scoring: str | None = None,
 ) -> Importances:
     """How much the out-of-bag loss increases when each column is spoilt.
@@ -55,6 +58,9 @@ def oob_importance(
         Whether to find each row's own importances too.
     random_state : int, RandomState or Generator, default=None
         The same one gives the same result on every device.
+    column_groups : dict, default=None
+        From a name to the names or positions of columns that are spoilt together. The result has
+        an entry for each group, and then one for each column that is in none.
     scoring : {"brier", "error", "squared_error"}, default=None
         The loss. None is "brier" for a classifier: half the Brier score, which is the error rate
         where leaves are pure, and also sees a class that is too rare to win a leaf's vote.
@@ -69,6 +75,7 @@ def oob_importance(
         raise ValueError(f"local must be True or False, not {local!r}.")
     if y is None:
         raise ValueError("oob_importance needs the y that the forest was fitted on, not None.")
+    groups = ColumnGroups.of(forest._fitted.schema, column_groups)
     rows = training_rows(forest, X, y)
     key = mix64(np.array([resolve_seed(random_state)], np.uint64))
     repeat_keys = hash64(key, np.arange(n_repeats, dtype=np.uint64))
@@ -88,7 +95,7 @@ def oob_importance(
         targets, classes = one_hot(targets, forest._fitted.model.output_starts), None
 
     if method == "retrain":
-        increases = retrain(forest, rows, table, targets, unit, loss, repeat_keys, local)
+        increases = retrain(forest, rows, table, targets, unit, loss, repeat_keys, local, groups)
     else:
 
         def disturb(backend: Backend, predictor: Predictor) -> Increases:
@@ -97,7 +104,10 @@ def oob_importance(
                 here = replace(here, table=backend.asarray(here.table))
                 starts = forest._fitted.schema.level_starts
                 noise = noise_rows(backend, here.table, starts, method == "gaussian")
-            return _disturb_trees(predictor, here, noise, targets, unit, loss, repeat_keys, local)
+                groups.decouple(noise, key)
+            return _disturb_trees(
+                predictor, here, noise, targets, unit, loss, repeat_keys, local, groups
+            )
 
         increases = forest._fitted.model.walk(rows.backend, forest.n_jobs, disturb)
 
@@ -105,18 +115,15 @@ def oob_importance(
         means, errors = np.ldexp([increases.means, increases.errors], 2 * exponent)
         by_row = None if increases.local is None else np.ldexp(increases.local, 2 * exponent)
     if by_row is not None and rows.keep is not None:
-        kept, by_row = by_row, np.full((len(rows.keep), table.shape[1]), np.nan)
+        kept, by_row = by_row, np.full((len(rows.keep), by_row.shape[1]), np.nan)
         by_row[rows.keep] = kept
-    names = forest._fitted.schema.names
     return Importances(
         importances_mean=means[:, 0].copy(),
         standard_errors=errors[:, 0].copy(),
         by_class=None if classes is None else means[:, 1:].copy(),
         by_class_errors=None if classes is None else errors[:, 1:].copy(),
         local=by_row,
-        feature_names=np.array(
-            [f"x{j}" for j in range(table.shape[1])] if names is None else names, object
-        ),
+        feature_names=groups.names,
         classes=classes,
         method=method,
         scoring=loss,
@@ -132,6 +139,7 @@ def _disturb_trees(
     loss: str,
     repeat_keys: np.ndarray,
     local: bool,
+    groups: ColumnGroups,
 ) -> Increases:
     keys = mix64(rows.record.keys[:, None] ^ repeat_keys)
     weights = np.ones(len(targets)) if rows.weights is None else rows.weights
@@ -140,14 +148,15 @@ def _disturb_trees(
     moments = _Moments()
     permutation = Permutation(
         rows.table, noise, targets, unit, weights, local_scale, keys, rows.bags, moments.add,
-        hard_votes=loss == "error",
+        hard_votes=loss == "error", leaders=groups.leaders,
     )  # fmt: skip
     by_row = predictor.sum_increases(permutation)
     check_left_out(moments.has_rows)
     with np.errstate(invalid="ignore"):
-        by_row = by_row[:, :-1] / by_row[:, -1:]
+        by_row = by_row[:, groups.firsts] / by_row[:, -1:]
     errors = np.sqrt(moments.squares) / moments.n_trees
-    return Increases(np.asarray(moments.means), errors, by_row if local else None)
+    means = np.asarray(moments.means)
+    return Increases(means[groups.firsts], errors[groups.firsts], by_row if local else None)
 
 
 class _Moments:

@@ -29,7 +29,8 @@ class Importances:
     local : ndarray of shape (n_samples, n_features), or None unless asked for
         The same for each row; NaN for one that is never out of bag.
     feature_names : ndarray of str
-        The table's column names, or "x0", "x1" and so on.
+        The table's column names, or "x0", "x1" and so on. With `column_groups`, the groups come
+        first, and take the place of their columns in every attribute.
     classes : ndarray, or None for regression
     method : str
     scoring : {"brier", "error", "squared_error"}

@@ -12,6 +12,7 @@ from gpuforest._model.trees import Array
 from gpuforest._oob.rows import TrainingRows
 from gpuforest._tables import Schema, to_host
 from gpuforest._tables.targets import name_labels, read_labels
+from gpuforest.inspection._groups import ColumnGroups
 from gpuforest.inspection._losses import mean_and_error, row_losses
 from gpuforest.inspection._ranking import Increases
 
@@ -25,6 +26,7 @@ def retrain(
     loss: str,
     repeat_keys: np.ndarray,
     local: bool,
+    column_groups: ColumnGroups,
 ) -> Increases:
     """The increase in the whole forest's loss on each row. All fits draw the same bags."""
     table = np.array(to_host(table))
@@ -41,13 +43,14 @@ def retrain(
         copy._fit_dataset(data, copy.device)
         return row_losses(copy, loss, own_targets, unit=unit)
 
-    before, increases = find_losses(), np.zeros(table.shape[::-1])
-    for column, increase in enumerate(increases):
-        values = table[:, column].copy()
-        for key in hash64(repeat_keys, np.array([column], np.uint64)):
-            table[:, column] = values[hash64(key, np.arange(len(y), dtype=np.uint64)).argsort()]
+    before, increases = find_losses(), np.zeros((len(column_groups.names), len(table)))
+    for first, increase in zip(column_groups.firsts, increases, strict=True):
+        columns = column_groups.led_by(first)
+        values = table[:, columns]
+        for key in hash64(repeat_keys, np.array([first], np.uint64)):
+            table[:, columns] = values[hash64(key, np.arange(len(y), dtype=np.uint64)).argsort()]
             increase += (find_losses() - before) / len(repeat_keys)
-        table[:, column] = values
+        table[:, columns] = values
 
     scored = np.asarray(~np.isnan(increases).any(axis=0))
     numbers = range(len(classes) if isinstance(classes, np.ndarray) else 0)

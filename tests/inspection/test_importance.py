@@ -21,6 +21,7 @@ from gpuforest._backends.cuda import predict as prediction
 from gpuforest._core.random import below, draw_features, hash64, mix64
 from gpuforest._tables import dense_chunks, to_device
 from gpuforest.inspection import oob_importance
+from gpuforest.inspection._groups import ColumnGroups
 from gpuforest.inspection._noise import noise_rows, normal_quantiles
 from gpuforest.sampling import SMOTE, RandomUnderSampler
 from tests.forest.common import KINDS, LABELS, NORMAL, classifier, make_kind, regressor
@@ -41,14 +42,17 @@ def half_brier(shares, classes, y):
     return np.square(shares - (np.asarray(y)[:, None] == classes)).sum(axis=1) / 2
 
 
-def plain_importance(forest, X, y, weights, method, n_repeats, scoring):
+def plain_importance(forest, X, y, weights, method, n_repeats, scoring, groups):
     """Predict every out-of-bag row anew for each tree, repeat and column, with seed 0."""
     table, cpu = np.concatenate(list(dense_chunks(forest._read(X)))), get_backend("cpu")
     level_starts = forest._fitted.schema.level_starts
     noise = noise_rows(cpu, table[weights > 0], level_starts, method == "gaussian")
+    ColumnGroups.of(forest._fitted.schema, groups).decouple(noise, mix64(np.uint64([0])))
+    sets = [*groups.values()]
+    sets += [[j] for j in range(table.shape[1]) if not any(j in columns for columns in sets)]
     classes = forest.classes_ if is_classifier(forest) else []
-    by_tree = np.zeros((len(forest), table.shape[1], 1 + len(classes)))
-    local, counts = np.zeros(table.shape), np.zeros((len(table), 1))
+    by_tree = np.zeros((len(forest), len(sets), 1 + len(classes)))
+    local, counts = np.zeros((len(table), len(sets))), np.zeros((len(table), 1))
     repeats = hash64(mix64(np.uint64([0])), np.arange(n_repeats, dtype=np.uint64))
     for t, (tree, bag) in enumerate(zip(forest, forest.estimators_samples_, strict=True)):
         rows = np.setdiff1d(np.flatnonzero(weights), bag)
@@ -64,17 +68,17 @@ def plain_importance(forest, X, y, weights, method, n_repeats, scoring):
                 return half_brier(predict(values, "values"), classes, truth)
             return (predict(values, "values") - truth) ** 2
 
-        rises, places = np.zeros((len(rows), table.shape[1])), np.arange(len(rows), dtype="u8")
+        rises, places = np.zeros((len(rows), len(sets))), np.arange(len(rows), dtype="u8")
         for key in mix64(forest._bags.keys[t] ^ repeats)[:, None]:
             donors = noise[below(hash64(key, places), len(noise))]
             if method == "permute":
                 donors = table[
                     rows[draw_features(key.astype("u4"), places.astype("u4"), len(rows))]
                 ]
-            for j in range(table.shape[1]):
-                (shift,) = below(hash64(~key, np.uint64([j])), len(rows))
+            for j, columns in enumerate(sets):
+                (shift,) = below(hash64(~key, np.uint64([min(columns)])), len(rows))
                 changed = table[rows].astype(np.result_type(table, donors))
-                changed[:, j] = np.roll(donors[:, j], -int(shift))
+                changed[:, columns] = np.roll(donors[:, columns], -int(shift), axis=0)
                 rises[:, j] += (losses(changed) - losses(table[rows])) / n_repeats
         local[rows] += rises
         counts[rows] += 1
@@ -85,9 +89,14 @@ def plain_importance(forest, X, y, weights, method, n_repeats, scoring):
     return by_tree.mean(axis=0), errors, local / np.where(counts, counts, np.nan)
 
 
-def assert_is_plain(forest, X, y, weights, method="permute", n_repeats=2, scoring=None):
-    found = oob_importance(forest, X, y, method, n_repeats, True, 0, scoring=scoring)
-    means, errors, local = plain_importance(forest, X, y, weights, method, n_repeats, scoring)
+def assert_is_plain(
+    forest, X, y, weights, method="permute", n_repeats=2, scoring=None, groups=None
+):
+    options = {"scoring": scoring, "column_groups": groups}
+    found = oob_importance(forest, X, y, method, n_repeats, True, 0, **options)
+    means, errors, local = plain_importance(
+        forest, X, y, weights, method, n_repeats, scoring, groups or {}
+    )
     assert_allclose(found.importances_mean, means[:, 0], atol=1e-12)
     assert_allclose(found.standard_errors, errors[:, 0], atol=1e-12)
     assert_allclose(found.local, local, atol=1e-12)
@@ -104,9 +113,9 @@ def assert_same(first, second):
         assert_array_equal(getattr(second, name), values, err_msg=name)
 
 
-def assert_devices_agree(forest, X, y, method="permute", scoring=None):
+def assert_devices_agree(forest, X, y, method="permute", **options):
     results = [
-        oob_importance(forest.set_params(device=device), X, y, method, 2, True, 1, scoring=scoring)
+        oob_importance(forest.set_params(device=device), X, y, method, 2, True, 1, **options)
         for device in ("cpu", "cuda")
     ]
     assert_same(*results)
