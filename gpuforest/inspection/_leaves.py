@@ -28,6 +28,7 @@ class Leaves:
     out_of_bag: np.ndarray | None = None  # bool (n_rows, n_trees); only these cells count
     n_jobs: int | None = None
     keep: np.ndarray | None = None  # bool (n_rows,), with `out_of_bag` the rows of positive weight
+    n_new: int = 0  # if the first rows are new ones, blocks hold only them against the others
 
     @classmethod
     def of(cls, forest: BaseForest, X: Any, oob: bool) -> "Leaves":
@@ -39,6 +40,18 @@ class Leaves:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def with_new_rows(self, new: "Leaves") -> "Leaves":
+        """No tree has drawn a new row."""
+        numbers, mask = np.concatenate([new.numbers, self.numbers]), self.out_of_bag
+        if mask is not None:
+            mask = np.concatenate([np.ones(new.numbers.shape, bool), mask])
+        return Leaves(numbers, mask, self.n_jobs, n_new=len(new))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """Of the matrix of proximities."""
+        return self.n_new or len(self), len(self) - self.n_new
 
     def take(self, rows: np.ndarray) -> "Leaves":
         out_of_bag = None if self.out_of_bag is None else self.out_of_bag[rows]
@@ -62,7 +75,7 @@ class Leaves:
         A block has a column for every row, and its entries are in no order.
         """
         members = self.members()
-        by_leaf = members.T.tocsr()
+        by_leaf = (members[self.n_new :] if self.n_new else members).T.tocsr()
         words = None if self.out_of_bag is None else _pack(self.out_of_bag)
 
         def work(first: int, stop: int) -> Result:
@@ -70,12 +83,14 @@ class Leaves:
             if words is None:
                 block.data = block.data / self.numbers.shape[1]
                 return function(first, block)
-            block.data = block.data / _count_shared_bits(words, first, block)
+            block.data = block.data / _count_shared_bits(words, first, self.n_new, block)
+            if self.n_new:
+                return function(first, block)
             # A row that is never out of bag is still as near to itself as can be.
             return function(first, block.maximum(eye(*block.shape, k=first, format="csr")))
 
-        block_numbers = np.cumsum(most_entries(members)) // BLOCK_ENTRIES
-        bounds = [0, *np.flatnonzero(np.diff(block_numbers)) + 1, len(self)]
+        sizes = most_entries(members)[: self.shape[0]].clip(max=self.shape[1])
+        bounds = [0, *np.flatnonzero(np.diff(sizes.cumsum() // BLOCK_ENTRIES)) + 1, len(sizes)]
         return map_threads(lambda ends: work(*ends), pairwise(bounds), count_threads(self.n_jobs))
 
     def map_contenders(
@@ -85,13 +100,14 @@ class Leaves:
 
         It compares every pair in every tree, so its time does not grow with the leaves.
         """
-        n_rows, n_trees = self.numbers.shape
+        (n_asked, n_rows), n_trees = self.shape, self.numbers.shape[1]
         by_tree = self.numbers.T.astype(np.min_scalar_type(self.numbers.max()), order="C")
+        asked, by_tree = by_tree[:, :n_asked], by_tree[:, self.n_new :]
         n_bands = min(BANDS * top_k, n_rows)
         size = max(BLOCK_ENTRIES // n_rows, 1)
 
         def work(first: int) -> Result:
-            own = by_tree[:, first : first + size, None]
+            own = asked[:, first : first + size, None]
             counts = np.zeros((own.shape[1], n_rows), np.min_scalar_type(n_trees))
             for some, every in zip(own, by_tree, strict=True):
                 counts += (some == every).view(np.uint8)
@@ -102,7 +118,7 @@ class Leaves:
             entries = counts.take(cells) / n_trees, np.divmod(cells, n_rows)
             return function(first, csr_matrix(entries, counts.shape))
 
-        return map_threads(work, range(0, n_rows, size), count_threads(self.n_jobs))
+        return map_threads(work, range(0, n_asked, size), count_threads(self.n_jobs))
 
 
 def indicator(numbers: np.ndarray, mask: np.ndarray | None = None) -> csr_matrix:
@@ -155,10 +171,10 @@ def _pack(mask: np.ndarray) -> np.ndarray:
     return np.packbits(padded, axis=1).view(np.uint64).T.copy()
 
 
-def _count_shared_bits(words: np.ndarray, first: int, block: csr_matrix) -> np.ndarray:
+def _count_shared_bits(words: np.ndarray, first: int, n_new: int, block: csr_matrix) -> np.ndarray:
     """For each entry, the number of trees in which both its rows are out of bag."""
     sizes, counts = np.diff(block.indptr), np.zeros(block.nnz, np.int32)
     for word in words:
         own = word[first : first + len(sizes)].repeat(sizes)
-        counts += np.bitwise_count(own & word.take(block.indices))
+        counts += np.bitwise_count(own & word[n_new:].take(block.indices))
     return counts

@@ -21,7 +21,7 @@ MEDIAN_TO_SIGMA, MEAN_TO_SIGMA = 1.4826, 1.2533
 
 
 def proximity(
-    forest: BaseForest, X: Any, oob: bool = False, top_k: int | None = None
+    forest: BaseForest, X: Any, oob: bool = False, top_k: int | None = None, *, Y: Any = None
 ) -> Array | csr_matrix:
     """For each pair of rows, the share of trees in which they reach the same leaf.
 
@@ -35,23 +35,32 @@ def proximity(
     top_k : int, default=None
         Keep this many entries in each row: the row itself, and the nearest others, with ties
         going to the earlier row. Zeros are not stored.
+    Y : table of shape (n_new, n_features), default=None
+        New rows, each of which is compared with the rows of `X`. They are out of every bag.
 
     Returns
     -------
     float64 array of shape (n_samples, n_samples), or a SciPy CSR matrix with `top_k`
-        The diagonal is 1. A matrix that is larger than the machine's memory is a MemoryError.
+        The diagonal is 1. With `Y`, the shape is (n_new, n_samples). A matrix that is larger than
+        the machine's memory is a MemoryError.
     """
-    n_rows = open_table(X).shape[0]
-    what = f"The proximities of {n_rows:,} rows"
+    n_columns = open_table(X).shape[0]
+    n_rows = n_columns if Y is None else open_table(Y).shape[0]
+    what = f"The proximities of {n_rows:,} rows" + ("" if Y is None else f" to {n_columns:,}")
+
+    def find_leaves() -> Leaves:
+        leaves = Leaves.of(forest, X, oob)
+        return leaves if Y is None else leaves.with_new_rows(Leaves.of(forest, Y, oob=False))
+
     if top_k is None:
         advice = "Pass top_k=10, say, for a sparse matrix of each row's nearest rows."
-        check_host_room(8 * n_rows**2, what, advice)
-        return to_device(dense_proximities(Leaves.of(forest, X, oob)), device_of(X))
+        check_host_room(8 * n_rows * n_columns, what, advice)
+        return to_device(dense_proximities(find_leaves()), device_of(Y) or device_of(X))
     if not _is_count(top_k, 1):
         raise ValueError(f"top_k must be None or an integer of at least 1, not {top_k!r}.")
-    n_kept = min(int(top_k), n_rows)
+    n_kept = min(int(top_k), n_columns)
     check_host_room(24 * n_rows * n_kept, f"{what} with top_k={top_k}", "Lower top_k.")
-    return top_proximities(Leaves.of(forest, X, oob), n_kept)
+    return top_proximities(find_leaves(), n_kept)
 
 
 def outlier_scores(forest: BaseForest, X: Any, y: Any = None, oob: bool = False) -> Array:
@@ -83,7 +92,7 @@ def outlier_scores(forest: BaseForest, X: Any, y: Any = None, oob: bool = False)
 
 
 def dense_proximities(leaves: Leaves) -> np.ndarray:
-    matrix = np.empty((len(leaves), len(leaves)))
+    matrix = np.empty(leaves.shape)
 
     def fill(first: int, block: csr_matrix) -> None:
         block.toarray(out=matrix[first : first + block.shape[0]])
@@ -94,7 +103,7 @@ def dense_proximities(leaves: Leaves) -> np.ndarray:
 
 def top_proximities(leaves: Leaves, top_k: int) -> csr_matrix:
     def keep_largest(first: int, block: csr_matrix) -> csr_matrix:
-        return _largest_entries(first, block, top_k)
+        return _largest_entries(None if leaves.n_new else first, block, top_k)
 
     if leaves.out_of_bag is None and leaves.mean_size() >= CROWDED_SHARE * len(leaves):
         return vstack(list(leaves.map_contenders(keep_largest, top_k)), format="csr")
@@ -125,8 +134,11 @@ def _sum_squares(leaves: Leaves) -> np.ndarray:
     return counts / n_trees**2
 
 
-def _largest_entries(first: int, block: csr_matrix, top_k: int) -> csr_matrix:
-    """A histogram rules out most entries of each row, so that only a few are sorted."""
+def _largest_entries(first: int | None, block: csr_matrix, top_k: int) -> csr_matrix:
+    """A histogram rules out most entries of each row, so that only a few are sorted.
+
+    `first` is the column of the block's first row, if its rows are among the columns.
+    """
     n_rows, rows = block.shape[0], rows_of_entries(block)
     bins = ((1 - block.data) * (N_BINS - 1)).astype(np.uint8)  # 0 is nearest
     counts = np.bincount(rows * N_BINS + bins, minlength=n_rows * N_BINS)
@@ -134,7 +146,8 @@ def _largest_entries(first: int, block: csr_matrix, top_k: int) -> csr_matrix:
     near = np.flatnonzero(bins <= last_bins.astype(np.uint8).repeat(np.diff(block.indptr)))
     rows, columns, values = rows[near], block.indices[near], block.data[near]
 
-    order = np.lexsort((np.where(columns == first + rows, -1, columns), -values, rows))
+    ties = columns if first is None else np.where(columns == first + rows, -1, columns)
+    order = np.lexsort((ties, -values, rows))
     ranks = np.arange(len(rows)) - np.searchsorted(rows, np.arange(n_rows))[rows]
     kept = order[ranks < top_k]
     return csr_matrix((values[kept], (rows[kept], columns[kept])), block.shape)

@@ -291,3 +291,39 @@ def test_the_forest_must_be_ours_and_fitted():
         proximity(RandomForestClassifier(), X)
     with pytest.raises(TypeError, match="or extra-trees, not numpy.ndarray"):
         embed(X, X)
+
+
+@pytest.mark.parametrize("oob", [False, True])
+@pytest.mark.parametrize("crowded_share", [0, 2])
+def test_new_rows_meet_the_training_rows_in_their_leaves(forest, monkeypatch, oob, crowded_share):
+    monkeypatch.setattr(_leaves, "BLOCK_ENTRIES", 400)
+    monkeypatch.setattr(_proximity, "CROWDED_SHARE", crowded_share)
+    new = X[::7] + np.random.default_rng(0).normal(0, 0.5, X[::7].shape)
+    counted = out_of_bag(forest, len(X)) if oob else np.ones((len(X), len(forest)), bool)
+    meet = (forest.apply(new)[:, None] == forest.apply(X)) & counted
+    expected = meet.sum(axis=2) / np.maximum(counted.sum(axis=1), 1)
+    assert_array_equal(proximity(forest, X, oob, Y=new), expected)
+
+    dropped = np.argsort(-expected, kind="stable")[:, 4:]
+    np.put_along_axis(expected, dropped, 0, axis=1)
+    assert_array_equal(proximity(forest, X, oob, 4, Y=new).toarray(), expected)
+
+
+def test_a_new_row_may_reach_leaves_that_no_other_row_does(forest):
+    far = proximity(forest, X[:3], Y=X[[-1, 0]])
+    assert_array_equal(far, [[0, 0, 0], proximity(forest, X[:3])[0]])
+    assert proximity(forest, X[:3], top_k=9, Y=X[-1:]).nnz == 0
+
+
+def test_new_rows_are_checked_and_sized_before_any_work(forest):
+    with pytest.raises(ValueError, match="has 3 features"):
+        proximity(forest, X, Y=X[:, :3])
+    many = sparse.csr_array((10**6, 4))
+    with pytest.raises(MemoryError, match="1,000,000 rows to 1,000,000"):
+        proximity(forest, many, Y=many)
+
+
+def test_new_rows_on_a_gpu_get_a_gpu_matrix(runtime, forest):
+    found = proximity(forest[:].set_params(device="auto"), X, Y=to_device(X[:2], runtime.name))
+    assert device_of(found) == runtime.name
+    assert_array_equal(to_host(found), proximity(forest, X)[:2])
