@@ -11,11 +11,13 @@ from scipy import sparse
 
 from gpuforest import AdaBoostClassifier, RandomForestClassifier, RandomForestRegressor
 from gpuforest._tables import to_device
-from gpuforest.inspection import embed, oob_importance
+from gpuforest.inspection import embed, oob_importance, partial_dependence, tree_text
 from gpuforest.metrics import confusion_report
 from gpuforest.sampling import SMOTE, RandomOverSampler, RandomUnderSampler
+from tests.inspection.mixed_table import mixed_table
 
 pyplot = pytest.importorskip("matplotlib.pyplot")
+dates = pytest.importorskip("matplotlib.dates")
 from gpuforest import plot  # noqa: E402
 
 # As mathematics, these would fail to draw, and a legend would hide those with an underscore.
@@ -202,3 +204,103 @@ def test_only_the_plots_need_matplotlib():
     )
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stderr.strip().endswith('pip install "gpuforest[plot]"')
+
+
+def test_a_rare_class_stands_out_among_9000_points():
+    rows = np.random.default_rng(0).normal(size=(9000, 2))
+    labels = np.arange(9000) % 200 == 0
+    forest = RandomForestClassifier(1, max_depth=1, random_state=0).fit(rows, labels)
+    common, rare = plot.decision_boundary(forest, rows, labels, resolution=2).collections
+    assert rare.get_sizes() > 5 * common.get_sizes() and rare.zorder > common.zorder
+    assert_array_equal(rare.get_edgecolor(), [[0, 0, 0, 1]])
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    table, target = mixed_table(120)
+    return RandomForestRegressor(2, max_features=3, random_state=0).fit(table, target), table
+
+
+def test_dependence_and_trees_draw_awkward_names_on_the_given_axes():
+    table = X.assign(noise=np.where(y == CLASSES[0], "$p^^q$", r"_$\nothing$"))
+    forest = RandomForestClassifier(1, max_features=None, random_state=0).fit(table, y)
+    figure, axes = pyplot.subplots(3)
+    drawn = [
+        plot.partial_dependence(forest, table, "noise", target=CLASSES[0], ax=axes[0]),
+        plot.partial_dependence(forest, table, (0, 1), target=CLASSES[0], ax=axes[1]),
+        plot.tree(forest, ax=axes[2]),
+    ]
+    figure.canvas.draw()
+    assert drawn == list(axes) and pyplot.get_fignums() == [figure.number]
+    assert texts(axes[0].get_xticklabels()) == ["$p^^q$", r"_$\nothing$"]
+    assert axes[0].get_ylabel() == "Probability of $x__y$"
+    assert [axes[1].get_xlabel(), axes[1].get_ylabel()] == COLUMNS[:2]
+    assert all(name in " ".join(texts(axes[2].texts)) for name in CLASSES)
+
+
+@pytest.mark.parametrize("name", mixed_table(1)[0])
+def test_a_curve_of_any_type_has_its_values_and_a_place_for_missing_ones(mixed, name):
+    expected = partial_dependence(*mixed, name, "both", grid_resolution=5)
+    ax = plot.partial_dependence(*mixed, name, "both", grid_resolution=5)
+    across, up = np.concatenate([line.get_xydata() for line in ax.lines]).T
+    assert_array_equal(up, expected.average[0])
+    assert (np.diff(across) > 0).all() and ax.get_xlabel().startswith(name)
+    last = [*ax.get_xticklabels(), *ax.get_xticklabels(minor=True)][-1]
+    assert (last.get_text(), last.get_position()[0]) == ("missing", across[-1])
+    curves = np.array(ax.collections[0].get_segments())[..., 1]
+    assert_array_equal(curves, expected.individual[0, ::2, : curves.shape[1]])
+
+
+def test_times_lie_at_their_dates_or_in_a_named_unit(mixed):
+    for name, value, place, label in [
+        ("day", "2021-03-05", dates.date2num(np.datetime64("2021-03-05")), "day"),
+        ("wait", pd.Timedelta("30min"), 30, "wait (minutes)"),
+    ]:
+        ax = plot.partial_dependence(*mixed, name, custom_values={name: [value]})
+        assert (ax.lines[0].get_xdata(), ax.get_xlabel()) == (pytest.approx(place), label)
+
+
+def test_two_columns_are_colours_on_one_scale_with_the_first_across(mixed):
+    (expected,) = partial_dependence(*mixed, ("float", "text"), grid_resolution=6).average
+    numbers, missing = plot.partial_dependence(*mixed, (0, 2), grid_resolution=6).collections
+    assert_array_equal(np.hstack([numbers.get_array(), missing.get_array()]), expected.T)
+    assert numbers.get_clim() == missing.get_clim() == (expected.min(), expected.max())
+
+
+def test_each_of_several_classes_has_a_curve_unless_one_is_chosen():
+    labels = np.array(["a", "b", "c"])[np.digitize(X["noise"], [-0.5, 0.5])]
+    forest = RandomForestClassifier(2, random_state=0).fit(X, labels)
+    expected, ax = partial_dependence(forest, X, 2).average, plot.partial_dependence(forest, X, 2)
+    assert_array_equal([line.get_ydata() for line in ax.lines], expected)
+    assert texts(ax.get_legend().get_texts()) == ["a", "b", "c"]
+    (line,) = plot.partial_dependence(forest, X, 2, target="b").lines
+    assert_array_equal(line.get_ydata(), expected[1])
+    for options in ({"kind": "both"}, {"target": "d"}):
+        with pytest.raises(ValueError, match="target must be one curve to show, such as a, b, c"):
+            plot.partial_dependence(forest, X, 2, **options)
+    with pytest.raises(ValueError, match="needs one column"):
+        plot.partial_dependence(forest, X, (0, 1), "both")
+
+
+@pytest.mark.parametrize(("n_terms", "size"), [(1, None), (2, None), (1, (5, 4))])
+def test_a_trees_boxes_hold_its_rules_and_do_not_overlap(n_terms, size):
+    table, target = mixed_table(120)
+    forest = RandomForestRegressor(2, feature_combinations=n_terms, random_state=0)
+    forest.fit(table, target)
+    ax = plot.tree(forest, 1, ax=size and pyplot.subplots(figsize=size)[1])
+    ax.figure.canvas.draw()
+    boxes = [text for text in ax.texts if text.get_bbox_patch()]
+    rules = [line.strip("| ").split(" -> ")[0] for line in tree_text(forest, 1, 3).splitlines()]
+    shown = [" ".join(text.split("\n→")[0].split()) for text in texts(boxes)]
+    assert shown[1:] == [rule for rule in rules if not rule.startswith("rank(")]
+    frames = [box.get_bbox_patch().get_window_extent() for box in boxes]
+    assert [frame.count_overlaps(frames) for frame in frames] == [1] * len(frames)
+    assert all(ax.figure.bbox.contains(*corner) for frame in frames for corner in frame.corners())
+
+
+def test_a_tree_too_large_for_a_picture_is_refused():
+    rows = np.arange(600.0)[:, None]
+    forest = RandomForestRegressor(1, bootstrap=False).fit(rows, rows[:, 0])
+    with pytest.raises(ValueError, match="over 511 nodes.*tree_text"):
+        plot.tree(forest, max_depth=None)
+    assert not pyplot.get_fignums()

@@ -7,7 +7,18 @@ if find_spec("matplotlib") is None:
         'gpuforest.plot needs matplotlib: pip install "gpuforest[plot]"', name="matplotlib"
     )
 
+from gpuforest.plot._dependence import partial_dependence
 from gpuforest.plot._results import confusion, importance, oob_error
 from gpuforest.plot._rows import decision_boundary, embedding, resampling
+from gpuforest.plot._tree import tree
 
-__all__ = ["confusion", "decision_boundary", "embedding", "importance", "oob_error", "resampling"]
+__all__ = [
+    "confusion",
+    "decision_boundary",
+    "embedding",
+    "importance",
+    "oob_error",
+    "partial_dependence",
+    "resampling",
+    "tree",
+]

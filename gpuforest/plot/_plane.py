@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from gpuforest._model.trees import Array
 from gpuforest._tables import Schema, dense_chunks, to_host
+from gpuforest.inspection._terms import ColumnFinder
 from gpuforest.plot._style import PLAIN
 
 
@@ -21,15 +20,15 @@ class Plane:
     @classmethod
     def choose(cls, schema: Schema, features: Sequence[int | str] | None) -> "Plane":
         """By default, the first two columns of plain numbers."""
-        names = [f"x{j}" for j in range(schema.n_features)]
-        names = names if schema.names is None else list(schema.names)
+        finder = ColumnFinder(schema)
+        names = finder.names
         numeric = [j for j in range(schema.n_features) if j not in schema.encodings]
         if features is None:
             if len(numeric) < 2:
                 raise ValueError(f"This plot needs two numeric columns, and X has {len(numeric)}.")
             positions = numeric[:2]
         else:
-            positions = [_position(feature, names) for feature in np.array(features, object).flat]
+            positions = finder.find(features, "features")
             if len(positions) != 2 or positions[0] == positions[1]:
                 raise ValueError(f"features must be two different columns, not {features!r}.")
             for position in set(positions) - set(numeric):
@@ -59,11 +58,3 @@ def typical_row(table: Array, schema: Schema) -> np.ndarray:
         else:
             row[position] = np.quantile(values, 0.5, method="lower")
     return row
-
-
-def _position(feature: Any, names: list[str]) -> int:
-    if isinstance(feature, str) and feature in names:
-        return names.index(feature)
-    if isinstance(feature, Integral) and -len(names) <= int(feature) < len(names):
-        return int(feature) % len(names)
-    raise ValueError(f"features holds {feature!r}, which is none of the {len(names)} columns of X.")

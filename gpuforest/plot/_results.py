@@ -12,7 +12,15 @@ from gpuforest.forest import ForestClassifier
 from gpuforest.inspection._losses import LOSSES
 from gpuforest.inspection._ranking import Importances
 from gpuforest.metrics import ConfusionReport
-from gpuforest.plot._style import DASHES, PLAIN, add_colour_scale, add_legend, axes_or_new, colour
+from gpuforest.plot._style import (
+    DASHES,
+    PLAIN,
+    SLANTED,
+    add_colour_scale,
+    add_legend,
+    axes_or_new,
+    colour,
+)
 
 MOST_COUNTED_CLASSES = 15  # with more, the counts would not fit in their cells
 
@@ -102,8 +110,7 @@ def confusion(source: Any, *, ax: Axes | None = None) -> Axes:
             text = f"{count:.0f}" if count % 1 == 0 else f"{count:.1f}"
             ax.text(column, row, text, color=ink, ha="center", va="center")
     names = [str(label) for label in labels]
-    slanted: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(names)), names, **PLAIN, **slanted if max(map(len, names)) > 3 else {})
+    ax.set_xticks(range(len(names)), names, **PLAIN, **SLANTED if max(map(len, names)) > 3 else {})
     ax.set_yticks(range(len(names)), names, **PLAIN)
     ax.set(xlabel=predicted, ylabel="True class")
     return ax

@@ -30,6 +30,7 @@ from gpuforest.plot._style import (
     add_legend,
     axes_or_new,
     colour,
+    point_area,
     scatter_class,
 )
 
@@ -37,6 +38,7 @@ GRID_CELLS = 2**22  # rows times columns of the grid that is predicted at once
 MARGIN = 0.05  # around the rows, as a share of their range
 TINT = 0.3  # the opacity of a class's region
 PANELS_PER_LINE = 5
+RARE_SHARE = 0.1  # of the largest class
 
 Features = Sequence[int | str] | None
 
@@ -190,11 +192,13 @@ def _scatter_classes(
 ) -> list[Any]:
     check_sample_counts(len(points), len(numbers))
     sizes = np.bincount(numbers, minlength=n_classes)
-    layers = 2 - sizes / len(points)  # rare classes on top
-    return [
-        scatter_class(ax, points[numbers == number], number, len(points), zorder=layer)
-        for number, layer in enumerate(layers)
-    ]
+    handles = []
+    for number, size in enumerate(sizes):
+        style: dict[str, Any] = {"zorder": 2 - size / len(points)}  # smaller classes on top
+        if size < RARE_SHARE * sizes.max():  # as large as if it were alone, and outlined
+            style |= {"s": point_area(size), "edgecolors": "black", "linewidths": 0.4}
+        handles.append(scatter_class(ax, points[numbers == number], number, len(points), **style))
+    return handles
 
 
 def _limits(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F
 MARKERS = "o^sDvP*<"
 DASHES = ("--", "-.", ":", (0, (6, 1, 1, 1, 1, 1)))
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+SLANTED: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
 LEGEND_ROWS = 14
 CROWD = 5_000  # more points than this become an image in vector formats
 
@@ -26,9 +27,13 @@ def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
 
 
+def point_area(n_points: int) -> float:
+    return float(np.clip(5_000 / max(n_points, 1), 4, 24))
+
+
 def scatter_class(ax: Axes, points: np.ndarray, number: int, n_all: int, **style: Any) -> Artist:
     """One class's points, which shrink as the whole picture gets more of them."""
-    area = float(np.clip(5_000 / n_all, 4, 24))
+    area = point_area(n_all)
     usual: dict[str, Any] = {
         "s": area,
         "color": colour(number),
@@ -41,7 +46,7 @@ def scatter_class(ax: Axes, points: np.ndarray, number: int, n_all: int, **style
 
 
 def add_colour_scale(ax: Axes, coloured: Any, label: str) -> None:
-    ax.figure.colorbar(coloured, cax=ax.inset_axes((1.04, 0, 0.05, 1)), label=label)
+    ax.figure.colorbar(coloured, cax=ax.inset_axes((1.04, 0, 0.05, 1))).set_label(label, **PLAIN)
 
 
 def add_legend(ax: Axes, handles: Sequence[Artist], names: Iterable[Any]) -> None:
