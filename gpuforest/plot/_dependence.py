@@ -169,7 +169,7 @@ class _Ruler:
             is_crowded = is_across and len(names) * max(map(len, names)) > 11 * inches
             axis.set_ticks(self.places[::step], names, **PLAIN, **SLANTED if is_crowded else {})
             return
-        locator: Any = MaxNLocator("auto", steps=[1, 2, 5, 10])
+        locator: Any = MaxNLocator(6, steps=[1, 2, 5, 10])
         if self._are_dates:
             locator = dates.AutoDateLocator("UTC", 3, 7)  # type: ignore[no-untyped-call]
             formatter = dates.ConciseDateFormatter(locator, "UTC")  # type: ignore[no-untyped-call]
