@@ -282,6 +282,19 @@ def test_each_of_several_classes_has_a_curve_unless_one_is_chosen():
         plot.partial_dependence(forest, X, (0, 1), "both")
 
 
+def test_a_target_picks_an_output_or_one_of_its_classes():
+    both = np.column_stack([X["noise"] > 0, X[COLUMNS[0]] > 0]) * 1
+    for kind, target, label in [
+        (RandomForestRegressor, 1, "Prediction of output 1"),
+        (RandomForestClassifier, (1, 1), "Probability of 1 in output 1"),
+    ]:
+        forest = kind(2, random_state=0).fit(X, both)
+        ax = plot.partial_dependence(forest, X, 0, target=target)
+        assert_array_equal(ax.lines[0].get_ydata(), partial_dependence(forest, X, 0).average[1])
+        assert ax.get_ylabel() == label
+        assert "," in plot.tree(forest, max_depth=0).texts[0].get_text().splitlines()[1]
+
+
 @pytest.mark.parametrize(("n_terms", "size"), [(1, None), (2, None), (1, (5, 4))])
 def test_a_trees_boxes_hold_its_rules_and_do_not_overlap(n_terms, size):
     table, target = mixed_table(120)

@@ -167,7 +167,8 @@ def find_curves(
 def list_curves(forest: BaseEnsemble) -> tuple[list[tuple[int, Any]], list[int]]:
     """The output and the class, or None, of each predicted value, and those that need a curve."""
     if (classes := forest._fitted.classes) is None:
-        outputs = range(getattr(forest, "n_outputs_", 1))
+        n_quantiles = np.size(getattr(forest, "default_quantiles", 0.5))  # each counts as an output
+        outputs = range(forest._fitted.model.n_outputs * n_quantiles)
         return [(output, None) for output in outputs], list(outputs)
     curves: list[tuple[int, Any]] = []
     shown: list[int] = []
@@ -190,7 +191,12 @@ def _choose_sweep(forest: BaseEnsemble, data_device: str | None) -> Sweep:
         )
     schema = forest._fitted.schema
     predict = getattr(forest._copy(schema=Schema(None, schema.n_features)), method)
-    return partial(sweep_copies, predict)
+
+    def predict_values(rows: np.ndarray) -> np.ndarray:
+        found = predict(rows)
+        return np.hstack(found) if isinstance(found, list) else found
+
+    return partial(sweep_copies, predict_values)
 
 
 def _holding(dtype: np.dtype, numbers: np.ndarray) -> np.dtype:

@@ -163,6 +163,13 @@ def test_boosting_and_subclasses_give_their_own_predictions():
         assert_is_plain(model.fit(MIXED, y), MIXED[:30], ["grade", "flag"])
 
 
+@pytest.mark.parametrize(("make", "n_curves"), [(regressor, 2), (classifier, 1 + 3)])
+def test_the_curves_of_several_outputs_follow_each_other(device, make, n_curves):
+    Y = np.column_stack([TARGET > 5, np.digitize(TARGET, [5, 6])])
+    forest = make(min_samples_leaf=3).fit(MIXED, Y).set_params(device=device)
+    assert len(assert_is_plain(forest, MIXED[:40], ["text"]).average) == n_curves
+
+
 @given(st.integers(1, 40), st.integers(1, 3), st.integers(0, 999), st.booleans())
 def test_tiny_tables_predict_as_with_the_column_set(n_rows, n_columns, seed, has_levels):
     rng = np.random.default_rng(seed)

@@ -55,6 +55,14 @@ def test_copies_hide_each_other_until_they_are_grouped(forest, method):
     assert grouped.importances_mean[1] == alone.importances_mean[3]
 
 
+def test_two_copies_of_an_output_give_its_importances(device, forest):
+    twice = regressor(n_estimators=20, max_features=2).fit(X, np.column_stack([y, y]))
+    options = {"random_state": 0, "column_groups": {"strong": [0, 1, 2]}}
+    found = oob_importance(twice.set_params(device=device), X, np.column_stack([y, y]), **options)
+    expected = oob_importance(forest, X, y, **options)
+    assert found.importances_mean == pytest.approx(expected.importances_mean, rel=0.05)
+
+
 def test_groups_of_one_only_name_and_order_the_columns(forest):
     alone = oob_importance(forest, X, y, local=True, random_state=0)
     named = oob_importance(forest, X, y, local=True, random_state=0, column_groups={7: "weak"})

@@ -173,6 +173,12 @@ def test_a_boosted_tree_shows_its_votes_and_a_gpu_tree_is_fetched(device):
     assert sorted(re.findall(r"-> (.*) \(", tree_text(model, -1))) == ["False", "True"]
 
 
+def test_a_leaf_has_an_outcome_for_each_output():
+    X, Y = column([0, 1, 1, 1]), np.array([[1, 5], [2, 6], [2, 6], [2, 9]])
+    assert lines_of(X, Y)[1].endswith("-> 2, 7 (3 rows)")
+    assert lines_of(X, Y, classifier)[1].endswith("-> 2 100%, 6 67% (3 rows)")
+
+
 def test_only_a_pure_node_has_all_of_a_class():
     assert lines_of(np.zeros((999, 1)), np.arange(999) > 0, classifier) == [
         "all rows -> True 99% (999 rows)"
