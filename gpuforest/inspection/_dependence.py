@@ -60,8 +60,9 @@ def partial_dependence(
     -------
     sklearn.utils.Bunch
         `grid_values` lists each column's values, and ends with NaN or NaT if some are missing in
-        `X`. `average` has the shape (n_curves, *grid), and `individual` (n_curves, n_samples,
-        *grid). There is a curve for each output and class, but of two classes only the second.
+        `X`. `average` has the shape (n_curves, n_values), and `individual` (n_curves, n_samples,
+        n_values), with one more axis of values for a second column. There is a curve for each
+        output and class, but of two classes only for the second.
     """
     check_kind(kind)
     grids, table = make_grids(forest, X, features, grid_resolution, percentiles, custom_values)
