@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.inspection import partial_dependence as sklearn_dependence
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -17,7 +18,13 @@ from benchmarks.data import TEST_ROWS, Data, Table, in_form
 from benchmarks.fitting import Fit
 from benchmarks.jobs import OURS, Setup, Trial, generated
 from gpuforest._tables import to_host
-from gpuforest.inspection import embed, oob_importance, outlier_scores, proximity
+from gpuforest.inspection import (
+    embed,
+    oob_importance,
+    outlier_scores,
+    partial_dependence,
+    proximity,
+)
 from gpuforest.selection import OOBFeatureSelector, OOBSearch
 
 
@@ -85,11 +92,29 @@ class OnForest:
         return self.use(self.fit, library, setup)
 
 
+def grouped_importance(fit: Fit, library: str, setup: Setup) -> Trial:
+    """Seven groups. It scores 1 if none of them seems to do harm."""
+    (X, y), forest = setup.load(fit.data), fit.fitted(library, setup)
+    groups = dict(enumerate(np.array_split(np.arange(X.shape[1]), 7)))
+    return Trial(
+        lambda: oob_importance(forest, X, y, random_state=0, column_groups=groups).importances_mean,
+        lambda means: means.sum() / np.abs(means).sum(),
+    )
+
+
 def importance(fit: Fit, library: str, setup: Setup) -> Trial:
     """One repeat. scikit-learn measures the whole forest's score, so the values do not compare."""
     (X, y), forest = setup.load(fit.data), fit.fitted(library, setup)
     measure = oob_importance if library == OURS else permutation_importance
     return Trial(lambda: measure(forest, X, y, n_repeats=1, random_state=0).importances_mean)
+
+
+def dependence(features: list[int], fit: Fit, library: str, setup: Setup) -> Trial:
+    """On 10,000 rows and 100 points, against scikit-learn's brute method."""
+    X, forest = setup.load(fit.data)[0][:10_000], fit.fitted(library, setup)
+    find = partial_dependence if library == OURS else partial(sklearn_dependence, method="brute")
+    resolution = round(100 ** (1 / len(features)))
+    return Trial(lambda: find(forest, X, features, grid_resolution=resolution).average)
 
 
 def search(fit: Fit, library: str, setup: Setup) -> Trial:
@@ -145,6 +170,12 @@ def proximities(kind: str, fit: Fit, library: str, setup: Setup) -> Trial:
         return Trial(
             lambda: embed(forest, X),
             lambda points: LogisticRegression(C=1e6).fit(points, y).score(points, y),
+        )
+    if kind == "top-10-new":
+        new, labels = setup.load(fit.data.for_testing(10_000))
+        return Trial(
+            lambda: proximity(forest, X, top_k=10, Y=new),
+            lambda near: np.mean(labels[near.nonzero()[0]] == y[near.nonzero()[1]]),
         )
     if kind == "outliers":
         flipped = np.arange(len(y)) % 20 == 0

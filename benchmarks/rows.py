@@ -269,6 +269,10 @@ def _fitted_forest_rows(scale: Scale) -> Iterator[Row]:
     fit, name = scale.fit, partial(scale.name, n_rows=scale.fit.data.n_rows)
     importance = OnForest(fit, fitted.importance, ("sklearn",))
     yield Row(name("importance"), importance, replace(scale.speedup(5), ratio=3), name("fit"))
+    yield _variant(name("importance"), "groups", OnForest(fit, fitted.grouped_importance))
+    for suffix, features in (("", [6]), ("-pair", [6, 7])):
+        dependence = OnForest(fit, partial(fitted.dependence, features), ("sklearn",))
+        yield Row(name("dependence") + suffix, dependence, scale.speedup(2))
     for use in (fitted.search, fitted.select, fitted.to_sklearn, fitted.from_sklearn):
         yield Row(name(use.__name__.replace("_", "-")), OnForest(fit, use), baseline=name("fit"))
     for suffix, model in (("", fit), ("-regression", scale.regression)):
@@ -276,7 +280,7 @@ def _fitted_forest_rows(scale: Scale) -> Iterator[Row]:
         yield Row(name("save") + suffix, save)
         yield Row(name("load") + suffix, load, scale.speedup(1))
     deep = Fit(Data("binary", 100_000), max_depth=None)
-    for kind in ("top-10", "top-10-oob", "outliers", "embed"):
+    for kind in ("top-10", "top-10-oob", "top-10-new", "outliers", "embed"):
         job = OnForest(deep, partial(fitted.proximities, kind))
         yield Row(f"{scale.prefix}proximity-100k-{kind}", job)
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,6 +91,9 @@ def check_importance(n_rows: int) -> None:
         )
         assert_array_equal(on_gpu.by_class, on_cpu.by_class)
         assert_array_equal(on_gpu.local, on_cpu.local)
+        grouped = partial(oob_importance, random_state=0, column_groups={"some": [0, 3, 9]})
+        on_gpu, on_cpu = (grouped(forest.set_params(device=d), X, y) for d in ("cuda:0", "cpu"))
+        assert_array_equal(on_gpu.by_class, on_cpu.by_class)
     print("Importance agrees with the CPU", flush=True)
 
 

@@ -38,6 +38,9 @@ class Permutation:
     # Is given each batch of trees' sums in turn: int64 (n_trees, n_features + 1, width).
     on_batch: Callable[[np.ndarray], object]
     hard_votes: bool  # whether each leaf counts wholly for its first most probable class
+    # int32 (n_features,) the first column of each column's group, or None if all are alone. A group
+    # is taken from one row, and is counted under that column.
+    leaders: np.ndarray | None = None
 
     def batches(self, width: int, most_draws: int) -> Iterator[range]:
         """Runs of trees whose bags and sums are small enough to hold together."""

@@ -46,7 +46,8 @@ class SingleTree:
             try:
                 (exports[hard_votes],) = self.to_sklearn().estimators_
             except ValueError as error:
-                raise NoTreeError(f"This tree has no tree_. {error}") from None
+                advice = "gpuforest.inspection.tree_text and gpuforest.plot.tree show any tree."
+                raise NoTreeError(f"This tree has no tree_. {error} {advice}") from None
         return exports[hard_votes]
 
     def _copy(self, **changes: Any) -> Any:

@@ -1,8 +1,18 @@
 """What a fitted forest can tell about its columns and its rows."""
 
+from gpuforest.inspection._dependence import partial_dependence
 from gpuforest.inspection._embedding import embed
 from gpuforest.inspection._importance import oob_importance
 from gpuforest.inspection._proximity import outlier_scores, proximity
 from gpuforest.inspection._ranking import Importances
+from gpuforest.inspection._rules import tree_text
 
-__all__ = ["Importances", "embed", "oob_importance", "outlier_scores", "proximity"]
+__all__ = [
+    "Importances",
+    "embed",
+    "oob_importance",
+    "outlier_scores",
+    "partial_dependence",
+    "proximity",
+    "tree_text",
+]

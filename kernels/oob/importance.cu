@@ -12,6 +12,7 @@ struct Permutation {
     const Value* permuted_table;  // the same, or the noise
     const double* targets;
     const double* weights;
+    const int* leaders;  // or null
     double unit;
     double local_scale;
     int n_features;
@@ -36,14 +37,17 @@ __device__ inline double class_loss(const LeafValues& leaves, int tree, int vote
     return (1 + squares) / 2 - shares[label];
 }
 
-// A row in one tree, with `column` taken from its permuted row; -1 changes nothing.
+// A row in one tree, with the group that `column` leads taken from `donor`, unless that is null.
 struct ChangedRow {
     const PackedTrees& trees;
     int tree;
     const PackedNode* slots;
     const Value* own;
     int column;
-    Value donated;
+    const Value* donor;
+    const int* leaders;
+
+    __device__ int leader_of(int j) const { return leaders ? leaders[j] : j; }
 
     __device__ u32 pair_of(PackedNode node) const { return node.route >> (trees.source_bits + 1); }
 
@@ -51,15 +55,24 @@ struct ChangedRow {
         return (u32)(node.route >> 1) & ((1u << trees.source_bits) - 1);
     }
 
-    __device__ int column_in(PackedNode node, int term) const {
+    __device__ int leader_in(PackedNode node, int term) const {
         const u32 source =
             OBLIQUE ? terms_of(trees, tree, pair_of(node))[term].source : source_in(node);
-        return SPLITS == 0 ? source : source >> 1;
+        return leader_of(SPLITS == 0 ? source : source >> 1);
+    }
+
+    // Whether no earlier term of the split is in the group.
+    __device__ bool is_first_in(PackedNode node, int term) const {
+        while (OBLIQUE && term--)
+            if (leader_in(node, term) == column) return false;
+        return true;
     }
 
     // The slot of the child that the row goes to.
     __device__ u32 step(PackedNode node) const {
-        auto cell_at = [&](int j) { return cell_of(trees, j == column ? donated : own[j], j); };
+        auto cell_at = [&](int j) {
+            return cell_of(trees, (donor && leader_of(j) == column ? donor : own)[j], j);
+        };
         const Word key = key_at(trees, tree, pair_of(node), source_in(node), cell_at);
         return 2 * pair_of(node) + (key + (node.route & 1) > node.limit);
     }
@@ -127,7 +140,8 @@ sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int
                           (u64)(i64)rint(increase * permutation.local_scale));
         };
         const ChangedRow plain = {
-            trees, tree, slots_of(trees, tree), permutation.table + row * n_features, -1, 0};
+            trees, tree, slots_of(trees, tree), permutation.table + row * n_features, -1, nullptr,
+            permutation.leaders};
         const double loss = loss_at(plain.leaf_below(1));
         add_rise(n_features, 1);
 
@@ -141,14 +155,15 @@ sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int
             while (!detour && !plain.slots[slot].is_leaf()) {
                 const PackedNode node = plain.slots[slot];
                 const u32 next = plain.step(node);
-                const int column = changed.column = plain.column_in(node, term);
+                const int column = changed.column = plain.leader_in(node, term);
                 const bool may_be_done = detoured >> column % 64 & 1;
                 if (!may_be_done || n_features > 64) {
                     u32 shifted = place + below(hash64(shift_key, column), n_listed);
                     if (shifted >= n_listed) shifted -= n_listed;
                     const i64 permuted_row = permuted_rows[start + shifted];
-                    changed.donated = permutation.permuted_table[permuted_row * n_features + column];
-                    if (changed.step(node) != next && (!may_be_done || changed.reaches(slot)))
+                    changed.donor = permutation.permuted_table + permuted_row * n_features;
+                    if (changed.step(node) != next &&
+                        (!may_be_done || (changed.is_first_in(node, term) && changed.reaches(slot))))
                         detour = next ^ 1;
                 }
                 if (!OBLIQUE || ++term == trees.n_terms) slot = next, term = 0;

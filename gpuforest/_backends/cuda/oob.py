@@ -106,6 +106,7 @@ def sum_increases(
         permuted_table=permuted_table,
         targets=runtime.upload(permutation.targets),
         weights=runtime.upload(permutation.weights),
+        leaders=None if permutation.leaders is None else runtime.upload(permutation.leaders),
         unit=permutation.unit,
         local_scale=permutation.local_scale or 0.0,
         n_features=n_features,

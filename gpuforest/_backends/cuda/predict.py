@@ -28,6 +28,7 @@ from gpuforest._backends.prediction import (
     result_layout,
 )
 from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, OobSums, Output, Scoring
+from gpuforest._backends.sweep import sweep_copies
 from gpuforest._core.by_column import HostTable
 from gpuforest._model.leaves import leaf_table
 from gpuforest._model.trees import Array, Trees
@@ -88,6 +89,10 @@ class Predictor:
         if column < n_features:
             raise InfiniteValueError(column)
         return result
+
+    def sweep(self, X: np.ndarray, column: int, values: np.ndarray, hard_votes: bool) -> np.ndarray:
+        predict = partial(self.predict, output="values", hard_votes=hard_votes)
+        return sweep_copies(predict, X, column, values)
 
     def sum_out_of_bag(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> OobSums:
         runtime = self._runtime

@@ -69,6 +69,12 @@ class Predictor(Protocol):
         With `hard_votes`, each leaf counts wholly for its first most probable class.
         """
 
+    def sweep(self, X: np.ndarray, column: int, values: np.ndarray, hard_votes: bool) -> np.ndarray:
+        """The "values" of host rows with `column` set to each of `values`, which have their dtype.
+
+        The result is on the host: (n_rows, len(values), width).
+        """
+
     def sum_out_of_bag(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> OobSums:
         """Walk the out-of-bag pairs. `blocks` bring each row to each tree once, in tree order."""
 

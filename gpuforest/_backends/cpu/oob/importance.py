@@ -23,7 +23,7 @@ BATCH_DRAWS = 2**22  # trees times rows
 WALKERS = 2**16  # in a block; their detours are a few times as many
 DETOURS = 2**17  # are walked at once
 
-# A row with one column replaced: where it and its permuted row start.
+# A row with one group of columns replaced: where it and its permuted row start, and the leader.
 CHANGED_ROW = np.dtype([("own", "i8"), ("permuted", "i8"), ("column", "i8")])
 
 
@@ -110,9 +110,13 @@ class _Walker:
         has_nan = bool(np.isnan(X.min()))
         reader = make_reader(packed, X, has_nan)
         self._read, self._row_size = reader.read, reader.row_size
+        # For each term of a split, the leader of its column.
+        self._leaders = packed.term_features if len(packed.term_features) else packed.feature[None]
+        if permutation.leaders is not None:
+            self._leaders = permutation.leaders.take(self._leaders)
         self._read_oblique: Read | None = None
         if packed.splits == Splits.OBLIQUE:
-            self._read_oblique = _ChangingTranslator(packed, X, has_nan).read
+            self._read_oblique = _ChangingTranslator(packed, X, has_nan, permutation.leaders).read
 
     def find_increases(
         self,
@@ -163,8 +167,8 @@ class _Walker:
                 break
             limits = packed.limit.take(slots, mode="wrap")
             right = self._read(slots, own) > limits
-            for feature in packed.term_features if self._read_oblique else [packed.feature]:
-                columns = feature.take(slots, mode="wrap")
+            for leaders in self._leaders:
+                columns = leaders.take(slots, mode="wrap")
                 shifts = shuffle.shifts.take(first_shifts + columns, mode="wrap")
                 permuted = shuffle.rows.take(places + shifts, mode="wrap") * self._row_size
                 if self._read_oblique:
@@ -187,7 +191,7 @@ class _Walker:
     def _read_changed(self, slots: np.ndarray, changed: np.ndarray) -> np.ndarray:
         if self._read_oblique:
             return self._read_oblique(slots, changed)
-        return self._read(slots, _row_starts(self._packed.feature, slots, changed))
+        return self._read(slots, _row_starts(self._leaders[0].take(slots, mode="wrap"), changed))
 
     def _loss(self, slots: np.ndarray, rows: np.ndarray) -> np.ndarray:
         votes = self._packed.vote.take(slots)
@@ -212,10 +216,18 @@ class _Walker:
 class _ChangingTranslator(Translator):
     """Takes changed rows in place of row starts."""
 
+    def __init__(
+        self, packed: PackedTrees, X: np.ndarray, has_nan: bool, leaders: np.ndarray | None
+    ) -> None:
+        super().__init__(packed, X, has_nan)
+        self._leaders = leaders
+
     def _read_columns(
         self, feature: np.ndarray, slots: np.ndarray, row_starts: np.ndarray
     ) -> np.ndarray:
-        return super()._read_columns(feature, slots, _row_starts(feature, slots, row_starts))
+        columns = feature.take(slots, mode="wrap")
+        leaders = columns if self._leaders is None else self._leaders.take(columns)
+        return super()._read_columns(feature, slots, _row_starts(leaders, row_starts))
 
 
 def _class_losses(packed: PackedTrees, n_classes: int) -> np.ndarray:
@@ -233,9 +245,8 @@ def _changed_rows(own: np.ndarray, permuted: np.ndarray, columns: np.ndarray) ->
     return changed
 
 
-def _row_starts(feature: np.ndarray, slots: np.ndarray, changed: np.ndarray) -> np.ndarray:
-    is_replaced = feature.take(slots, mode="wrap") == changed["column"]
-    return np.where(is_replaced, changed["permuted"], changed["own"])
+def _row_starts(leaders: np.ndarray, changed: np.ndarray) -> np.ndarray:
+    return np.where(leaders == changed["column"], changed["permuted"], changed["own"])
 
 
 def _first_of_each(names: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from gpuforest._backends.cpu.oob.importance import sum_increases
 from gpuforest._backends.cpu.oob.sums import RunningSums
 from gpuforest._backends.cpu.predict.crowns import Crowns
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
+from gpuforest._backends.cpu.predict.sweep import Sweep
 from gpuforest._backends.cpu.predict.walk import Reader, make_reader, walk
 from gpuforest._backends.importance import Permutation
 from gpuforest._backends.prediction import (
@@ -22,6 +23,7 @@ from gpuforest._backends.prediction import (
     result_layout,
 )
 from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, OobSums, Output, Scoring
+from gpuforest._backends.sweep import sweep_copies
 from gpuforest._core.threads import map_threads
 from gpuforest._model.leaves import with_hard_votes
 from gpuforest._model.traversal import node_numbers
@@ -34,6 +36,7 @@ CROWN_TREES = 64  # at most this many have their crowns together
 CROWN_WALKERS = 2**16  # fewer are not worth choosing crowns for
 VOTE_CELLS = 2**18  # of the leaf values of out-of-bag pairs that are added up at once
 WALKS_PER_THREAD = 2**19  # fewer are not worth starting a thread for
+FORK_VALUES = 4  # for fewer values of a sweep, a walk for each is quicker
 FEW_SUMS = 128  # a block with fewer sums adds up its trees in one call
 
 
@@ -55,6 +58,20 @@ class Predictor:
             self._predict_block(packed, rows, has_nan, output, result[block])
 
         self._map_blocks(packed, X, predict_block)
+        return result
+
+    def sweep(self, X: np.ndarray, column: int, values: np.ndarray, hard_votes: bool) -> np.ndarray:
+        predict = partial(self.predict, output="values", hard_votes=hard_votes)
+        is_missing = values != values
+        if self._splits == Splits.OBLIQUE or np.count_nonzero(~is_missing) < FORK_VALUES:
+            return sweep_copies(predict, X, column, values)
+        packed = self._packed_for(X, hard_votes)
+        result = np.empty((len(X), len(values), packed.values.width))
+        filled = np.where(is_missing, values[is_missing.argmin()], values)
+        fill = Sweep(packed, column, filled.astype(packed.limit.dtype)).predict
+        self._map_blocks(packed, X, lambda block, rows, has_nan: fill(rows, has_nan, result[block]))
+        if is_missing.any():
+            result[:, is_missing] = sweep_copies(predict, X, column, values[is_missing])
         return result
 
     def sum_out_of_bag(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> OobSums:
