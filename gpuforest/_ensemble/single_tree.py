@@ -20,7 +20,7 @@ class SingleTree:
 
     @property
     def tree_(self: Any) -> Any:
-        """scikit-learn's `Tree`. It numbers nodes depth first, unlike `apply`."""
+        """scikit-learn's `Tree`, whose nodes are numbered as in `apply`."""
         return self._export().tree_
 
     @property
@@ -46,7 +46,8 @@ class SingleTree:
             try:
                 (exports[hard_votes],) = self.to_sklearn().estimators_
             except ValueError as error:
-                raise NoTreeError(f"This tree has no tree_. {error}") from None
+                advice = "gpuforest.inspection.tree_text and gpuforest.plot.tree show any tree."
+                raise NoTreeError(f"This tree has no tree_. {error} {advice}") from None
         return exports[hard_votes]
 
     def _copy(self, **changes: Any) -> Any:

@@ -30,6 +30,7 @@ from gpuforest.plot._style import (
     add_legend,
     axes_or_new,
     colour,
+    point_area,
     scatter_class,
 )
 
@@ -37,6 +38,7 @@ GRID_CELLS = 2**22  # rows times columns of the grid that is predicted at once
 MARGIN = 0.05  # around the rows, as a share of their range
 TINT = 0.3  # the opacity of a class's region
 PANELS_PER_LINE = 5
+RARE_SHARE = 0.1  # of the largest class
 
 Features = Sequence[int | str] | None
 
@@ -105,6 +107,8 @@ def decision_boundary(
     """
     if not isinstance(forest, TreeClassifier):
         raise TypeError(f"forest must be a gpuforest classifier, not {type(forest).__name__}.")
+    if isinstance(forest.n_classes_, list):
+        raise ValueError("This plot shows the classes of one output, but the forest has several.")
     counts = list(np.array(len(forest) if n_trees is None else n_trees, object).flat)
     if not counts or not all(_is_count(count, 1) and count <= len(forest) for count in counts):
         raise ValueError(f"n_trees must be from 1 to the {len(forest)} trees, not {n_trees!r}.")
@@ -188,11 +192,13 @@ def _scatter_classes(
 ) -> list[Any]:
     check_sample_counts(len(points), len(numbers))
     sizes = np.bincount(numbers, minlength=n_classes)
-    layers = 2 - sizes / len(points)  # rare classes on top
-    return [
-        scatter_class(ax, points[numbers == number], number, len(points), zorder=layer)
-        for number, layer in enumerate(layers)
-    ]
+    handles = []
+    for number, size in enumerate(sizes):
+        style: dict[str, Any] = {"zorder": 2 - size / len(points)}  # smaller classes on top
+        if size < RARE_SHARE * sizes.max():  # as large as if it were alone, and outlined
+            style |= {"s": point_area(size), "edgecolors": "black", "linewidths": 0.4}
+        handles.append(scatter_class(ax, points[numbers == number], number, len(points), **style))
+    return handles
 
 
 def _limits(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

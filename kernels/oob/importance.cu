@@ -12,10 +12,12 @@ struct Permutation {
     const Value* permuted_table;  // the same, or the noise
     const double* targets;
     const double* weights;
+    const int* leaders;  // or null
     double unit;
     double local_scale;
     int n_features;
     int n_classes;
+    int loss_divisor;
 };
 
 // Add to a 64-bit sum by halves, as shared memory has no native atomic of that width.
@@ -35,14 +37,17 @@ __device__ inline double class_loss(const LeafValues& leaves, int tree, int vote
     return (1 + squares) / 2 - shares[label];
 }
 
-// A row in one tree, with `column` taken from its permuted row; -1 changes nothing.
+// A row in one tree, with the group that `column` leads taken from `donor`, unless that is null.
 struct ChangedRow {
     const PackedTrees& trees;
     int tree;
     const PackedNode* slots;
     const Value* own;
     int column;
-    Value donated;
+    const Value* donor;
+    const int* leaders;
+
+    __device__ int leader_of(int j) const { return leaders ? leaders[j] : j; }
 
     __device__ u32 pair_of(PackedNode node) const { return node.route >> (trees.source_bits + 1); }
 
@@ -50,15 +55,24 @@ struct ChangedRow {
         return (u32)(node.route >> 1) & ((1u << trees.source_bits) - 1);
     }
 
-    __device__ int column_in(PackedNode node, int term) const {
+    __device__ int leader_in(PackedNode node, int term) const {
         const u32 source =
             OBLIQUE ? terms_of(trees, tree, pair_of(node))[term].source : source_in(node);
-        return SPLITS == 0 ? source : source >> 1;
+        return leader_of(SPLITS == 0 ? source : source >> 1);
+    }
+
+    // Whether no earlier term of the split is in the group.
+    __device__ bool is_first_in(PackedNode node, int term) const {
+        while (OBLIQUE && term--)
+            if (leader_in(node, term) == column) return false;
+        return true;
     }
 
     // The slot of the child that the row goes to.
     __device__ u32 step(PackedNode node) const {
-        auto cell_at = [&](int j) { return cell_of(trees, j == column ? donated : own[j], j); };
+        auto cell_at = [&](int j) {
+            return cell_of(trees, (donor && leader_of(j) == column ? donor : own)[j], j);
+        };
         const Word key = key_at(trees, tree, pair_of(node), source_in(node), cell_at);
         return 2 * pair_of(node) + (key + (node.route & 1) > node.limit);
     }
@@ -84,7 +98,7 @@ struct ChangedRow {
 // Reads    trees   with or without hard votes; the batch begins at `first_tree`
 //          starts  (n_trees + 1,) where each tree's part of `rows` and of `permuted_rows` begins
 //          keys    (n_trees,)
-// Updates  sums    (n_trees, n_features + 1, width)
+// Updates  sums    (n_trees, n_features + 1, max(n_classes, 1))
 //          local   (n_rows, n_features + 1), or null
 // Shared   One tree's sums, if `on_chip`.
 // Holds    The sums are integers, so the order of the atomics cannot change them.
@@ -95,7 +109,8 @@ sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int
           int on_chip) {
     const int tree = first_tree + blockIdx.y, n_features = permutation.n_features;
     const u32 start = starts[blockIdx.y], n_listed = starts[blockIdx.y + 1] - start;
-    const i64 n_sums = (i64)(n_features + 1) * leaves.width;
+    const int n_groups = max(permutation.n_classes, 1);
+    const i64 n_sums = (i64)(n_features + 1) * n_groups;
     const u64 shift_key = ~keys[blockIdx.y];
     u64* const tree_sums = sums + blockIdx.y * n_sums;
     u64* const block_sums = (u64*)dynamic_shared;
@@ -104,14 +119,19 @@ sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int
 
     for (u32 place = thread_in_grid(); place < n_listed; place += gridDim.x * blockDim.x) {
         const i64 row = rows[start + place];
-        const double target = permutation.targets[row], weight = permutation.weights[row];
+        const double* targets = permutation.targets + row * (permutation.n_classes ? 1 : leaves.width);
+        const double target = *targets, weight = permutation.weights[row];
         auto loss_at = [&](PackedNode leaf) {
             if (permutation.n_classes) return class_loss(leaves, tree, leaf.vote(), (int)target);
-            const double error = *values_of(leaves, tree, leaf.vote()) * permutation.unit - target;
-            return error * error;
+            const double* values = values_of(leaves, tree, leaf.vote());
+            double error = *values * permutation.unit - target, loss = error * error;
+            if (leaves.width == 1) return loss;
+#pragma unroll 1
+            for (int i = 1; i < leaves.width; i++) error = values[i] * permutation.unit - targets[i], loss += error * error;
+            return loss / permutation.loss_divisor;
         };
         auto add_rise = [&](int column, double increase) {
-            const i64 cell = (i64)column * leaves.width + (permutation.n_classes ? (int)target : 0);
+            const i64 cell = (i64)column * n_groups + (permutation.n_classes ? (int)target : 0);
             const u64 amount = (i64)rint(increase * weight);
             if (on_chip) add_by_halves(block_sums + cell, amount);
             else atomicAdd(tree_sums + cell, amount);
@@ -120,7 +140,8 @@ sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int
                           (u64)(i64)rint(increase * permutation.local_scale));
         };
         const ChangedRow plain = {
-            trees, tree, slots_of(trees, tree), permutation.table + row * n_features, -1, 0};
+            trees, tree, slots_of(trees, tree), permutation.table + row * n_features, -1, nullptr,
+            permutation.leaders};
         const double loss = loss_at(plain.leaf_below(1));
         add_rise(n_features, 1);
 
@@ -134,14 +155,15 @@ sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int
             while (!detour && !plain.slots[slot].is_leaf()) {
                 const PackedNode node = plain.slots[slot];
                 const u32 next = plain.step(node);
-                const int column = changed.column = plain.column_in(node, term);
+                const int column = changed.column = plain.leader_in(node, term);
                 const bool may_be_done = detoured >> column % 64 & 1;
                 if (!may_be_done || n_features > 64) {
                     u32 shifted = place + below(hash64(shift_key, column), n_listed);
                     if (shifted >= n_listed) shifted -= n_listed;
                     const i64 permuted_row = permuted_rows[start + shifted];
-                    changed.donated = permutation.permuted_table[permuted_row * n_features + column];
-                    if (changed.step(node) != next && (!may_be_done || changed.reaches(slot)))
+                    changed.donor = permutation.permuted_table + permuted_row * n_features;
+                    if (changed.step(node) != next &&
+                        (!may_be_done || (changed.is_first_in(node, term) && changed.reaches(slot))))
                         detour = next ^ 1;
                 }
                 if (!OBLIQUE || ++term == trees.n_terms) slot = next, term = 0;

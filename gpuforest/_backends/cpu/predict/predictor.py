@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +12,7 @@ from gpuforest._backends.cpu.oob.importance import sum_increases
 from gpuforest._backends.cpu.oob.sums import RunningSums
 from gpuforest._backends.cpu.predict.crowns import Crowns
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
+from gpuforest._backends.cpu.predict.sweep import Sweep
 from gpuforest._backends.cpu.predict.walk import Reader, make_reader, walk
 from gpuforest._backends.importance import Permutation
 from gpuforest._backends.prediction import (
@@ -25,8 +26,10 @@ from gpuforest._backends.prediction import (
 )
 from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, OobSums, Output, Scoring
 from gpuforest._backends.sparse import SparseTable
+from gpuforest._backends.sweep import sweep_copies
 from gpuforest._core.threads import map_threads
 from gpuforest._model.leaves import with_hard_votes
+from gpuforest._model.traversal import node_numbers
 from gpuforest._model.trees import Array, Trees
 
 WALKERS = 2**17  # enough to hide the cost of a NumPy call, and of threads taking turns at it
@@ -36,6 +39,7 @@ CROWN_TREES = 64  # at most this many have their crowns together
 CROWN_WALKERS = 2**16  # fewer are not worth choosing crowns for
 VOTE_CELLS = 2**18  # of the leaf values of out-of-bag pairs that are added up at once
 WALKS_PER_THREAD = 2**19  # fewer are not worth starting a thread for
+FORK_VALUES = 4  # for fewer values of a sweep, a walk for each is quicker
 FEW_SUMS = 128  # a block with fewer sums adds up its trees in one call
 
 
@@ -59,17 +63,34 @@ class Predictor:
         self._map_blocks(packed, X, predict_block)
         return result
 
+    def sweep(self, X: np.ndarray, column: int, values: np.ndarray, hard_votes: bool) -> np.ndarray:
+        predict = partial(self.predict, output="values", hard_votes=hard_votes)
+        is_missing = values != values
+        if self._splits == Splits.OBLIQUE or np.count_nonzero(~is_missing) < FORK_VALUES:
+            return sweep_copies(predict, X, column, values)
+        packed = self._packed_for(X, hard_votes)
+        result = np.empty((len(X), len(values), packed.values.width))
+        filled = np.where(is_missing, values[is_missing.argmin()], values)
+        fill = Sweep(packed, column, filled.astype(packed.limit.dtype)).predict
+        self._map_blocks(packed, X, lambda block, rows, has_nan: fill(rows, has_nan, result[block]))
+        if is_missing.any():
+            result[:, is_missing] = sweep_copies(predict, X, column, values[is_missing])
+        return result
+
     def sum_out_of_bag(self, blocks: Iterable[BaggedRows], scoring: Scoring) -> OobSums:
-        running = RunningSums(scoring, len(self._trees), self._trees.n_classes)
+        running = RunningSums(scoring, self._trees)
         for given in blocks:
             packed = self._packed_for(given.X, scoring.hard_votes)
             self._map_blocks(packed, given.X, partial(_add_block, running, packed, given))
         return running.finish()
 
     def sum_increases(self, permutation: Permutation) -> np.ndarray:
-        n_classes = self._trees.n_classes
         packed = self._packed_for(permutation.table, permutation.hard_votes)
-        return sum_increases(packed, n_classes, permutation, self._n_threads)
+        return sum_increases(packed, self._trees, permutation, self._n_threads)
+
+    @cached_property
+    def _leaf_nodes(self) -> np.ndarray:
+        return node_numbers(self._trees)[1]
 
     def _packed_for(self, X: np.ndarray, hard_votes: bool) -> PackedTrees:
         check_voting(self._trees, hard_votes)
@@ -114,9 +135,14 @@ class Predictor:
         self, packed: PackedTrees, X: np.ndarray, has_nan: bool, output: Output, out: np.ndarray
     ) -> None:
         groups = self._find_leaves(packed, X, has_nan)
-        if output == "leaves":
+        if output in ("leaves", "nodes"):
             for trees, ends in groups:
-                out[:, trees] = ~packed.link.take(ends).T
+                leaves = ~packed.link.take(ends)
+                if output == "nodes":
+                    leaves = self._leaf_nodes.take(
+                        leaves + self._trees.leaf_starts[:-1][trees, None]
+                    )
+                out[:, trees] = leaves.T
             return
 
         sums = np.zeros((len(X), packed.values.width))
