@@ -1,6 +1,7 @@
 """What every forest shares: its parameters, its fit, and what it knows of its bags."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import KW_ONLY, replace
 from typing import Any, ClassVar, Self
 
@@ -281,17 +282,18 @@ class BaseForest(BaseEnsemble):
     def _finish_trees(
         self, backend: Backend, trees: Trees, data: Dataset, settings: FitSettings, keys: np.ndarray
     ) -> Model:
-        """Prune new trees, constrain them and join them to earlier ones, all on the host."""
+        """Prune new trees, constrain them and join them to earlier ones."""
         limits = self.max_leaf_nodes, self.min_impurity_decrease, self.ccp_alpha
         directions = settings.growth.directions
-        if not self._is_warm and not any(limits) and directions is None:
-            return Model(trees, backend)
-        trees = prune(trees.moved(backend.to_host), *limits)
-        if any(limits) and settings.growth.criterion == Criterion.ABSOLUTE_ERROR:
-            trees = refill_medians(backend, trees, data, settings, keys)
+        if any(limits):
+            trees = prune(trees.moved(backend.to_host), *limits)
+            if settings.growth.criterion == Criterion.ABSOLUTE_ERROR:
+                trees = refill_medians(backend, trees, data, settings, keys)
         if directions is not None:
-            trees = constrain(trees, directions)
-        return Model(join_trees([self.trees_, trees], np.concatenate) if self._is_warm else trees)
+            trees = _constrain(backend, trees, directions)
+        if self._is_warm:
+            trees = join_trees([self.trees_, trees.moved(backend.to_host)], np.concatenate)
+        return Model(trees, backend)
 
     def _score_out_of_bag(
         self, model: Model, rows: TrainingRows, classes: Classes | None
@@ -304,6 +306,14 @@ class BaseForest(BaseEnsemble):
         sums = model.walk(rows.backend, self.n_jobs, sum_votes)
         metric = self.oob_score if callable(self.oob_score) else None
         return report(sums, scoring, metric, classes, rows.keep)
+
+
+def _constrain(backend: Backend, trees: Trees, directions: np.ndarray) -> Trees:
+    """Where the trees lie, if there is room."""
+    if device_of(trees.root):
+        with suppress(MemoryError):
+            return backend.constrain(trees, directions)
+    return constrain(trees.moved(backend.to_host), directions)
 
 
 def training_rows(forest: BaseForest, X: Any, y: Any = None) -> TrainingRows:

@@ -38,7 +38,19 @@ def constrain(trees: Trees, directions: np.ndarray) -> Trees:
         highs[sides] = np.where(rank < 0, middle, high)
     values = means.clip(lows, highs)[n_splits:]
     lows, highs = _ranges(values, children, by_depth)
-    return keep_splits(_with_leaf_values(trees, values), (lows < highs)[:n_splits])
+    is_kept = lows < highs
+    kept = keep_splits(_with_leaf_values(trees, values), is_kept[:n_splits])
+    return replace(kept, leaf_weight=weights[_new_leaves(trees, children, is_kept)])
+
+
+def _new_leaves(trees: Trees, children: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
+    """From left to right, the nodes that are not kept, but are a root or a kept split's child."""
+    n_splits, starts = children.shape[1], trees.split_starts[:-1]
+    firsts = np.where(trees.root >= 0, starts + trees.root, n_splits + trees.leaf_starts[:-1])
+    nodes = np.append(firsts, children[:, is_kept[:n_splits]])
+    nodes = nodes[~is_kept[nodes]]
+    leaves = np.append(np.arange(n_splits) + tree_of_splits(trees), np.arange(len(trees.leaf_rows)))
+    return nodes[leaves[nodes].argsort()]  # by a leaf that lies under each
 
 
 def find_unordered_column(trees: Trees, directions: np.ndarray) -> int | None:

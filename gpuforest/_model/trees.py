@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 Array = Any  # a NumPy array, or an array on a back end's device
 
-_PER_SPLIT = (
+PER_SPLIT = (
     "feature", "threshold", "threshold_rest", "missing_left", "children", "gain",
     "term_features", "term_weights",
 )  # fmt: skip
@@ -153,7 +153,7 @@ def take_trees(trees: Trees, indices: ArrayLike | slice) -> Trees:
 
 def split_arrays(trees: Trees, splits: np.ndarray) -> dict[str, Array]:
     """These rows of each array that has one row per split, by name."""
-    return {name: getattr(trees, name)[splits] for name in _PER_SPLIT}
+    return {name: getattr(trees, name)[splits] for name in PER_SPLIT}
 
 
 def _ranges(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ from gpuforest._backends.cpu import bagging, coding, neighbors, smote
 from gpuforest._backends.cpu.grow import growth
 from gpuforest._backends.cpu.predict import predictor as prediction
 from gpuforest._backends.protocol import Predictor
+from gpuforest._model.monotone import constrain
 from gpuforest._model.trees import Array, Trees
 
 
@@ -34,6 +35,7 @@ class CpuBackend:
     draw_by_weight = staticmethod(bagging.draw_by_weight)
     trees_per_batch = staticmethod(growth.trees_per_batch)
     grow_trees = staticmethod(growth.grow_trees)
+    constrain = staticmethod(constrain)
     column_ranges = staticmethod(neighbors.column_ranges)
     sum_columns = staticmethod(neighbors.sum_columns)
     find_neighbors = staticmethod(neighbors.find_neighbors)

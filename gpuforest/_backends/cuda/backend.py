@@ -5,7 +5,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from gpuforest._backends.cuda import bagging, neighbors, smote
+from gpuforest._backends.cuda import bagging, monotone, neighbors, smote
 from gpuforest._backends.cuda.coding import table as coding
 from gpuforest._backends.cuda.grow import growth
 from gpuforest._backends.cuda.predict import Predictor
@@ -42,6 +42,7 @@ class CudaBackend:
     draw_by_weight = _step(bagging.draw_by_weight)
     trees_per_batch = _step(growth.trees_per_batch)
     grow_trees = _step(growth.grow_trees)
+    constrain = _step(monotone.constrain)
     predictor = _step(Predictor)
     column_ranges = _step(neighbors.column_ranges)
     sum_columns = _step(neighbors.sum_columns)

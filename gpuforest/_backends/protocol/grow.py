@@ -61,3 +61,6 @@ class Grower(Protocol):
 
     def grow_trees(self, data: TrainingSet, settings: GrowthSettings, plans: TreePlans) -> Trees:
         """Grow one tree for each plan. No bag is empty. The caller adds the `Trees.columns`."""
+
+    def constrain(self, trees: Trees, directions: np.ndarray) -> Trees:
+        """Trees on this device, with their leaves held to the columns' monotonic constraints."""
