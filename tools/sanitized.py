@@ -57,6 +57,7 @@ def featured_forests(n_rows: int) -> Iterator[tuple[Any, Any, np.ndarray, dict[s
     yield RandomForestRegressor(max_features=9, **monotone), X, target, weights
     yield ExtraTreesClassifier(**monotone), X, two, {}
     yield RandomForestClassifier(criterion="entropy", **monotone), X, two, weights
+    yield RandomForestClassifier(min_impurity_decrease=1e-3), X, two, {}
     rates = np.maximum(target + 1, 0)
     yield RandomForestRegressor(criterion="poisson", max_features=9), X, rates, {}
     yield RandomForestRegressor(criterion="poisson", max_features=9, **monotone), X, rates, weights

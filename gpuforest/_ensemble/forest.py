@@ -229,12 +229,14 @@ class BaseForest(BaseEnsemble):
             vars(self), criterion, shape, data.n_classes, self._random_cuts, data.schema,
             data.n_outputs, data.output_classes,
         )  # fmt: skip
+        knows_gains = growth.criterion != Criterion.ABSOLUTE_ERROR  # whose gains need the children
         return FitSettings(
             growth,
             make_bagging(data.n_given_rows, self.bootstrap, self.max_samples, groups, keep),
             balance_bags=data.weights.balance_bags,
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
             n_tree_features=count_tree_columns(vars(self), data.schema.n_features),
+            min_impurity_decrease=float(self.min_impurity_decrease) if knows_gains else 0.0,
         )
 
     def _check_warm_start(self, data: Dataset, growth: GrowthSettings) -> None:

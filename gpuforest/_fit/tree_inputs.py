@@ -18,6 +18,7 @@ MAX_FACTOR = 2.0**31  # between two classes of a bag
 TOTAL_BITS = 54  # the rows' weights together; times a byte of draws, they fit in int64
 SEARCH_BITS = 11  # the significant bits of a weight that the split search keeps
 DRAW_BITS = 5  # of those, the ones that a row's draws may take up
+SURE_SHARE = 1 - 2.0**-10  # pruning decides on gains nearer their limit, by the leaves' weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class FitSettings:
     min_weight_fraction_leaf: float = 0.0
     n_tree_features: int | None = None  # the size of each tree's subspace; None for all columns
     synthetic: Balance | None = None  # an over-sampler's rows, which follow the real ones
+    min_impurity_decrease: float = 0.0  # growth stops where pruning to this would cut back
 
 
 class TreeInputs:
@@ -58,7 +60,8 @@ class TreeInputs:
                 self._ranker = BlendRanker(backend, self._real, y, settings.growth.output_classes)
             self._level_scale = fixed_point(row_weights, WEIGHT_SUM_BITS)
         self._weight_scale, self._rounds_rows = 1.0, False
-        if row_weights is not None and (settings.min_weight_fraction_leaf or settings.balance_bags):
+        self._has_limits = bool(settings.min_weight_fraction_leaf or settings.min_impurity_decrease)
+        if row_weights is not None and (self._has_limits or settings.balance_bags):
             self._weight_scale = fixed_point(row_weights, TOTAL_BITS)
             self._rounds_rows = bool(self._is_rounded(row_weights))
 
@@ -70,16 +73,19 @@ class TreeInputs:
             ranks = self._ranker.rank(keys, counts, self._real.weights, self._level_scale)
         if self._synthetic is not None and counts is not None:
             counts = self._synthetic.extend(self._backend, keys, counts)
-        factors = min_leaf_weights = None
+        factors = min_leaf_weights = min_gains = None
         balances = settings.balance_bags and counts is not None
-        if balances or settings.min_weight_fraction_leaf > 0:
+        if balances or self._has_limits:
             totals = self._class_totals(counts, len(keys))
             if balances:
                 factors = _balancing_factors(totals)
             if settings.min_weight_fraction_leaf > 0:
                 min_leaf_weights = self._min_leaf_weights(totals, factors)
+            if settings.min_impurity_decrease > 0:
+                weights = (totals if factors is None else totals * factors).cumsum(axis=1)[:, -1]
+                min_gains = settings.min_impurity_decrease * SURE_SHARE * weights
         subspaces = draw_subspaces(keys, settings.n_tree_features, self._n_features)
-        return TreePlans(keys, counts, factors, min_leaf_weights, subspaces, ranks)
+        return TreePlans(keys, counts, factors, min_leaf_weights, subspaces, ranks, min_gains)
 
     def _upload(self, array: np.ndarray | None) -> Array:
         return None if array is None else self._backend.asarray(array)

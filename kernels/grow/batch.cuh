@@ -56,6 +56,7 @@ struct Batch {
     const u8* counts;
     const double* class_factors;
     const double* min_leaf_weights;
+    const double* min_gains;
     const int* subspaces;    // (n_trees, n_columns)
     const u16* level_ranks;  // (n_trees, n_levels)
 

@@ -186,6 +186,11 @@ __device__ inline double gain_of(const Batch& batch, double score, Side node, co
     return fall_of(batch, scale, score, node) * power_of_two(scale.unit_exponent);
 }
 
+// Whether pruning would remove the split, so that the node may as well be a leaf now.
+__device__ inline bool gains_little(const Batch& batch, const Node& node, double score, Side whole, const Scale& scale) {
+    return MIN_GAINS && gain_of(batch, score, whole, scale) < batch.min_gains[node.tree];
+}
+
 // Whether a cut's means run against the monotonic constraint on its column.
 __device__ inline bool goes_against(const Batch& batch, u32 feature, Side left, Side whole) {
     return batch.directions[feature] * excess(left, whole) > 0;

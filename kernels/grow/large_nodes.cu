@@ -205,6 +205,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP, 1) finish_large
     if (lane_index() == 0) frontier.progress[warp_in_grid()].parts.n_left = n_left;
     Scale scale(node, progress.extremes);
     set_centre(scale, progress.centre);
+    if (gains_little(batch, node, progress.cut.score, progress.cut.whole, scale)) return make_leaf(batch, node);
     record_split(batch, node, scale, progress.cut, progress.parts);
 #pragma unroll 1
     for (int side = 0; side < 2; ++side) enqueue(batch, next, child_of(node, side, n_left, 1 - node.buffer));

@@ -33,7 +33,7 @@ __device__ inline Cut search_candidates(const Batch& batch, const Node& node, co
     return cut;
 }
 
-constexpr int IS_PURE = -1, HAS_NO_CUT = 0;
+constexpr int IS_LEAF = -1, HAS_NO_CUT = 0;
 
 // Returns how many rows went left, or one of those two.
 __device__ inline int split_node(const Batch& batch, const Node& node) {
@@ -42,11 +42,12 @@ __device__ inline int split_node(const Batch& batch, const Node& node) {
     if (const i64 stride = (node.n_rows + GROUP - 1) & -GROUP; stride * batch.n_candidates <= MEDIUM_CODES)
         span.staged = (u16*)chip_codes, span.stride = stride;
     Scale scale(node, measure_span(batch, span));
-    if (is_pure(scale.extremes)) return IS_PURE;
+    if (is_pure(scale.extremes)) return IS_LEAF;
     find_centre(batch, span.rows, span.n_rows, scale);
     rescale_targets(batch, span, scale);
     const Cut cut = search_candidates(batch, node, span, scale);
     if (!is_valid(cut)) return HAS_NO_CUT;
+    if (gains_little(batch, node, cut.score, cut.whole, scale)) return IS_LEAF;
     const Parts parts = measure_cut(span, cut);
     record_split(batch, node, scale, cut, parts);
     partition_rows(batch, node, span, cut, 0, parts.n_left);
@@ -65,8 +66,8 @@ extern "C" __global__ void __launch_bounds__(WARP, MEDIUM_BLOCKS) split_medium_n
         const Node node = pending[n_pending];
         __syncwarp();  // every lane has read it
         rows_allowed -= node.n_rows;
-        if (n_left == IS_PURE) make_leaf(batch, node);
-        const int n_next = n_left == IS_PURE ? 0 : n_left == HAS_NO_CUT ? 1 : 2;
+        if (n_left == IS_LEAF) make_leaf(batch, node);
+        const int n_next = n_left == IS_LEAF ? 0 : n_left == HAS_NO_CUT ? 1 : 2;
 #pragma unroll 1
         for (int smaller = 0; smaller < n_next; ++smaller) {
             const int side = (2 * n_left < node.n_rows) != smaller;

@@ -82,6 +82,10 @@ extern "C" __global__ void __launch_bounds__(WARP, SMALL_BLOCKS) grow_small_subt
             push(redrawn(batch, node));
             continue;
         }
+        if (gains_little(batch, node, cut.score, whole, scale)) {
+            make_leaf(batch, node);
+            continue;
+        }
         const int n_left = apply_cut(batch, node, rows, cut, gain_of(batch, cut.score, whole, scale));
         for (int side = 0; side < 2; ++side) push(child_of(node, side, n_left, node.buffer));
     }

@@ -53,6 +53,7 @@ class TreePlans:
     min_leaf_weights: np.ndarray | None = None  # float64 (n_trees,)
     subspaces: np.ndarray | None = None  # int32 (n_trees, n_columns) the columns a tree may use
     level_ranks: np.ndarray | None = None  # uint16 (n_trees, n_levels); below each column's levels
+    min_gains: np.ndarray | None = None  # float64 (n_trees,); a node that gains less is a leaf
 
 
 class Grower(Protocol):

@@ -100,6 +100,7 @@ class _Grower:
         self.y, self.target_keys = data.y, data.target_keys
         self.settings, self.entries = settings, entries
         self.is_weighted, self.min_leaf_weights = is_weighted(data, plans), plans.min_leaf_weights
+        self.min_gains = plans.min_gains
         source = CombinationSource if settings.n_terms > 1 else ColumnSource
         self.source = source(data, settings, plans)
         load = -(-len(settings.channels) // CHANNELS_PER_ROW)
@@ -142,13 +143,16 @@ class _Grower:
         cuts, winners, codes = find_cuts(
             self.source, block, scorer, limits, nodes.first_candidate, n_candidates, settings
         )
+        gain, may_have_cut = scorer.gain(cuts.score) * unit, cuts.score == -np.inf
+        if self.min_gains is not None:
+            gains_little = gain < self.min_gains[nodes.tree]
+            cuts = cuts._replace(score=np.where(gains_little, -np.inf, cuts.score))
         n_left, *sides = partition_rows(self.entries, block, scorer, codes, cuts)
 
-        middle, gain = nodes.start + n_left, scorer.gain(cuts.score) * unit
+        middle = nodes.start + n_left
         features = winners.features.T.astype(np.int32)
         splits = Splits(middle, nodes.parent, features, winners.weights.T, gain, *sides)
-        has_cut = cuts.score > -np.inf
-        may_have_cut, cut = ~has_cut, np.flatnonzero(has_cut)
+        cut = np.flatnonzero(cuts.score > -np.inf)
         if limits.weight is not None:
             may_have_cut &= scorer.weight >= 2 * limits.weight
         uncut = self._try_again(_take(nodes, np.flatnonzero(may_have_cut)), n_candidates)

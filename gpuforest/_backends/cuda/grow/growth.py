@@ -121,6 +121,7 @@ def _new_batch(
         counts=plans.counts,
         class_factors=upload(plans.class_factors),
         min_leaf_weights=upload(plans.min_leaf_weights),
+        min_gains=upload(plans.min_gains),
         subspaces=upload(plans.subspaces),
         level_ranks=upload(plans.level_ranks),
         run_ends=run_ends,

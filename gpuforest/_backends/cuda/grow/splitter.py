@@ -84,6 +84,7 @@ class Splitter:
             "RANDOM_CUTS": settings.random_cuts,
             "N_TERMS": settings.n_terms,
             "CATEGORIES": batch["level_ranks"] is not None,
+            "MIN_GAINS": batch["min_gains"] is not None,
             "SPARSE": batch["bases"] is not None,
         }
         histogram = search | {
