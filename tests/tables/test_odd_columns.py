@@ -114,3 +114,18 @@ def test_levels_go_up_to_their_limit():
 def test_a_table_past_the_limits_is_refused_unread(shape, what):
     with pytest.raises(ValueError, match=f"{max(shape):,} {what}, and the limit is"):
         read_training_table(np.broadcast_to("text", shape))
+
+
+@pytest.mark.parametrize("n_rows", [1, 30])
+def test_a_wide_frame_reads_as_its_columns_do_one_by_one(monkeypatch, n_rows):
+    rng, dtypes = np.random.default_rng(0), ["f4", "i8", "?", "f8", "u1"]
+    columns = {f"x{j}": rng.uniform(0, 2, 30).astype(dtypes[j % 5]) for j in range(40)}
+    columns |= {"x3": rng.choice(["a", "b"], 30), "x6": 2**60 + np.arange(30), "x9": NOON[0]}
+    X = pd.DataFrame(columns)
+    table, fitted = read_training_table(X)
+    later = fitted.read(X[:n_rows])
+
+    monkeypatch.setattr("gpuforest._tables.frames.MANY_COLUMNS", 99)
+
+    assert_array_equal(table, read_training_table(X)[0], strict=True)
+    assert_array_equal(later, table[:n_rows])
