@@ -6,6 +6,8 @@ a cut's score.
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -42,8 +44,11 @@ def score_channels(
         firsts = nodes.spread(y.take(nodes.reduce(np.minimum, rows), axis=0).T)
         rescale = _from_zero if settings.criterion == Criterion.POISSON else _about_first_rows
         targets, step = rescale(values, firsts, nodes)
-    kind = {Criterion.ENTROPY: _Entropy, Criterion.POISSON: _Poisson}.get(settings.criterion)
-    return (kind or _Squares)(targets, weights, nodes, step, settings.gain_divisor)
+    squares = _ExactSquares if nodes.sum(weights).max() < EXACT_WEIGHT else _Squares
+    kinds: dict[Criterion, Any] = {Criterion.ENTROPY: _Entropy, Criterion.POISSON: _Poisson}
+    return kinds.get(settings.criterion, squares)(
+        targets, weights, nodes, step, settings.gain_divisor
+    )
 
 
 def _steps(reaches: np.ndarray, nodes: Segments, n_bits: int) -> np.ndarray:
@@ -80,31 +85,35 @@ class _ChannelScorer(Scorer):
         divisor: float,
     ) -> None:
         self.nodes, self.weights, self.step, self.divisor = nodes, weights, step, divisor
-        self.terms = np.empty((1 + len(targets), nodes.length), np.int64)
-        self.terms[0] = weights
-        np.multiply(targets, weights, out=self.terms[1:])
-        self.totals = nodes.sum(self.terms)
+        self.terms = self._list_terms(targets)
+        self.totals = nodes.sum(self.terms).astype(np.int64)
         self.weight, self.sums = self.totals[0], self.totals[1:]
-        self._by_row: np.ndarray | None = None
+
+    def _list_terms(self, targets: np.ndarray) -> np.ndarray:
+        """What each row adds to the sums, in a type that holds those."""
+        bound = int(self.nodes.sum(self.weights).max()) << (targets.dtype != bool) * TARGET_BITS
+        weights = narrowed(self.weights, bound)
+        return np.vstack([weights, targets * weights])
 
     def histogram(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
-        """A matrix with a one in each row's slots adds up all sums at once, exactly in float64."""
-        if self._by_row is None:
-            self._by_row = self.terms.T.astype(float, order="C")
+        """One product with a matrix that has a 1 in each row's slots adds up all the sums."""
         n_candidates, n_cells = len(slots), len(self.nodes) * n_slots
         cells = np.empty(slots.shape[::-1], np.int32)
         firsts = self.nodes.spread(np.arange(0, n_cells, n_slots, dtype=np.int32))
         for candidate, own in enumerate(slots):
             np.add(own, firsts + candidate * n_cells, out=cells[:, candidate])
         starts = np.arange(0, slots.size + 1, n_candidates, dtype=np.int32)
-        shape = n_candidates * n_cells, self.nodes.length
-        sums = csc_array((np.ones(slots.size), cells.ravel(), starts), shape) @ self._by_row
-        return sums.T.astype(np.int64, order="C").reshape(
-            -1, n_candidates, len(self.nodes), n_slots
-        )
+        entries = np.ones(slots.size, self._terms_by_row.dtype), cells.ravel(), starts
+        sums = csc_array(entries, (n_candidates * n_cells, self.nodes.length)) @ self._terms_by_row
+        sums = sums.T.astype(self.terms.dtype, order="C")
+        return np.asarray(sums.reshape(-1, n_candidates, len(self.nodes), n_slots))
+
+    @cached_property
+    def _terms_by_row(self) -> np.ndarray:
+        return self.terms.T.astype(float, order="C")  # whose products are faster, and exact here
 
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
-        return self.nodes.sum(narrowed(self.terms, self.totals.max(), np.int8)[:, None] * chosen)
+        return self.nodes.sum(self.terms[:, None] * chosen)
 
     def sums_of(self, rows: np.ndarray) -> np.ndarray:
         return self.terms.take(rows, axis=1)
@@ -117,13 +126,13 @@ class _ChannelScorer(Scorer):
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
         def left_sums(group: slice) -> np.ndarray:
-            terms = self.terms[1:][group].take(order, axis=1, mode="wrap")
-            return self.nodes.accumulate(terms, self.sums[group, None])
+            return self._sum_sorted(self.terms[1:][group].take(order, axis=1, mode="wrap"), group)
 
-        return self._score(left_sums, self._weigh_sorted(order), self.nodes.spread)
+        left_weight = self.nodes.accumulate(self.terms[0].take(order, mode="wrap"), self.weight)
+        return self._score(left_sums, left_weight, self.nodes.spread)
 
-    def _weigh_sorted(self, order: np.ndarray) -> np.ndarray:
-        return self.nodes.accumulate(self.weights.take(order, mode="wrap"), self.weight)
+    def _sum_sorted(self, terms: np.ndarray, group: slice) -> np.ndarray:
+        return self.nodes.accumulate(terms, self.sums[group, None])
 
     def _add_terms(self, terms_of: Callable[[slice], np.ndarray], n_cuts: int) -> np.ndarray:
         """In the order of the channels, given a way to compute those of a group."""
@@ -158,23 +167,34 @@ class _Squares(_ChannelScorer):
 
         return self._add_terms(terms_of, left_weight.size) / (left_weight * (weight - left_weight))
 
-    def score_sorted(self, order: np.ndarray) -> np.ndarray:
-        """Where nothing rounds, the rows' own excesses add up to a cut's, and to 0 in each node."""
-        if self.weight.max() >= EXACT_WEIGHT:
-            return super().score_sorted(order)
-        weight = self.nodes.spread(self.weight)
-        own = self.terms[1:] * weight - self.nodes.spread(self.sums) * self.weights
-
-        def terms_of(group: slice) -> np.ndarray:
-            excess = own[group].take(order, axis=1, mode="wrap")
-            return np.square(excess.cumsum(axis=-1, out=excess), dtype=float)
-
-        left_weight = self._weigh_sorted(order)
-        left_weight *= weight - left_weight
-        return self._add_terms(terms_of, order.size) / left_weight
-
     def gain(self, score: np.ndarray) -> np.ndarray:
         return (((score / self.weight) * self.step) * self.step) / self.divisor
+
+
+class _ExactSquares(_Squares):
+    """The same, where nothing rounds. Rows' own excesses then add up to a cut's, and to 0 in all."""
+
+    def _list_terms(self, targets: np.ndarray) -> np.ndarray:
+        weight = self.nodes.sum(self.weights)
+        bound = int(weight.max()) ** 2 << (TARGET_BITS - 2)  # on any excess; steps may wrap round
+        weights = narrowed(self.weights, bound)
+        terms = np.empty((1 + len(targets), self.nodes.length), weights.dtype)
+        terms[0], products = weights, np.multiply(targets, weights, out=terms[1:])
+        totals = self.nodes.spread(self.nodes.sum(products))
+        totals *= weights
+        products *= self.nodes.spread(weight.astype(weights.dtype))
+        products -= totals
+        return terms
+
+    def _sum_sorted(self, terms: np.ndarray, group: slice) -> np.ndarray:
+        return terms.cumsum(-1, terms.dtype, terms)
+
+    def _score(
+        self, left_sums: Callable[[slice], np.ndarray], left_weight: np.ndarray, spread: Spread
+    ) -> np.ndarray:
+        squares = self._add_terms(lambda g: np.square(left_sums(g), dtype=float), left_weight.size)
+        squares /= left_weight * (spread(self.weight.astype(left_weight.dtype)) - left_weight)
+        return squares
 
 
 class _Entropy(_ChannelScorer):

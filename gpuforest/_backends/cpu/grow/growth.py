@@ -43,7 +43,7 @@ from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._model.trees import Trees
 
 BATCH_ROWS = 2**20  # many trees share the last rounds, whose few nodes cost mostly Python calls
-CHANNELS_PER_ROW = 8  # take about the memory of all else that a block holds for a row
+CHANNELS_PER_ROW = 24  # take about the memory of all else that a block holds for a row
 
 SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] = {
     Criterion.SQUARED_ERROR: SquaredError,
