@@ -1,0 +1,246 @@
+"""SHAP values in NumPy, a depth at a time. The twin of `kernels/shap.cu`.
+
+The names are those of `_backends/shap.py`. The walk's arrays are (nodes, rows, points).
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from gpuforest._backends.protocol import InfiniteValueError
+from gpuforest._backends.shap import (
+    NO_EDGE,
+    STRAYED,
+    Paths,
+    Readout,
+    count_points,
+    explained_columns,
+    quadrature,
+    trace_groups,
+)
+from gpuforest._core.threads import map_threads
+from gpuforest._model.trees import Trees
+
+GROUP_LEAVES = 2**12  # small trees are walked together
+BLOCK_CELLS = 2**19  # means times rows times points in one walk, which should stay in the cache
+CASE_CELLS = 2**21  # splits times rows whose cases are found at once
+CHUNK_ROWS = 512  # for each thread
+CHUNK_CELLS = 2**22  # of a chunk's result
+
+
+@dataclass(frozen=True, eq=False)
+class _Depth:
+    """A depth's means: one for each split and each value that is not zero in all its leaves.
+
+    They are made from an array of the next depth's means, followed by `leaf_values`.
+    """
+
+    splits: slice
+    owner: np.ndarray  # of each mean, among this depth's splits
+    value: np.ndarray  # which of the explained values it is
+    first: np.ndarray  # where its children's means are in that array
+    second: np.ndarray
+    leaf_values: np.ndarray
+
+
+class Explainer:
+    def __init__(self, trees: Trees, dtype: np.dtype, hard_votes: bool, n_threads: int) -> None:
+        self._dtype, self._n_threads, self._n_trees = dtype, n_threads, len(trees)
+        self._n_values = len(range(trees.width)[explained_columns(trees)])
+        groups = list(trace_groups(trees, dtype, hard_votes, GROUP_LEAVES))
+        self.expected = np.sum([paths.expected for paths in groups], axis=0) / len(trees)
+        # Targets far from zero would lose digits. Zeros of classes must stay zeros.
+        centre = np.zeros(1) if trees.class_counts else self.expected
+        self._groups = [_Group(paths, paths.values - centre) for paths in groups if len(paths)]
+
+    def chunk_rows(self, n_features: int, interactions: bool) -> int:
+        row_cells = self._n_values * n_features ** (1 + interactions)
+        return max(min(CHUNK_ROWS, CHUNK_CELLS // row_cells), 1) * self._n_threads
+
+    def shap_values(self, X: np.ndarray, interactions: bool, readout: Readout) -> np.ndarray:
+        columns = np.asarray(X).T.astype(self._dtype, order="C")
+        if (infinite := np.isinf(columns).any(axis=1)).any():
+            raise InfiniteValueError(int(infinite.argmax()))
+        parts = np.array_split(columns, min(self._n_threads, len(X)), axis=1)
+        explain = partial(self._sum_groups, interactions=interactions)
+        sums = np.concatenate(list(map_threads(explain, parts, len(parts))))
+        if interactions:  # so far, the diagonal holds the SHAP values
+            diagonal = np.arange(len(columns))
+            totals = sums[:, diagonal, diagonal]
+            sums = (sums + sums.swapaxes(1, 2)) / 2
+            sums[:, diagonal, diagonal] = 0
+            sums[:, diagonal, diagonal] = totals - sums.sum(axis=2)
+        return sums.take(readout.sources, axis=-1) * (readout.factors / self._n_trees)
+
+    def _sum_groups(self, columns: np.ndarray, interactions: bool) -> np.ndarray:
+        n_features, n_rows = columns.shape
+        sums = np.zeros((*[n_features] * (1 + interactions), self._n_values, n_rows))
+        for group in self._groups:
+            group.add_shap_values(columns, sums)
+        return np.moveaxis(sums, -1, 0)
+
+
+class _Group:
+    def __init__(self, paths: Paths, values: np.ndarray) -> None:
+        self._paths = paths
+        self._depths = _plan_depths(paths, values)
+        self._odds, self._root_reach = quadrature(count_points(paths.n_columns))
+
+    def add_shap_values(self, columns: np.ndarray, sums: np.ndarray) -> None:
+        """Add to (features, values, rows). With interactions, the features come twice."""
+        paths, interactions = self._paths, sums.ndim == 4
+        earlier = _earlier_edges(paths) if interactions else None
+        cells, spread = self._destinations(sums.shape[:-1], earlier)
+        tables = _Tables(paths, self._odds, interactions)
+        sums = sums.reshape(-1, columns.shape[1])
+        size = max(BLOCK_CELLS // (max(spread.shape[1], len(paths)) * len(self._odds)), 1)
+        run = size * max(CASE_CELLS // (size * len(paths)), 1)
+        for start in range(0, columns.shape[1], run):
+            cases = _find_cases(paths, columns[:, start : start + run])
+            parts = [
+                spread @ self._walk(tables, cases[:, row : row + size], earlier)
+                for row in range(0, cases.shape[1], size)
+            ]
+            sums[cells, start : start + run] += np.hstack(parts)
+
+    def _walk(
+        self, tables: "_Tables", cases: np.ndarray, earlier: list[np.ndarray] | None
+    ) -> np.ndarray:
+        """What each mean adds for each row, from the last depth to the first."""
+        paths, shape = self._paths, (cases.shape[1], len(self._odds))
+        kinds = cases + 3 * np.arange(len(cases))[:, None]  # rows of the tables
+        reaches = [np.broadcast_to(self._root_reach, (paths.depths[0].stop, *shape)).copy()]
+        for above, splits in zip(paths.depths, paths.depths[1:], strict=False):
+            parents = paths.parent[splits] >> 1
+            reach = reaches[-1].take(parents - above.start, axis=0, mode="wrap")
+            edge_kinds = _edge_kinds(kinds, paths.parent[splits])
+            reach *= tables.chance.take(edge_kinds, axis=0, mode="wrap")
+            reaches.append(reach)
+
+        added = []
+        below = np.empty((len(self._depths[-1].leaf_values), *shape))
+        for number in reversed(range(len(self._depths))):
+            depth, reach = self._depths[number], reaches.pop()
+            n_means, depth_kinds = len(depth.owner), kinds[depth.splits]
+            below[len(below) - len(depth.leaf_values) :] = depth.leaf_values[:, None, None]
+            means = np.empty((n_means + len(self._depths[number - 1].leaf_values), *shape))
+            first = below.take(depth.first, axis=0, out=means[:n_means], mode="wrap")
+            gap = below.take(depth.second, axis=0, mode="wrap")
+            gap -= first
+
+            reach *= tables.effect.take(depth_kinds, axis=0, mode="wrap")
+            if n_means > len(reach):
+                reach, depth_kinds = reach.take(depth.owner, axis=0), depth_kinds[depth.owner]
+            reach *= gap
+            added.append((reach.reshape(-1, shape[1]) @ np.ones(shape[1])).reshape(n_means, -1))
+            if earlier is not None:
+                lifts = tables.lift.take(_edge_kinds(kinds, earlier[number][depth.owner]), axis=0)
+                added.append(np.einsum("merp,mrp->mer", lifts, reach).reshape(-1, shape[0]))
+
+            gap *= tables.second_chance.take(depth_kinds, axis=0, out=reach, mode="wrap")
+            first += gap
+            below = means
+        return np.concatenate(added)
+
+    def _destinations(
+        self, shape: tuple[int, ...], earlier: list[np.ndarray] | None
+    ) -> tuple[np.ndarray, csc_array]:
+        """The cells that a row's sums have in use, and what adds up a walk's results for them."""
+        feature, cells, counted = self._paths.feature.astype(np.intp), [], []
+        for number, depth in reversed(list(enumerate(self._depths))):
+            own = feature[depth.splits][depth.owner]
+            cells.append(np.ravel_multi_index((*[own] * (len(shape) - 1), depth.value), shape))
+            counted.append(np.ones(len(own)))
+            if earlier is not None:
+                others = feature.take(earlier[number][depth.owner] >> 1)
+                pairs = np.ravel_multi_index((own[:, None], others, depth.value[:, None]), shape)
+                cells.append(pairs.ravel())
+                counted.append((others != own[:, None]).ravel())
+        flat = np.concatenate(cells)
+        is_used = np.bincount(flat) > 0
+        places = (is_used.cumsum() - 1).take(flat)
+        spread = csc_array((np.concatenate(counted), places, np.arange(len(flat) + 1)))
+        return np.flatnonzero(is_used), spread
+
+
+class _Tables:
+    """A row of points for each case of each split, or of each edge: first edges, then second."""
+
+    def __init__(self, paths: Paths, odds: np.ndarray, interactions: bool) -> None:
+        (first_share, second_share), zeros = paths.shares.T, np.zeros(len(paths))
+        slope = np.stack([paths.cover * second_share, -paths.cover * first_share, zeros], axis=1)
+        offset = np.stack([zeros, zeros + 1, second_share], axis=1).reshape(-1, 1)
+        doubt = 1 / (odds + paths.cover[:, None, None])
+        sloped = slope[:, :, None] * doubt
+        self.effect = (sloped * -doubt).reshape(-1, len(odds))
+        sloped = sloped.reshape(-1, len(odds))
+        self.chance = np.concatenate([(1 - offset) - sloped, offset + sloped])
+        self.second_chance = self.chance[len(sloped) :]
+        if interactions:
+            change = np.concatenate([-self.effect, self.effect]) * (1 + odds) ** 2
+            self.lift = np.divide(change, self.chance, out=0 * change, where=self.chance > 0)
+
+
+def _edge_kinds(kinds: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Each row's place in a table of edges."""
+    return kinds.take(edges >> 1, axis=0) + (3 * len(kinds) * (edges & 1))[..., None]
+
+
+def _find_cases(paths: Paths, columns: np.ndarray) -> np.ndarray:
+    """uint8 (n_splits, n_rows)."""
+    values, ranking = columns.take(paths.feature, axis=0), paths.trees.columns
+    if ranking.level_starts is not None and ranking.level_ranks is not None:
+        n_levels = np.diff(ranking.level_starts).take(paths.feature)
+        ranked = np.flatnonzero(n_levels)
+        levels = values[ranked]
+        is_level = (levels > -1) & (levels < n_levels[ranked, None])
+        firsts = paths.tree * ranking.level_ranks.shape[1] + ranking.level_starts[paths.feature]
+        places = firsts[ranked, None] + np.where(is_level, levels, 0).astype(np.intp)
+        values[ranked] = np.where(is_level, ranking.level_ranks.take(places), np.nan)
+    takes_second = (values > paths.limit[:, None]) | paths.all_second[:, None]
+    takes_second |= np.isnan(values) & paths.missing_second[:, None]
+
+    cases = takes_second.view(np.uint8)
+    for depth in paths.depths[1:]:
+        splits = depth.start + np.flatnonzero(paths.previous[depth] != NO_EDGE)
+        edges = paths.previous.take(splits)
+        strayed = cases.take(edges >> 1, axis=0) != (edges & 1).astype(np.uint8)[:, None]
+        cases[splits] = np.maximum(cases.take(splits, axis=0), strayed * np.uint8(STRAYED))
+    return cases
+
+
+def _earlier_edges(paths: Paths) -> list[np.ndarray]:
+    """For each depth, the edges from the root to each of its splits: (n_splits, depth)."""
+    edges = [np.empty((paths.depths[0].stop, 0), np.intp)]
+    for above, splits in zip(paths.depths, paths.depths[1:], strict=False):
+        parent = paths.parent[splits]
+        edges.append(np.column_stack([edges[-1][(parent >> 1) - above.start], parent]))
+    return edges
+
+
+def _plan_depths(paths: Paths, values: np.ndarray) -> list[_Depth]:
+    """A small subtree has few classes, so many classes cost little more than a few."""
+    depths = []
+    # Where the array below holds each value of each split: -1 is the zero that it ends in.
+    below, n_below = np.empty((0, values.shape[1]), np.intp), 0
+    for splits in reversed(paths.depths):
+        children = paths.children[splits].ravel()
+        leaf_values = values.take(~children[children < 0], axis=0)
+        is_held = leaf_values != 0
+        places = np.empty((len(children), values.shape[1]), np.intp)
+        places[children < 0], places[children >= 0] = _number(is_held, n_below), below
+        first, second = places[::2], places[1::2]
+        has_mean = (first >= 0) | (second >= 0)
+        has_mean[:, 0] |= ~has_mean.any(axis=1)  # so that every split has one
+        owner, value = has_mean.nonzero()
+        leaf_values = np.append(leaf_values[is_held], 0)
+        depths.append(_Depth(splits, owner, value, first[has_mean], second[has_mean], leaf_values))
+        below, n_below = _number(has_mean, 0), len(owner)
+    return depths[::-1]
+
+
+def _number(mask: np.ndarray, start: int) -> np.ndarray:
+    """Consecutive numbers for the marked cells, and -1 for the others."""
+    return np.where(mask, mask.cumsum().reshape(mask.shape) + (start - 1), -1)

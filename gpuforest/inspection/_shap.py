@@ -1,0 +1,211 @@
+"""SHAP values: how much each column adds to each row's prediction."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from gpuforest._backends.memory import explain_shortage
+from gpuforest._backends.prediction import Splits, kind_of_splits
+from gpuforest._backends.protocol import Backend, Predictor
+from gpuforest._backends.shap import Explainer, Readout, exact_dtype, explained_columns
+from gpuforest._ensemble.base import BaseEnsemble, open_like, show_progress, type_name
+from gpuforest._model.trees import Array
+from gpuforest._tables import (
+    dense_chunks,
+    device_of,
+    move_to,
+    name_infinite_column,
+    to_device,
+    to_host,
+)
+from gpuforest.boosting import AdaBoostClassifier
+from gpuforest.forest import from_sklearn
+from gpuforest.inspection._cells import Cells, read_cells
+from gpuforest.inspection._leaves import check_host_room
+
+# A model's latest explainer lives as long as its predictor, which stands for its trees and device.
+_prepared: WeakKeyDictionary[Predictor, tuple[tuple[np.dtype, bool], Explainer]]
+_prepared = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class ShapValues:
+    """What `shap_values` returns. A row's base value and its values add up to its prediction.
+
+    Attributes
+    ----------
+    values : float64 array of shape (n_samples, n_features)
+        With interactions, the axis of the features comes twice. Classes or outputs add a last axis.
+    base_values : float64 array of shape (n_samples,)
+        The mean prediction over the training weight, for each row. It has the same last axis.
+    feature_names : list of str
+        "x0", "x1" and so on if the columns have no names.
+    output_names : list of str or None
+        What the last axis stands for, if there is one.
+    """
+
+    values: Array
+    base_values: Array
+    feature_names: list[str]
+    output_names: list[str] | None
+    _cells: Cells = field(repr=False)
+
+    def to_shap(self) -> Any:
+        """A `shap.Explanation` with the rows' own values, for the plots of the shap package.
+
+        They draw one class at a time, as in `shap.plots.beeswarm(explanation[..., 1])`.
+        """
+        from shap import Explanation
+
+        data, display_data = self._cells.for_plots()
+        return Explanation(
+            to_host(self.values),
+            to_host(self.base_values),
+            data,
+            display_data,
+            feature_names=self.feature_names,
+            output_names=self.output_names,
+        )
+
+
+def shap_values(forest: Any, X: Any, interactions: bool = False) -> ShapValues:
+    """Exact SHAP values of a forest's predictions, at any depth.
+
+    They explain `predict` of a regressor, `predict_proba` of a forest classifier, and
+    `decision_function` of AdaBoost. Where a column is left out, each split on it divides the row
+    by the shares of training weight, as in shap's `TreeExplainer` without background data.
+
+    Parameters
+    ----------
+    forest : a fitted model of gpuforest, or a random forest or extra-trees of scikit-learn
+        Its `device`, `n_jobs` and `verbose` apply. Oblique splits are a ValueError.
+    X : table of shape (n_samples, n_features)
+        Whatever `predict` takes. GPU input gets GPU arrays back.
+    interactions : bool, default=False
+        Whether to divide each column's value among its pairs with all columns, itself included.
+
+    Returns
+    -------
+    ShapValues
+        A result that is larger than the memory is a MemoryError, before any work is done.
+    """
+    if not isinstance(interactions, bool | np.bool_):
+        raise ValueError(f"interactions must be True or False, not {interactions!r}.")
+    interactions, forest = bool(interactions), _as_ensemble(forest)
+    model, schema, trees = forest._fitted.model, forest._fitted.schema, forest.trees_
+    if kind_of_splits(trees) == Splits.OBLIQUE:
+        raise ValueError(
+            "SHAP values need splits on one column each, and this forest has oblique splits. "
+            "Fit it with feature_combinations=1."
+        )
+    source = open_like(X, schema, type(forest).__name__)
+    scale = _Scale.of(forest)
+    n_rows, n_entries = source.shape[0], len(scale.readout.sources)
+    shape = (n_rows, *[schema.n_features] * (1 + interactions), n_entries)
+    data_device = device_of(source.block)
+    backend = model.choose_backend(forest.device, forest.n_jobs, data_device)
+    _check_room(shape, backend if data_device else None)
+    table = schema.read(source, type(forest).__name__)
+    kind = exact_dtype(trees, table.dtype), forest._hard_votes()
+
+    def explain(backend: Backend, predictor: Predictor) -> tuple[Array, np.ndarray]:
+        found = _prepared.get(predictor)
+        if found is None or found[0] != kind:
+            found = _prepared[predictor] = kind, backend.explainer(trees, *kind)
+        explainer = found[1]
+
+        def parts() -> Iterator[Array]:
+            size = explainer.chunk_rows(schema.n_features, interactions)
+            with show_progress(n_rows, getattr(forest, "verbose", 0), "row") as advance:
+                for rows in dense_chunks(move_to(backend, table) if data_device else table):
+                    for start in range(0, len(rows), size):
+                        chunk = rows[start : start + size]
+                        yield explainer.shap_values(chunk, interactions, scale.readout)
+                        advance(len(chunk))
+
+        if data_device and backend.name != "cpu":
+            return backend.concatenate(list(parts())), explainer.expected
+        values, start = np.empty(shape), 0
+        for part in parts():
+            values[start : start + len(part)] = part
+            start += len(part)
+        return values, explainer.expected
+
+    with name_infinite_column(schema.names), explain_shortage(backend, "hold the SHAP values"):
+        values, expected = model.walk(backend, forest.n_jobs, explain)
+        base_values = np.tile(expected[scale.columns] * scale.factor + scale.shift, (n_rows, 1))
+        if scale.names is None:
+            values, base_values = values.reshape(shape[:-1]), base_values[:, 0]
+        values, base_values = to_device(values, data_device), to_device(base_values, data_device)
+    names = [f"x{j}" for j in range(shape[1])] if schema.names is None else schema.names
+    cells = read_cells(source, schema)
+    return ShapValues(values, base_values, list(map(str, names)), scale.names, cells)
+
+
+@dataclass(frozen=True, eq=False)
+class _Scale:
+    """The prediction that is explained: `factor` times some columns of the trees' mean, shifted."""
+
+    columns: np.ndarray
+    factor: float
+    shift: float
+    names: list[str] | None
+    readout: Readout
+
+    @classmethod
+    def of(cls, forest: BaseEnsemble) -> "_Scale":
+        trees = forest.trees_
+        columns, factor, shift, names = np.arange(trees.width), 1.0, 0.0, _output_names(forest)
+        if isinstance(forest, AdaBoostClassifier):
+            n_others = trees.n_classes - 1
+            mean_vote = float(forest.estimator_weights_[: len(trees)].mean())
+            if n_others == 1:  # the second class's margin, less the first's
+                columns, factor, shift, names = columns[1:], 4 / mean_vote, -2.0, None
+            elif n_others:
+                factor, shift = trees.n_classes / n_others / mean_vote, -1 / n_others
+            else:
+                factor = 0.0
+        sources = columns - explained_columns(trees).start
+        factors = np.where(sources < 0, -factor, factor)  # the first of two classes
+        return cls(columns, factor, shift, names, Readout(sources.clip(0).astype("i4"), factors))
+
+
+def _output_names(forest: BaseEnsemble) -> list[str] | None:
+    n_outputs = forest.trees_.n_outputs
+    if not is_classifier(forest):
+        return None if n_outputs == 1 else [f"y{output}" for output in range(n_outputs)]
+    if n_outputs == 1:
+        return list(map(str, forest.classes_))
+    return [f"y{j}={label}" for j, classes in enumerate(forest.classes_) for label in classes]
+
+
+def _as_ensemble(forest: Any) -> BaseEnsemble:
+    if isinstance(forest, BaseEnsemble):
+        return forest
+    if not hasattr(forest, "bootstrap"):
+        raise TypeError(
+            "forest must be a model of gpuforest, or scikit-learn's random forest or extra-trees, "
+            f"not {type_name(forest)}."
+        )
+    return from_sklearn(forest)
+
+
+def _check_room(shape: tuple[int, ...], gpu: Backend | None) -> None:
+    """`gpu` would hold the result, and for a moment its chunks too."""
+    n_bytes = 8 * math.prod(shape)
+    what, advice = f"SHAP values of shape {shape}", "Explain fewer rows at a time."
+    if gpu is None or gpu.name == "cpu":
+        check_host_room(n_bytes, what, advice)
+        return
+    with gpu.activate():
+        free = gpu.free_bytes()
+    if 2 * n_bytes > free:
+        raise MemoryError(
+            f"{what} would take {n_bytes:,} bytes, and twice that to put together, but {gpu.name} "
+            f"has {free:,} free. {advice}"
+        )
