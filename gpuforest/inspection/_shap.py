@@ -58,7 +58,7 @@ class ShapValues:
     def to_shap(self) -> Any:
         """A `shap.Explanation` with the rows' own values, for the plots of the shap package.
 
-        They draw one class at a time, as in `shap.plots.beeswarm(explanation[..., 1])`.
+        They draw one class at a time, as in `shap.plots.beeswarm(explanation[:, :, 1])`.
         """
         from shap import Explanation
 
@@ -109,7 +109,7 @@ def shap_values(forest: Any, X: Any, interactions: bool = False) -> ShapValues:
     shape = (n_rows, *[schema.n_features] * (1 + interactions), n_entries)
     data_device = device_of(source.block)
     backend = model.choose_backend(forest.device, forest.n_jobs, data_device)
-    _check_room(shape, backend if data_device else None)
+    _check_room(shape if scale.names else shape[:-1], backend if data_device else None)
     table = schema.read(source, type(forest).__name__)
     kind = exact_dtype(trees, table.dtype), forest._hard_votes()
 

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu import shap as twin
+from gpuforest._backends.cpu.shap import walk as twin
 from gpuforest._backends.cuda import runtime as runtimes
 from gpuforest._backends.cuda import shap as launcher
 from gpuforest._backends.protocol import InfiniteValueError

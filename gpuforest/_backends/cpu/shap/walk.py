@@ -1,4 +1,4 @@
-"""SHAP values in NumPy, a depth at a time. The twin of `kernels/shap.cu`.
+"""SHAP values in NumPy, a depth at a time. The twin of `kernels/shap/walk.cu`.
 
 The names are those of `_backends/shap.py`. The walk's arrays are (nodes, rows, points).
 """
@@ -9,19 +9,18 @@ from functools import partial
 import numpy as np
 from scipy.sparse import csc_array
 
+from gpuforest._backends.cpu.shap.paths import Paths, find_cases, trace_paths
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.shap import (
-    NO_EDGE,
-    STRAYED,
-    Paths,
     Readout,
     count_points,
     explained_columns,
+    group_trees,
     quadrature,
-    trace_groups,
+    read_leaves,
 )
 from gpuforest._core.threads import map_threads
-from gpuforest._model.trees import Trees
+from gpuforest._model.trees import Trees, take_trees
 
 GROUP_LEAVES = 2**12  # small trees are walked together
 BLOCK_CELLS = 2**19  # means times rows times points in one walk, which should stay in the cache
@@ -49,11 +48,18 @@ class Explainer:
     def __init__(self, trees: Trees, dtype: np.dtype, hard_votes: bool, n_threads: int) -> None:
         self._dtype, self._n_threads, self._n_trees = dtype, n_threads, len(trees)
         self._n_values = len(range(trees.width)[explained_columns(trees)])
-        groups = list(trace_groups(trees, dtype, hard_votes, GROUP_LEAVES))
-        self.expected = np.sum([paths.expected for paths in groups], axis=0) / len(trees)
-        # Targets far from zero would lose digits. Zeros of classes must stay zeros.
+        groups = group_trees(trees, GROUP_LEAVES)
+        self.expected = np.sum([read_leaves(trees, run, hard_votes)[1] for run in groups], axis=0)
+        # Targets far from zero would lose digits. The zeros of classes must stay zeros.
         centre = np.zeros(1) if trees.class_counts else self.expected
-        self._groups = [_Group(paths, paths.values - centre) for paths in groups if len(paths)]
+        self._groups = [
+            _Group(
+                trace_paths(take_trees(trees, run), dtype),
+                read_leaves(trees, run, hard_votes)[0] - centre,
+            )
+            for run in groups
+            if trees.split_starts[run.stop] > trees.split_starts[run.start]
+        ]
 
     def chunk_rows(self, n_features: int, interactions: bool) -> int:
         row_cells = self._n_values * n_features ** (1 + interactions)
@@ -98,7 +104,7 @@ class _Group:
         size = max(BLOCK_CELLS // (max(spread.shape[1], len(paths)) * len(self._odds)), 1)
         run = size * max(CASE_CELLS // (size * len(paths)), 1)
         for start in range(0, columns.shape[1], run):
-            cases = _find_cases(paths, columns[:, start : start + run])
+            cases = find_cases(paths, columns[:, start : start + run])
             parts = [
                 spread @ self._walk(tables, cases[:, row : row + size], earlier)
                 for row in range(0, cases.shape[1], size)
@@ -186,29 +192,6 @@ class _Tables:
 def _edge_kinds(kinds: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Each row's place in a table of edges."""
     return kinds.take(edges >> 1, axis=0) + (3 * len(kinds) * (edges & 1))[..., None]
-
-
-def _find_cases(paths: Paths, columns: np.ndarray) -> np.ndarray:
-    """uint8 (n_splits, n_rows)."""
-    values, ranking = columns.take(paths.feature, axis=0), paths.trees.columns
-    if ranking.level_starts is not None and ranking.level_ranks is not None:
-        n_levels = np.diff(ranking.level_starts).take(paths.feature)
-        ranked = np.flatnonzero(n_levels)
-        levels = values[ranked]
-        is_level = (levels > -1) & (levels < n_levels[ranked, None])
-        firsts = paths.tree * ranking.level_ranks.shape[1] + ranking.level_starts[paths.feature]
-        places = firsts[ranked, None] + np.where(is_level, levels, 0).astype(np.intp)
-        values[ranked] = np.where(is_level, ranking.level_ranks.take(places), np.nan)
-    takes_second = (values > paths.limit[:, None]) | paths.all_second[:, None]
-    takes_second |= np.isnan(values) & paths.missing_second[:, None]
-
-    cases = takes_second.view(np.uint8)
-    for depth in paths.depths[1:]:
-        splits = depth.start + np.flatnonzero(paths.previous[depth] != NO_EDGE)
-        edges = paths.previous.take(splits)
-        strayed = cases.take(edges >> 1, axis=0) != (edges & 1).astype(np.uint8)[:, None]
-        cases[splits] = np.maximum(cases.take(splits, axis=0), strayed * np.uint8(STRAYED))
-    return cases
 
 
 def _earlier_edges(paths: Paths) -> list[np.ndarray]:

@@ -6,25 +6,9 @@
 //          INTERACTIONS  0 or 1
 //          THREADS       in a block of `walk_paths`
 
-#include "common.cuh"
-#include "values.cuh"
+#include "shap/splits.cuh"
 
 constexpr int FIRST = 0, SECOND = 1, STRAYED = 2;
-constexpr u64 MISSING_KEY = ~0ull;
-// A split's flags. With the first, NaN's key wraps round to 0 and the others keep their order.
-constexpr int MISSING_LEFT = 1, REVERSED = 2, RANKED = 4, FLAG_BITS = 3;
-
-// A link is a split of the same group of trees, or ~leaf. If just one child is a leaf, it is first.
-// An edge is 2 * split + side, or -1 for none.
-struct alignas(16) Split {
-    u64 limit;  // the rows' bits; from `pack_splits` on, a key
-    int feature;
-    int frame_and_flags;  // above the flags, its height: 0 if both children are leaves
-    int first;
-    int second;
-    int parent;  // an edge
-    int previous;  // 2 * height + side, of the last edge on the same column; or -1
-};
 
 struct alignas(16) Four {
     Real at[4];
@@ -45,7 +29,6 @@ struct Forest {
     const Real* chances;  // (n_splits, n_point_tiles) Chances
     const Real* values;  // (n_leaves, n_value_tiles * WIDTH), from -1 to 1
     const int* roots;  // (n_trees,) links
-    const int* level_starts;  // (n_features + 1,), or null
     const u16* level_ranks;  // (n_trees, n_levels)
     i64 n_levels;
     const Real* root_reach;  // (n_point_tiles, POINTS), in the unit of the sums
@@ -54,48 +37,23 @@ struct Forest {
     int n_value_tiles;
 };
 
-// Fill in what depends on the points, and turn limits into keys.
+// Fill in what depends on the points.
 //
 // Threads  A thread per (split, tile of points).
-// Reads    shares  (n_splits, 3) z, r1 and r2
-//          odds    (n_tiles, POINTS)
-// Writes   chances (n_splits, n_tiles) Chances, and each split's limit
-extern "C" __global__ void pack_splits(Split* splits, const double* shares, const double* odds,
-                                       Real* chances, Format format, i64 n_splits, int n_tiles) {
+// Reads    traces   (n_splits,)
+//          odds     (n_tiles, POINTS)
+// Writes   chances  (n_splits, n_tiles) Chances
+extern "C" __global__ void fill_chances(const Trace* traces, const double* odds, Real* chances,
+                                        i64 n_splits, int n_tiles) {
     const i64 index = thread_in_grid(), split = index / n_tiles;
     if (split >= n_splits) return;
-    const int tile = index % n_tiles;
-    const double z = shares[3 * split], r1 = shares[3 * split + 1], r2 = shares[3 * split + 2];
-    Chances& own = ((Chances*)chances)[index];
-    for (int i = 0; i < POINTS; i++) own.doubt.at[i] = 1 / (odds[tile * POINTS + i] + z);
+    const double z = traces[split].cover;
+    const double r1 = traces[split].first_share, r2 = traces[split].second_share;
+    Chances own;
+#pragma unroll
+    for (int i = 0; i < POINTS; i++) own.doubt.at[i] = 1 / (odds[index % n_tiles * POINTS + i] + z);
     own.shares = {{(Real)(z * r2), (Real)(-z * r1), (Real)r2, (Real)r1}};
-    if (tile == 0) {
-        Split& packed = splits[split];
-        packed.limit = key_of(packed.limit, format) + (packed.frame_and_flags & MISSING_LEFT);
-    }
-}
-
-// Write rows column by column, as 64-bit keys. A level becomes its place in a tree's ranks.
-//
-// Threads  A thread per cell.
-// Reads    X      (n_rows, n_features) float32, float64 or 64-bit integers
-// Writes   cells  (n_features, n_rows)
-//          *infinite, which starts at 0, rises to n_features - column for an infinite value
-extern "C" __global__ void key_cells(const u8* X, Format format, const int* level_starts,
-                                     u64* cells, int* infinite, int n_rows, int n_features) {
-    const i64 index = thread_in_grid(), column = index / n_rows;
-    if (column >= n_features) return;
-    const u64 bits = load_bits<u64>(X, index % n_rows * n_features + column, format);
-    u64 cell = key_of(bits, format);
-    if (format.kind == 'f' && cell != MISSING_KEY) {
-        if ((bits & (sign_bit<u64>(format) - 1)) == infinity_bits<u64>(format))
-            atomicMax(infinite, n_features - (int)column);
-        const double value = widen_float(bits, format);
-        const int n_levels = level_starts ? level_starts[column + 1] - level_starts[column] : 0;
-        if (!n_levels) cell = key_of<u64>(__double_as_longlong(value), {'f', 64});
-        else cell = value > -1 && value < n_levels ? level_starts[column] + (int)value : MISSING_KEY;
-    }
-    cells[index] = cell;
+    ((Chances*)chances)[index] = own;
 }
 
 // What a thread keeps of a split while it is below it. Heights fall along a path, so each height
@@ -160,7 +118,9 @@ struct Walk {
     i64 value_stride;
     int n_values;  // of this tile
 
-    __device__ Chances chances_of(int split) const { return chances[(u64)(u32)split * n_point_tiles]; }
+    __device__ Chances chances_of(int split) const {
+        return chances[(u64)(u32)split * n_point_tiles];
+    }
 
     __device__ Real leaf_value(int link, int value) const {
         return values[(u64)(u32)~link * leaf_stride + value];
@@ -168,7 +128,7 @@ struct Walk {
 
     __device__ int find_case(const Split& split) const {
         u64 key = cells[(u64)(u32)split.feature * n_rows];
-        const int flags = split.frame_and_flags;
+        const int flags = split.height_and_flags;
         if (flags & RANKED && key != MISSING_KEY)
             key = key_of<u64>(__double_as_longlong(ranks[key]), {'f', 64});
         const bool is_right = key + (flags & MISSING_LEFT) > split.limit;
@@ -183,8 +143,6 @@ struct Walk {
             atomicAdd(sums + value * value_stride + cell * n_rows, (u64)llrint(amount));
     }
 };
-
-__device__ inline int height_of(const Split& split) { return split.frame_and_flags >> FLAG_BITS; }
 
 // The chance of an edge is offset + slope * doubt.
 struct Line {
@@ -206,8 +164,8 @@ __device__ inline void descend(const Walk& walk, const Frame& frame, const Chanc
     for (int i = 0; i < POINTS; i++) {
         const Real doubt = chances.doubt.at[i], chance = fma(line.slope, doubt, line.offset);
         reach.at[i] *= chance;
-        if (INTERACTIONS)
-            lift.at[i] = chance > 0 ? -line.slope * doubt / chance * doubt * walk.lift_factors[i] : 0;
+        if (!INTERACTIONS) continue;
+        lift.at[i] = chance > 0 ? -line.slope * doubt / chance * doubt * walk.lift_factors[i] : 0;
     }
     if (INTERACTIONS) frame.store(LIFT, lift);
 }
@@ -301,7 +259,7 @@ __device__ inline void walk_tree(const Walk& walk, int link, Points reach) {
 //          tasks count through (tree, tile of points, tile of values, THREADS rows).
 // Reads    cells    (n_features, n_rows)
 // Writes   sums     (n_values, n_features, n_rows), added to. With INTERACTIONS the features come
-//                   twice: SHAP values are on the diagonal, and a pair is the mean of its two sides.
+//                   twice: SHAP values are on the diagonal, and a pair is the mean of its sides.
 //          scratch  `n_frames` frames for each warp of the grid, of which the low ones are unused
 // Shared   `n_low` frames for each warp.
 // Holds    The sums are integers, so the order of the tasks cannot change them.

@@ -1,0 +1,1 @@
+"""SHAP values: the twins of `kernels/shap/`."""

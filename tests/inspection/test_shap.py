@@ -1,0 +1,224 @@
+"""`shap_values` on fitted models: what it adds up to, and what shap makes of it."""
+
+import datetime as dt
+import gc
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import ensemble
+from sklearn.exceptions import NotFittedError
+
+from benchmarks import workloads
+from gpuforest import (
+    AdaBoostClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from gpuforest._backends.cpu.shap import walk
+from gpuforest._backends.cuda import shap as launcher
+from gpuforest._tables import device_of, to_device, to_host
+from gpuforest.inspection import _shap, shap_values
+
+pd = pytest.importorskip("pandas")
+
+SMALL = {"n_estimators": 3, "random_state": 0, "device": "cpu"}
+
+
+def total(result):
+    return to_host(result.base_values) + to_host(result.values).sum(axis=1)
+
+
+@pytest.fixture(scope="module")
+def loans():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "income": np.where(rng.random(150) < 0.1, np.nan, rng.lognormal(size=150)),
+            "band": rng.choice(["$1_ to $5_", "high", "low", None], 150),
+            "opened": pd.to_datetime(18_000 + rng.integers(0, 900, 150), unit="D"),
+            "due": [f"2024-{month:02}-01" for month in rng.integers(1, 13, 150)],
+            "term": pd.to_timedelta(rng.integers(1, 9, 150), unit="D"),
+            "owns": rng.random(150) < 0.5,
+        }
+    )
+    frame.loc[::11, "opened"] = pd.NaT
+    risk = frame["income"].fillna(2) - 2 * (frame["band"] == "high") + frame["opened"].dt.month / 6
+    return frame, risk.fillna(0).to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("model", "n_classes", "method"),
+    [
+        (RandomForestRegressor(), 0, "predict"),
+        (ExtraTreesRegressor(criterion="absolute_error", max_depth=4), 0, "predict"),
+        (RandomForestClassifier(class_weight="balanced", min_samples_leaf=3), 2, "predict_proba"),
+        (RandomForestClassifier(voting="hard", min_samples_leaf=5), 5, "predict_proba"),
+        (RandomForestClassifier(), 1, "predict_proba"),
+        (AdaBoostClassifier(max_depth=2), 2, "decision_function"),
+        (AdaBoostClassifier(max_depth=2), 3, "decision_function"),
+        (AdaBoostClassifier(max_depth=None), 2, "decision_function"),  # stops at once
+    ],
+)
+def test_values_add_up_to_the_prediction_on_any_columns(device, loans, model, n_classes, method):
+    X, risk = loans
+    y = risk.argsort().argsort() * n_classes // len(risk) if n_classes else risk
+    model.set_params(**SMALL).fit(X, y, sample_weight=1 + X["owns"])
+    rows = X[:40].assign(band=["new", *X["band"][1:40]])
+    predicted = getattr(model, method)(rows)
+
+    result, pairs = (shap_values(model.set_params(device=device), rows, i) for i in (False, True))
+
+    atol = (1e-12 if device == "cpu" else 1e-6) * max(np.ptp(y), 4)
+    assert result.values.shape == (40, 6, *predicted.shape[1:])
+    assert result.base_values.shape == predicted.shape
+    assert result.feature_names == list(X)
+    assert_allclose(total(result), predicted, rtol=0, atol=atol)
+    assert_allclose(pairs.values.sum(axis=2), result.values, rtol=0, atol=atol)
+    assert_array_equal(pairs.values, pairs.values.swapaxes(1, 2))
+
+
+@pytest.mark.parametrize("kind", [ensemble.RandomForestRegressor, ensemble.ExtraTreesClassifier])
+def test_a_forest_of_scikit_learn_gets_the_values_that_shap_gives(kind):
+    shap = pytest.importorskip("shap")
+    X, y = workloads.multiclass(200, 6, n_classes=3)
+    forest = kind(3, random_state=0).fit(X, y, sample_weight=np.exp(X[:, 0]))
+    explainer = shap.TreeExplainer(forest)
+
+    for interactions in (False, True):
+        ours = shap_values(forest, X[:9], interactions)
+        theirs = explainer(X[:9], interactions=interactions)
+        assert_allclose(ours.values, theirs.values, atol=2e-6)
+        assert_allclose(ours.base_values, theirs.base_values)
+
+
+def test_sparse_rows_and_chunks_change_nothing(device, monkeypatch, capsys):
+    X, y = workloads.regression(120, 7)
+    X[X < 0.5] = 0
+    forest = RandomForestRegressor(**SMALL).fit(X, y).set_params(device=device)
+    whole = shap_values(forest, X[:25])
+    assert capsys.readouterr().err == ""
+    for module in (walk, launcher):
+        monkeypatch.setattr(module, "CHUNK_ROWS", 10)
+
+    in_chunks = shap_values(forest.set_params(verbose=1), sparse.csr_array(X[:25]))
+
+    assert_array_equal(in_chunks.values, whole.values)
+    assert in_chunks.feature_names[-1] == "x6"
+    assert "25/25" in capsys.readouterr().err
+
+
+def test_gpu_rows_get_gpu_arrays(runtime, monkeypatch):
+    X, y = workloads.binary(100, 5)
+    forest = RandomForestClassifier(**SMALL).fit(X, y).set_params(device="cuda")
+    monkeypatch.setattr(launcher, "CHUNK_ROWS", 16)
+    result = shap_values(forest, to_device(X[:40], runtime.name))
+    assert device_of(result.values) == device_of(result.base_values) == runtime.name
+    assert_array_equal(to_host(result.values), shap_values(forest, X[:40]).values)
+
+
+def test_the_prepared_trees_follow_the_model_and_go_with_it():
+    X, y = workloads.binary(100, 5)
+    forest = RandomForestClassifier(min_samples_leaf=9, **SMALL).fit(X, y)
+    gc.collect()
+    before = len(_shap._prepared)
+    for step in (
+        lambda: forest,
+        lambda: forest.set_params(voting="hard"),
+        lambda: forest.fit(-X, y),
+    ):
+        assert_allclose(total(shap_values(step(), X)), forest.predict_proba(X), atol=1e-12)
+    forest = None
+    gc.collect()
+    assert len(_shap._prepared) == before
+
+
+def test_memory_does_not_grow_with_rows_times_nodes():
+    X, y = workloads.regression(2000, 4)
+    forest = RandomForestRegressor(1, random_state=0, device="cpu").fit(X, y)
+
+    def peak(n_rows):
+        tracemalloc.start()
+        shap_values(forest, np.resize(X, (n_rows, 4)))
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    assert peak(6000) - peak(1000) < 5000 * 200
+
+
+def test_what_cannot_be_explained_is_refused_with_its_cause():
+    X, y = workloads.binary(60, 4)
+    with pytest.raises(ValueError, match="oblique splits.*feature_combinations=1"):
+        shap_values(RandomForestClassifier(feature_combinations=2, **SMALL).fit(X, y), X)
+    with pytest.raises(NotFittedError):
+        shap_values(RandomForestClassifier(), X)
+    with pytest.raises(TypeError, match="not sklearn.GradientBoostingClassifier"):
+        shap_values(ensemble.GradientBoostingClassifier(), X)
+    forest = RandomForestClassifier(**SMALL).fit(X, y)
+    with pytest.raises(ValueError, match="interactions must be True or False"):
+        shap_values(forest, X, "no")
+    with pytest.raises(ValueError, match="X has 3 features"):
+        shap_values(forest, X[:, :3])
+    with pytest.raises(ValueError, match="infinity in column 2"):
+        shap_values(forest, np.where(np.arange(4) == 2, np.inf, X))
+
+
+def test_a_result_too_large_for_memory_is_refused_with_its_size():
+    X = sparse.random_array((20, 10_000), density=0.01, random_state=0)
+    forest = RandomForestRegressor(max_depth=1, **SMALL).fit(X, np.arange(20))
+    with pytest.raises(MemoryError, match=r"\(100000, 10000, 10000\) would take 80,000.0 GB"):
+        shap_values(forest, sparse.csr_array((100_000, 10_000)), interactions=True)
+
+
+def test_a_result_too_large_for_the_gpu_is_refused(emulator, monkeypatch):
+    X, y = workloads.regression(50, 4)
+    forest = RandomForestRegressor(**SMALL).fit(X, y).set_params(device="cuda")
+    rows = to_device(X, emulator.name)
+    monkeypatch.setattr(emulator, "free_bytes", lambda: 3000)
+    with pytest.raises(MemoryError, match="1,600 bytes.*cuda:0 has 3,000 free"):
+        shap_values(forest, rows)
+
+
+def test_shap_draws_the_users_own_values(loans):
+    shap, pyplot = pytest.importorskip("shap"), pytest.importorskip("matplotlib.pyplot")
+    pyplot.switch_backend("Agg")
+    X, risk = loans
+    forest = RandomForestClassifier(**SMALL).fit(X, np.where(risk > 1.5, "late", "paid"))
+    rows = X[:60].copy()
+    rows.loc[1] = [
+        2.5,
+        "$1_ to $5_",
+        pd.Timestamp("2020-07-02"),
+        "2024-03-01",
+        dt.timedelta(3),
+        True,
+    ]
+    result = shap_values(forest, rows)
+    rows.loc[1, "income"] = 99.0
+    late = result.to_shap()[:, :, "late"]
+
+    def labels(draw, *arguments, **options):
+        draw(*arguments, show=False, **options)
+        figure = pyplot.gcf()
+        figure.canvas.draw()
+        ticks = [axes.get_xticklabels() + axes.get_yticklabels() for axes in figure.axes]
+        pyplot.close("all")
+        return {tick.get_text() for group in ticks for tick in group}
+
+    assert_array_equal(late.values, result.values[..., 0])
+    assert late.data[1].tolist()[:3] == [2.5, "$1_ to $5_", pytest.approx(2020.5, abs=0.01)]
+    assert labels(shap.plots.waterfall, late[1]) >= {
+        "2.5 = income",
+        r"\$1_ to \$5_ = band",
+        "2020-07-02 = opened",
+        "2024-03-01 = due",
+        "3 days, 0:00:00 = term",
+    }
+    assert labels(shap.plots.beeswarm, late) >= set(X)
+    assert labels(shap.plots.scatter, late[:, "band"]) >= {"high", "low", "missing"}
+    assert labels(shap.plots.scatter, late[:, "income"], color=late[:, "band"]) >= {"high", "low"}
+    assert "2020.0" in labels(shap.plots.scatter, late[:, "opened"], color=late)
