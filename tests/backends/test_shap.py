@@ -17,6 +17,7 @@ from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.shap import Readout, exact_dtype, explained_columns
 from gpuforest._model.leaves import leaf_table
 from tests.backends.hand_trees import Split, build, random_rows, random_trees, with_levels
+from tools.sweep import SETTINGS
 
 CPU = get_backend("cpu")
 
@@ -236,7 +237,18 @@ def test_the_twin_does_not_depend_on_its_blocks_or_threads(monkeypatch):
     rng = np.random.default_rng(9)
     trees, X = weighted(rng, random_trees(rng, 5, 6, 3)), random_rows(rng, 23, 6)
     whole = explain(CPU, trees, X, interactions=True)
-    assert_array_equal(explain(get_backend("cpu", 3), trees, X, interactions=True), whole)
+    assert_exact(CPU, explain(get_backend("cpu", 3), trees, X, interactions=True), whole, trees)
     for name, value in {"GROUP_LEAVES": 1, "BLOCK_CELLS": 2000, "CASE_CELLS": 300}.items():
         monkeypatch.setattr(twin, name, value)
     assert_exact(CPU, explain(CPU, trees, X, interactions=True), whole, trees)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in SETTINGS if name.startswith("shap.")])
+def test_a_swept_value_changes_no_bit(emulator, monkeypatch, name):
+    rng = np.random.default_rng(10)
+    trees, X = weighted(rng, random_trees(rng, 3, 6, 7)), random_rows(rng, 70, 6)
+    usual = explain(get_backend("cuda"), trees, X)
+    for value in SETTINGS[name][0]:
+        monkeypatch.setattr(f"gpuforest._backends.cuda.{name}", value)
+        assert_array_equal(explain(get_backend("cuda"), trees, X), usual)

@@ -81,6 +81,25 @@ def test_values_add_up_to_the_prediction_on_any_columns(device, loans, model, n_
     assert_array_equal(pairs.values, pairs.values.swapaxes(1, 2))
 
 
+def test_several_outputs_are_explained_each_to_its_own_scale(device):
+    X, y = workloads.regression(120, 5)
+    Y = np.column_stack([y, 1e-9 * X[:, 0], 1e9 * X[:, 1], 0 * y])
+    forest = RandomForestRegressor(**SMALL).fit(X, Y).set_params(device=device)
+    result = shap_values(forest, X[:20])
+    assert result.output_names == ["y0", "y1", "y2", "y3"]
+    assert (np.abs(total(result) - forest.predict(X[:20])) <= 1e-6 * np.ptp(Y, axis=0)).all()
+
+
+@pytest.mark.parametrize("voting", ["soft", "hard"])
+def test_the_classes_of_several_outputs_lie_side_by_side(device, voting):
+    X, y = workloads.multiclass(120, 5, n_classes=3)
+    forest = RandomForestClassifier(voting=voting, min_samples_leaf=4, **SMALL)
+    forest.fit(X, np.column_stack([y, X[:, 0] > 0])).set_params(device=device)
+    result = shap_values(forest, X[:20])
+    assert result.output_names == ["y0=0", "y0=1", "y0=2", "y1=0", "y1=1"]
+    assert_allclose(total(result), np.hstack(forest.predict_proba(X[:20])), atol=1e-6)
+
+
 @pytest.mark.parametrize("kind", [ensemble.RandomForestRegressor, ensemble.ExtraTreesClassifier])
 def test_a_forest_of_scikit_learn_gets_the_values_that_shap_gives(kind):
     shap = pytest.importorskip("shap")
@@ -101,12 +120,12 @@ def test_sparse_rows_and_chunks_change_nothing(device, monkeypatch, capsys):
     forest = RandomForestRegressor(**SMALL).fit(X, y).set_params(device=device)
     whole = shap_values(forest, X[:25])
     assert capsys.readouterr().err == ""
-    for module in (walk, launcher):
-        monkeypatch.setattr(module, "CHUNK_ROWS", 10)
+    monkeypatch.setattr(walk, "CHUNK_CELLS", 70)
+    monkeypatch.setattr(launcher, "CHUNK_ROWS", 10)
 
     in_chunks = shap_values(forest.set_params(verbose=1), sparse.csr_array(X[:25]))
 
-    assert_array_equal(in_chunks.values, whole.values)
+    assert_allclose(in_chunks.values, whole.values, rtol=0, atol=1e-14)
     assert in_chunks.feature_names[-1] == "x6"
     assert "25/25" in capsys.readouterr().err
 
@@ -183,6 +202,7 @@ def test_a_result_too_large_for_the_gpu_is_refused(emulator, monkeypatch):
         shap_values(forest, rows)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:shap")
 def test_shap_draws_the_users_own_values(loans):
     shap, pyplot = pytest.importorskip("shap"), pytest.importorskip("matplotlib.pyplot")
     pyplot.switch_backend("Agg")

@@ -5,6 +5,7 @@ The names are those of `_backends/shap.py`. The walk's arrays are (nodes, rows, 
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -19,13 +20,14 @@ from gpuforest._backends.shap import (
     quadrature,
     read_leaves,
 )
-from gpuforest._core.threads import map_threads
+from gpuforest._core.threads import map_threads, stop_if_abandoned
 from gpuforest._model.trees import Trees, take_trees
 
 GROUP_LEAVES = 2**12  # small trees are walked together
-BLOCK_CELLS = 2**19  # means times rows times points in one walk, which should stay in the cache
+BLOCK_CELLS = 2**22  # means times rows times points in one walk; smaller blocks were slower
 CASE_CELLS = 2**21  # splits times rows whose cases are found at once
-CHUNK_ROWS = 512  # for each thread
+CHUNK_PAIRS = 2**25  # leaves times rows in a thread's part of a chunk
+LEAST_CHUNK_ROWS = 128  # a chunk sets up each tree anew, which costs as much as several rows
 CHUNK_CELLS = 2**22  # of a chunk's result
 
 
@@ -47,6 +49,7 @@ class _Depth:
 class Explainer:
     def __init__(self, trees: Trees, dtype: np.dtype, hard_votes: bool, n_threads: int) -> None:
         self._dtype, self._n_threads, self._n_trees = dtype, n_threads, len(trees)
+        self._n_leaves = int(trees.leaf_starts[-1])
         self._n_values = len(range(trees.width)[explained_columns(trees)])
         groups = group_trees(trees, GROUP_LEAVES)
         self.expected = np.sum([read_leaves(trees, run, hard_votes)[1] for run in groups], axis=0)
@@ -63,7 +66,8 @@ class Explainer:
 
     def chunk_rows(self, n_features: int, interactions: bool) -> int:
         row_cells = self._n_values * n_features ** (1 + interactions)
-        return max(min(CHUNK_ROWS, CHUNK_CELLS // row_cells), 1) * self._n_threads
+        wanted = max(CHUNK_PAIRS // self._n_leaves, LEAST_CHUNK_ROWS)
+        return max(min(wanted, CHUNK_CELLS // row_cells), 1) * self._n_threads
 
     def shap_values(self, X: np.ndarray, interactions: bool, readout: Readout) -> np.ndarray:
         columns = np.asarray(X).T.astype(self._dtype, order="C")
@@ -84,6 +88,7 @@ class Explainer:
         n_features, n_rows = columns.shape
         sums = np.zeros((*[n_features] * (1 + interactions), self._n_values, n_rows))
         for group in self._groups:
+            stop_if_abandoned()
             group.add_shap_values(columns, sums)
         return np.moveaxis(sums, -1, 0)
 
@@ -118,7 +123,7 @@ class _Group:
         paths, shape = self._paths, (cases.shape[1], len(self._odds))
         kinds = cases + 3 * np.arange(len(cases))[:, None]  # rows of the tables
         reaches = [np.broadcast_to(self._root_reach, (paths.depths[0].stop, *shape)).copy()]
-        for above, splits in zip(paths.depths, paths.depths[1:], strict=False):
+        for above, splits in pairwise(paths.depths):
             parents = paths.parent[splits] >> 1
             reach = reaches[-1].take(parents - above.start, axis=0, mode="wrap")
             edge_kinds = _edge_kinds(kinds, paths.parent[splits])
@@ -197,7 +202,7 @@ def _edge_kinds(kinds: np.ndarray, edges: np.ndarray) -> np.ndarray:
 def _earlier_edges(paths: Paths) -> list[np.ndarray]:
     """For each depth, the edges from the root to each of its splits: (n_splits, depth)."""
     edges = [np.empty((paths.depths[0].stop, 0), np.intp)]
-    for above, splits in zip(paths.depths, paths.depths[1:], strict=False):
+    for above, splits in pairwise(paths.depths):
         parent = paths.parent[splits]
         edges.append(np.column_stack([edges[-1][(parent >> 1) - above.start], parent]))
     return edges
