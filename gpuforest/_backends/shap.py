@@ -74,7 +74,10 @@ def explained_columns(trees: Trees) -> slice:
 
 
 def count_points(n_columns: int) -> int:
-    """Half of a path's columns make the rule exact. The error of n is below exp(-2 n**2 / them)."""
+    """Half as many as a path has columns make the rule exact.
+
+    Long paths need fewer, since the error of n points falls as exp(-2 * n**2 / n_columns).
+    """
     return max(min(math.ceil(n_columns / 2), math.ceil(4.5 * math.sqrt(n_columns))), 1)
 
 

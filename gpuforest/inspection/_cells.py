@@ -50,6 +50,11 @@ def read_cells(source: Source, schema: Schema) -> Cells:
     return Cells(None, [_read_column(source, schema, j) for j in range(schema.n_features)])
 
 
+def as_text(label: str) -> str:
+    """Matplotlib reads a formula between two dollar signs."""
+    return label.replace("$", r"\$")
+
+
 def _read_column(source: Source, schema: Schema, position: int) -> Column:
     """Text that the forest reads as numbers or times is drawn as those."""
     column, encoding = source.column(position), schema.encodings.get(position, PLAIN)
@@ -71,8 +76,7 @@ def _for_plots(column: Column) -> tuple[np.ndarray, np.ndarray]:
 
     if column.kind in TEXTS:
         texts = list(map(str, column.values))
-        escaped = (text.replace("$", r"\$") for text in texts)  # or Matplotlib reads a formula
-        return spread(texts, MISSING), spread(escaped, MISSING)
+        return spread(texts, MISSING), spread(map(as_text, texts), MISSING)
     numbers = column.values.astype(np.float64)
     if column.kind not in _AXES:
         return column.spread(numbers), spread(numbers, np.nan)

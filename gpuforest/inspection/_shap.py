@@ -25,7 +25,7 @@ from gpuforest._tables import (
 )
 from gpuforest.boosting import AdaBoostClassifier
 from gpuforest.forest import from_sklearn
-from gpuforest.inspection._cells import Cells, read_cells
+from gpuforest.inspection._cells import Cells, as_text, read_cells
 from gpuforest.inspection._leaves import check_host_room
 
 # A model's latest explainer lives as long as its predictor, which stands for its trees and device.
@@ -68,7 +68,7 @@ class ShapValues:
             to_host(self.base_values),
             data,
             display_data,
-            feature_names=self.feature_names,
+            feature_names=[as_text(n) if n.count("$") > 1 else n for n in self.feature_names],
             output_names=self.output_names,
         )
 
@@ -121,7 +121,7 @@ def shap_values(forest: Any, X: Any, interactions: bool = False) -> ShapValues:
 
         def parts() -> Iterator[Array]:
             size = explainer.chunk_rows(schema.n_features, interactions)
-            with show_progress(n_rows, getattr(forest, "verbose", 0), "row") as advance:
+            with show_progress(n_rows, forest.verbose, "row") as advance:
                 for rows in dense_chunks(move_to(backend, table) if data_device else table):
                     for start in range(0, len(rows), size):
                         chunk = rows[start : start + size]

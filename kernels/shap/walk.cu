@@ -192,7 +192,9 @@ __device__ inline void finish(const Walk& walk, const Split& split, const Chance
             const Real weight = reach.at[i] * doubt * doubt;
             sum = fma(weight, gap, sum);
             terms[value].at[i] = weight * gap;
-            means[value].at[i] = fma(fma(line.slope, doubt, line.offset), gap, first.at[i]);
+            // From the gap, a run of equal leaves would add the same rounding error at each split.
+            const Real chance = fma(line.slope, doubt, line.offset);
+            means[value].at[i] = fma(chance, means[value].at[i], (1 - chance) * first.at[i]);
         }
         walk.add(split.feature, split.feature, value, -line.slope * sum);
     }

@@ -186,6 +186,16 @@ def test_a_long_chain_over_distinct_columns_is_exact(backend, depth, decay):
     assert_exact(backend, explain(backend, trees, X)[..., 0], expected, trees)
 
 
+@pytest.mark.parametrize("decay", [0.72, 0.84, 0.91, 0.93])
+def test_rounding_errors_do_not_add_up_along_a_run_of_equal_leaves(backend, decay):
+    root, weights = 1.0, decay ** np.arange(launcher.FLOAT32_DEPTH + 1.0)
+    for place in reversed(range(launcher.FLOAT32_DEPTH)):
+        root = Split(0, place + 0.5, 0.0, root)
+    trees = replace(build([root], 0), leaf_weight=weights)
+    value = explain(backend, trees, np.float32([[99]])).item()
+    assert value == pytest.approx(1 - weights[-1] / weights.sum(), abs=4e-7)
+
+
 def test_a_chain_of_thousands_of_splits_needs_no_recursion(backend):
     root = 0.0
     for place in reversed(range(1500)):
@@ -238,7 +248,12 @@ def test_the_twin_does_not_depend_on_its_blocks_or_threads(monkeypatch):
     trees, X = weighted(rng, random_trees(rng, 5, 6, 3)), random_rows(rng, 23, 6)
     whole = explain(CPU, trees, X, interactions=True)
     assert_exact(CPU, explain(get_backend("cpu", 3), trees, X, interactions=True), whole, trees)
-    for name, value in {"GROUP_LEAVES": 1, "BLOCK_CELLS": 2000, "CASE_CELLS": 300}.items():
+    for name, value in {
+        "GROUP_LEAVES": 1,
+        "BLOCK_CELLS": 1,
+        "BLOCK_ROWS": 4,
+        "CASE_CELLS": 300,
+    }.items():
         monkeypatch.setattr(twin, name, value)
     assert_exact(CPU, explain(CPU, trees, X, interactions=True), whole, trees)
 

@@ -166,7 +166,7 @@ def test_memory_does_not_grow_with_rows_times_nodes():
         tracemalloc.stop()
         return found
 
-    assert peak(6000) - peak(1000) < 5000 * 200
+    assert peak(10_000) - peak(4000) < 6000 * 400  # a float for each split would be 10,000
 
 
 def test_what_cannot_be_explained_is_refused_with_its_cause():
@@ -184,6 +184,17 @@ def test_what_cannot_be_explained_is_refused_with_its_cause():
         shap_values(forest, X[:, :3])
     with pytest.raises(ValueError, match="infinity in column 2"):
         shap_values(forest, np.where(np.arange(4) == 2, np.inf, X))
+
+
+def test_a_name_with_dollar_signs_is_no_formula_and_pairs_reach_shap():
+    pytest.importorskip("shap")
+    X, y = workloads.multiclass(60, 2, n_classes=3)
+    X = pd.DataFrame(X, columns=["cost ($)", "$_ per $"])
+    result = shap_values(RandomForestClassifier(**SMALL).fit(X, y), X[:5], interactions=True)
+    explanation = result.to_shap()
+    assert explanation.feature_names == ["cost ($)", r"\$_ per \$"]
+    assert_array_equal(explanation.data, X[:5])
+    assert_array_equal(explanation[:, :, :, 2].values, result.values[..., 2])
 
 
 def test_a_result_too_large_for_memory_is_refused_with_its_size():

@@ -24,7 +24,9 @@ from gpuforest._core.threads import map_threads, stop_if_abandoned
 from gpuforest._model.trees import Trees, take_trees
 
 GROUP_LEAVES = 2**12  # small trees are walked together
-BLOCK_CELLS = 2**22  # means times rows times points in one walk; smaller blocks were slower
+BLOCK_CELLS = 2**19  # means times rows times points in one walk, which should stay in the cache
+BLOCK_ROWS = 32  # fewer are slower still, so a block of large trees may grow to
+MOST_BLOCK_CELLS = 2**22
 CASE_CELLS = 2**21  # splits times rows whose cases are found at once
 CHUNK_PAIRS = 2**25  # leaves times rows in a thread's part of a chunk
 LEAST_CHUNK_ROWS = 128  # a chunk sets up each tree anew, which costs as much as several rows
@@ -106,7 +108,8 @@ class _Group:
         cells, spread = self._destinations(sums.shape[:-1], earlier)
         tables = _Tables(paths, self._odds, interactions)
         sums = sums.reshape(-1, columns.shape[1])
-        size = max(BLOCK_CELLS // (max(spread.shape[1], len(paths)) * len(self._odds)), 1)
+        row_cells = spread.shape[1] * len(self._odds)
+        size = max(BLOCK_CELLS // row_cells, min(BLOCK_ROWS, MOST_BLOCK_CELLS // row_cells), 1)
         run = size * max(CASE_CELLS // (size * len(paths)), 1)
         for start in range(0, columns.shape[1], run):
             cases = find_cases(paths, columns[:, start : start + run])
