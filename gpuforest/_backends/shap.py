@@ -26,41 +26,14 @@ of another column, add to that pair of columns, half on each side.
 """
 
 import math
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Protocol
 
 import numpy as np
 from scipy.special import roots_legendre
 
 from gpuforest._backends.prediction import comparison_dtype, kind_of_splits
 from gpuforest._model.leaves import leaf_table
-from gpuforest._model.trees import Array, Trees
-
-
-@dataclass(frozen=True, eq=False)
-class Readout:
-    """The last axis of a result: entry i is `factors[i]` times the value of `sources[i]`."""
-
-    sources: np.ndarray  # int32, among the explained values
-    factors: np.ndarray  # float64
-
-
-class Explainer(Protocol):
-    """Trees made ready for SHAP values on one device, for one `exact_dtype`."""
-
-    @property
-    def expected(self) -> np.ndarray:
-        """The mean prediction over the training weight, float64 (trees.width,) on the host."""
-
-    def chunk_rows(self, n_features: int, interactions: bool) -> int:
-        """How many rows one call should take."""
-
-    def shap_values(self, X: Array, interactions: bool, readout: Readout) -> Array:
-        """float64 (n_rows, n_features, n_entries), where `X` lies.
-
-        With `interactions`, the axis of the features comes twice.
-        """
+from gpuforest._model.trees import Trees
 
 
 def exact_dtype(trees: Trees, dtype: np.dtype) -> np.dtype:

@@ -12,7 +12,8 @@ from sklearn.base import is_classifier
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.prediction import Splits, kind_of_splits
 from gpuforest._backends.protocol import Backend, Predictor
-from gpuforest._backends.shap import Explainer, Readout, exact_dtype, explained_columns
+from gpuforest._backends.protocol.shap import Explainer, Readout
+from gpuforest._backends.shap import exact_dtype, explained_columns
 from gpuforest._ensemble.base import BaseEnsemble, open_like, show_progress, type_name
 from gpuforest._model.trees import Array
 from gpuforest._tables import (

@@ -14,7 +14,8 @@ from gpuforest._backends.cpu.shap import walk as twin
 from gpuforest._backends.cuda import runtime as runtimes
 from gpuforest._backends.cuda import shap as launcher
 from gpuforest._backends.protocol import InfiniteValueError
-from gpuforest._backends.shap import Readout, exact_dtype, explained_columns
+from gpuforest._backends.protocol.shap import Readout
+from gpuforest._backends.shap import exact_dtype, explained_columns
 from gpuforest._model.leaves import leaf_table
 from tests.backends.hand_trees import Split, build, random_rows, random_trees, with_levels
 from tools.sweep import SETTINGS

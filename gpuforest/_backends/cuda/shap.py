@@ -12,7 +12,8 @@ from gpuforest._backends.cuda.runtime import (
 )
 from gpuforest._backends.cuda.source import C_TYPES
 from gpuforest._backends.protocol import InfiniteValueError
-from gpuforest._backends.shap import Readout, count_points, group_trees, quadrature, read_leaves
+from gpuforest._backends.protocol.shap import Readout
+from gpuforest._backends.shap import count_points, group_trees, quadrature, read_leaves
 from gpuforest._core.floats import round_down
 from gpuforest._model.trees import Array, Trees
 

@@ -12,8 +12,8 @@ from scipy.sparse import csc_array
 
 from gpuforest._backends.cpu.shap.paths import Paths, find_cases, trace_paths
 from gpuforest._backends.protocol import InfiniteValueError
+from gpuforest._backends.protocol.shap import Readout
 from gpuforest._backends.shap import (
-    Readout,
     count_points,
     explained_columns,
     group_trees,
