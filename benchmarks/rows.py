@@ -15,6 +15,7 @@ from benchmarks.fitting import Boost, Fit
 from benchmarks.jobs import Job, Setup
 from benchmarks.results import Target
 from benchmarks.sampling import Neighbors, Resample
+from benchmarks.shap_values import Shap
 from gpuforest.sampling import SMOTE, RandomUnderSampler
 
 
@@ -123,6 +124,10 @@ GPU_TARGETS = [
     Row("predict-500k-host", Predict(GPU.fit, GPU.predict_rows), Target(0.004)),
     Row("neighbors", Neighbors(Data("imbalanced", 400_000, 32), 4_000, k=10), Target(0.0025)),
     Row("smote-2m", Resample(GPU.smote), Target(0.080)),
+    Row("shap-10k", Shap(GPU.fit, 10_000), Target(0.36)),  # 5e10 a second, for 1.8M leaves
+    Row("shap-10k-first", Shap(GPU.fit, 10_000, is_first=True), baseline="shap-10k"),
+    Row("shap-1k-multiclass", Shap(Fit(Data("multiclass", 1_000_000, 54)), 1_000)),
+    Row("shap-1k-interactions", Shap(GPU.fit, 1_000, interactions=True)),
     Row("first-fit-cold", GPU.fit, Target(4.0), kernel_cache="cold"),
     Row("first-fit-warm", GPU.fit, Target(0.5), kernel_cache="warm"),
 ]
@@ -133,6 +138,21 @@ CPU_TARGETS = [
         for size, n in (("2k", 2_000), ("20k", 20_000), ("200k", 200_000))
     ),
     Row("cpu-predict-100k", Predict(CPU.fit, CPU.predict_rows), Target(speedup=0.8)),
+    *(
+        Row(
+            f"cpu-shap-{size}{suffix}",
+            Shap(Fit(Data(kind, n), None, n_trees), 100, peers=("shap",)),
+            Target(speedup=3),
+        )
+        for kind in ("binary", "regression", "multiclass")
+        for suffix in ["" if kind == "binary" else f"-{kind}"]
+        for size, n, n_trees in (("2k", 2_000, 100), ("50k", 50_000, 5))
+    ),
+    Row(
+        "cpu-shap-2k-interactions",
+        Shap(Fit(Data("binary", 2_000), None, 10), 100, interactions=True, peers=("shap",)),
+        Target(speedup=3),
+    ),
     Row("cpu-smote-200k", Resample(CPU.smote), Target(speedup=1)),
     *(
         Row(f"cpu-smote-{size}x{width}", Resample(Data("imbalanced", n, width)), Target(speedup=1))

@@ -20,8 +20,9 @@ import numpy as np
 from gpuforest import AdaBoostClassifier, RandomForestClassifier, RandomForestRegressor
 from gpuforest._backends import device
 from gpuforest._backends.cuda import predict as prediction
+from gpuforest._backends.cuda import shap
 from gpuforest._backends.cuda.source import C_TYPES, COMPILER_OPTIONS
-from gpuforest.inspection import oob_importance
+from gpuforest.inspection import oob_importance, shap_values
 from gpuforest.sampling import SMOTE
 from tests.emulator import EmulatedRuntime
 from tools.sanitized import featured_forests
@@ -105,6 +106,11 @@ def use_every_feature():
         forest.set_params(n_estimators=1, device="cuda", random_state=0)
         forest.fit(X, y, **arguments).predict(X)
     RandomForestRegressor(20, oob_score=True, device="cuda", random_state=0).fit(table, rows)
+    for depth in (shap.FLOAT32_DEPTH, 0):  # as for a very deep tree
+        for forest, y in forests[:2]:
+            forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(table, y)
+            with mock.patch.object(shap, "FLOAT32_DEPTH", depth):
+                shap_values(forest, table, interactions=True)
     for X in (table.astype(np.float32), table):
         for forest, y in forests:
             forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(X, y).predict(X)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 
@@ -19,7 +19,7 @@ from gpuforest import (
 )
 from gpuforest._backends.cuda.grow import growth
 from gpuforest._tables import to_device, to_host
-from gpuforest.inspection import oob_importance
+from gpuforest.inspection import oob_importance, shap_values
 from gpuforest.sampling import ADASYN, SMOTE, BorderlineSMOTE, ClusterSMOTE, RandomUnderSampler
 
 
@@ -93,6 +93,20 @@ def check_importance(n_rows: int) -> None:
     print("Importance agrees with the CPU", flush=True)
 
 
+def check_shap(n_rows: int) -> None:
+    X, y = workloads.multiclass(n_rows, 12, n_classes=5)
+    X[:, 0], X[::7, :4] = np.round(8 * X[:, 0]), np.nan
+    for labels, interactions in ((y > 2, False), (y, True)):
+        forest = RandomForestClassifier(2, max_depth=7, categorical_features=[0], device="cpu")
+        forest.set_params(random_state=0).fit(X, labels)
+        on_gpu, on_cpu = (
+            shap_values(forest.set_params(device=d), X[:33], interactions).values
+            for d in ("cuda:0", "cpu")
+        )
+        assert_allclose(on_gpu, on_cpu, rtol=0, atol=1e-6)
+    print("SHAP values agree with the CPU", flush=True)
+
+
 def check_out_of_bag(forest: Any, X: Any, y: np.ndarray, **arguments: np.ndarray) -> None:
     forest.set_params(n_estimators=5, max_depth=4, max_samples=0.03, oob_score=True, random_state=0)
     on_gpu, on_cpu = (clone(forest).set_params(device=d) for d in ("cuda:0", "cpu"))
@@ -126,6 +140,7 @@ def run(n_rows: int) -> None:
     check_out_of_bag(RandomForestRegressor(), X, y, sample_weight=np.exp(X[:, 5]))
     check_out_of_bag(RandomForestClassifier(), X, np.digitize(y, [-1, 0]))
     check_importance(n_rows)
+    check_shap(n_rows)
     X, y = workloads.imbalanced(n_rows, minority_share=0.2)
     X[:, 0] = np.round(X[:, 0])
     for sampler in (

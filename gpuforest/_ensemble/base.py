@@ -201,12 +201,14 @@ class _SingleTrees(Sequence[Any]):
 
 
 @contextmanager
-def show_progress(n_trees: int, verbose: int) -> Iterator[Callable[[int], object]]:
-    """A function to tell of finished trees. Even a hidden bar would start a thread."""
+def show_progress(
+    total: int, verbose: int, unit: str = "tree"
+) -> Iterator[Callable[[int], object]]:
+    """A function to tell of finished units. Even a hidden bar would start a thread."""
     if verbose:
         from tqdm.auto import tqdm
 
-        with tqdm(total=n_trees, unit="tree") as bar:
+        with tqdm(total=total, unit=unit) as bar:
             yield bar.update
     else:
         yield lambda n_finished: None

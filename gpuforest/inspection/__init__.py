@@ -4,5 +4,14 @@ from gpuforest.inspection._embedding import embed
 from gpuforest.inspection._importance import oob_importance
 from gpuforest.inspection._proximity import outlier_scores, proximity
 from gpuforest.inspection._ranking import Importances
+from gpuforest.inspection._shap import ShapValues, shap_values
 
-__all__ = ["Importances", "embed", "oob_importance", "outlier_scores", "proximity"]
+__all__ = [
+    "Importances",
+    "ShapValues",
+    "embed",
+    "oob_importance",
+    "outlier_scores",
+    "proximity",
+    "shap_values",
+]

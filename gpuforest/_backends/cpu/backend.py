@@ -9,6 +9,7 @@ import numpy as np
 from gpuforest._backends.cpu import bagging, coding, neighbors, smote
 from gpuforest._backends.cpu.grow import growth
 from gpuforest._backends.cpu.predict import predictor as prediction
+from gpuforest._backends.cpu.shap.walk import Explainer
 from gpuforest._backends.protocol import Predictor
 from gpuforest._model.trees import Array, Trees
 
@@ -58,6 +59,9 @@ class CpuBackend:
 
     def predictor(self, trees: Trees) -> Predictor:
         return prediction.Predictor(trees, self.n_threads)
+
+    def explainer(self, trees: Trees, dtype: np.dtype, hard_votes: bool) -> Explainer:
+        return Explainer(trees, dtype, hard_votes, self.n_threads)
 
     def free_bytes(self) -> int:
         if sys.platform == "win32":

@@ -5,7 +5,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from gpuforest._backends.cuda import bagging, neighbors, smote
+from gpuforest._backends.cuda import bagging, neighbors, shap, smote
 from gpuforest._backends.cuda.coding import table as coding
 from gpuforest._backends.cuda.grow import growth
 from gpuforest._backends.cuda.predict import Predictor
@@ -43,6 +43,7 @@ class CudaBackend:
     trees_per_batch = _step(growth.trees_per_batch)
     grow_trees = _step(growth.grow_trees)
     predictor = _step(Predictor)
+    explainer = _step(shap.Explainer)
     column_ranges = _step(neighbors.column_ranges)
     sum_columns = _step(neighbors.sum_columns)
     find_neighbors = _step(neighbors.find_neighbors)

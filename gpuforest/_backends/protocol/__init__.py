@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+import numpy as np
+
 from gpuforest._backends.protocol.bagging import Bagger, BagRule, LevelTargets
 from gpuforest._backends.protocol.coding import CodedTable, Coder, InfiniteValueError
 from gpuforest._backends.protocol.device import Device
@@ -14,6 +16,7 @@ from gpuforest._backends.protocol.neighbors import (
     NeighborFinder,
 )
 from gpuforest._backends.protocol.predict import BaggedRows, OobSums, Output, Predictor, Scoring
+from gpuforest._backends.protocol.shap import Explainer
 from gpuforest._model.trees import Trees
 
 __all__ = [
@@ -46,3 +49,6 @@ class Backend(Device, Coder, Bagger, Grower, NeighborFinder, Protocol):
 
     def predictor(self, trees: Trees) -> Predictor:
         """Prepare trees that lie on the host or on this device."""
+
+    def explainer(self, trees: Trees, dtype: np.dtype, hard_votes: bool) -> Explainer:
+        """Prepare axis-aligned trees on the host. Only here may devices differ in the last bits."""
