@@ -6,13 +6,16 @@ from gpuforest.inspection._importance import oob_importance
 from gpuforest.inspection._proximity import outlier_scores, proximity
 from gpuforest.inspection._ranking import Importances
 from gpuforest.inspection._rules import tree_text
+from gpuforest.inspection._shap import ShapValues, shap_values
 
 __all__ = [
     "Importances",
+    "ShapValues",
     "embed",
     "oob_importance",
     "outlier_scores",
     "partial_dependence",
     "proximity",
+    "shap_values",
     "tree_text",
 ]
