@@ -1,0 +1,106 @@
+"""What both exports share: the limits of splits on float64 inputs, and the shape of results.
+
+A row goes left if its value is at most the limit.
+"""
+
+import numpy as np
+
+from gpuforest._core.floats import before_rounding, round_down
+from gpuforest._model.trees import Trees
+from gpuforest._tables import Schema
+from gpuforest._tables.columns import EXACT_LIMIT, SECOND, Column, Kind
+from gpuforest._tables.scales import Scale
+from gpuforest._tables.sources import column_label
+
+NO_LIMIT = np.finfo(np.float64).max  # divides values from NaN
+MOST_BLURRED = 0.001  # the share of one column's values that rounding may leave in doubt
+
+
+def padded_places(trees: Trees) -> np.ndarray:
+    """A leaf's values as (n_outputs, most classes): each one's place, or `width` for a zero."""
+    starts = trees.output_starts
+    places = starts[:-1, None] + np.arange(np.diff(starts).max())
+    return np.where(places < starts[1:, None], places, trees.width)
+
+
+def encoded_limits(trees: Trees, schema: Schema) -> np.ndarray:
+    """Each split's limit on the table that `encode` gives, or on a level's rank."""
+    if trees.term_features.shape[1]:
+        raise ValueError("Oblique splits cannot be exported. Fit with feature_combinations=1.")
+    limits, _ = round_down(trees.threshold, trees.threshold_rest, np.dtype(np.float64))
+    if schema.raw_integers:
+        (wide,) = ((np.abs(limits) >= EXACT_LIMIT) & (limits < NO_LIMIT)).nonzero()
+        # A threshold on a float32 boundary has room on both sides.
+        wide = wide[limits[wide] != before_rounding(limits[wide])]
+        for position in np.unique(trees.feature[wide]).tolist():
+            own = trees.feature == position
+            _, first = np.unique(
+                trees.threshold[own] + 1j * trees.threshold_rest[own].astype(np.float64),
+                return_index=True,
+            )
+            _check_resolution(limits[own][first], 1, schema, position)
+    return limits
+
+
+def input_limits(trees: Trees, schema: Schema) -> np.ndarray:
+    """The same on the columns' own numbers, with times in seconds."""
+    limits = encoded_limits(trees, schema)
+    for position, scale in schema.encodings.items():
+        if not isinstance(scale, Scale):
+            continue
+        (splits,) = ((trees.feature == position) & (limits < NO_LIMIT)).nonzero()
+        if not len(splits):
+            continue
+        cuts, places = np.unique(limits[splits], return_inverse=True)
+        if scale.offset or scale.anchors:
+            cuts = _before_encoding(cuts, scale)
+        # The offset and the anchors are training values, which show how close some lie to a cut.
+        known = [v for v in scale.anchors if abs(v) > EXACT_LIMIT or v != float(v)]
+        points = np.append(cuts, np.array(known + [scale.offset] * bool(scale.offset), np.float64))
+        unit = 1.0
+        if scale.kind != Kind.NUMBERS:
+            points, unit = _in_seconds(points, scale.unit), scale.unit / SECOND
+        _check_resolution(points, 0 if known else unit, schema, position)
+        limits[splits] = points[places]
+    return limits
+
+
+def _before_encoding(cuts: np.ndarray, scale: Scale) -> np.ndarray:
+    """The greatest number of units that `scale` encodes as at most each cut. By bisection."""
+    top = np.uint64(2**63)
+
+    def as_floats(ranks: np.ndarray) -> np.ndarray:
+        return np.where(ranks >= top, ranks - top, ~ranks).view(np.float64)
+
+    least = ~np.float64(-NO_LIMIT).view(np.uint64)
+    ranks = np.zeros(len(cuts), np.uint64)
+    for bit in reversed(range(64)):
+        tried = ranks | np.uint64(1 << bit)
+        column = Column(scale.kind, as_floats(tried.clip(least, ~least)), tick=scale.unit)
+        ranks = np.where(scale.encode(column) <= cuts, tried, ranks)
+    return as_floats(ranks.clip(least, ~least))
+
+
+def _in_seconds(cuts: np.ndarray, unit: int) -> np.ndarray:
+    """Whole units keep their sides, and where there is room even if they are one float off."""
+    if unit >= SECOND:
+        return cuts * (unit // SECOND)
+    per_second, whole = float(SECOND // unit), np.floor(cuts)
+    low, high = whole / per_second, np.nextafter((whole + 1) / per_second, -np.inf)
+    step = np.spacing(np.abs(high))
+    slack = step * (high - low >= 2 * step)
+    return np.maximum(np.minimum(cuts / per_second, high - slack), low + slack)
+
+
+def _check_resolution(points: np.ndarray, unit: float, schema: Schema, position: int) -> None:
+    """Values are taken to lie as densely as these points, and on multiples of `unit`."""
+    points = np.sort(points[points < NO_LIMIT])
+    gaps = np.diff(points, prepend=-np.inf) if len(points) > 1 else np.zeros(1)
+    steps = np.spacing(np.abs(points))
+    doubts = steps / np.maximum(gaps, steps)
+    if (doubts * (steps > unit)).mean() > MOST_BLURRED:
+        raise ValueError(
+            "An exported model reads float64, which cannot tell apart the values that this "
+            f"model splits in column {column_label(schema.names, position)}. Subtract an offset "
+            "from that column, or round times to microseconds, and fit again."
+        )
