@@ -56,7 +56,8 @@ def input_limits(trees: Trees, schema: Schema) -> np.ndarray:
             cuts = _before_encoding(cuts, scale)
         # The offset and the anchors are training values, which show how close some lie to a cut.
         known = [v for v in scale.anchors if abs(v) > EXACT_LIMIT or v != float(v)]
-        points = np.append(cuts, np.array(known + [scale.offset] * bool(scale.offset), np.float64))
+        beside = [scale.offset] if scale.offset or len(cuts) == 1 else []
+        points = np.append(cuts, np.array(known + beside, np.float64))
         unit = 1.0
         if scale.kind != Kind.NUMBERS:
             points, unit = _in_seconds(points, scale.unit), scale.unit / SECOND
@@ -93,7 +94,10 @@ def _in_seconds(cuts: np.ndarray, unit: int) -> np.ndarray:
 
 
 def _check_resolution(points: np.ndarray, unit: float, schema: Schema, position: int) -> None:
-    """Values are taken to lie as densely as these points, and on multiples of `unit`."""
+    """Values are taken to lie on multiples of `unit`, and as densely as these points.
+
+    Around a single point they may lie at any density.
+    """
     points = np.sort(points[points < NO_LIMIT])
     gaps = np.diff(points, prepend=-np.inf) if len(points) > 1 else np.zeros(1)
     steps = np.spacing(np.abs(points))

@@ -5,12 +5,14 @@ graph gives each tree a column of ranks. And a leaf can add only one number, so 
 several gives its row in a table.
 """
 
+from functools import partial, reduce
 from itertools import count, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto, checker, helper
 
+from gpuforest._core.constants import MISSING_CODE
 from gpuforest._core.version import __version__
 from gpuforest._ensemble.base import BaseEnsemble
 from gpuforest._io.export.layout import input_limits, padded_places
@@ -22,6 +24,7 @@ from gpuforest._model.trees import Trees
 from gpuforest._tables.columns import SECOND, TEXTS, Kind, read_array
 
 MAX_BYTES = checker.MAXIMUM_PROTOBUF
+GROUP_LEAVES = 2**18  # in one operator; ONNX Runtime loads small ones in less time and memory
 BLOCK_CELLS = 2**20  # of the ranks and leaf values that the graph holds at a time
 
 
@@ -30,9 +33,10 @@ class Votes(NamedTuple):
 
     targets: np.ndarray
     weights: np.ndarray
-    # If there is a table, the targets are the trees and the weights are its rows. Then a pure
-    # leaf of a single output has ~class for a weight.
+    # If there is a table, the targets are the trees and the weights are its rows. A pure leaf of
+    # a single output has the row ~class, which counts from the end.
     table: np.ndarray | None = None
+    lacks_pure_rows: bool = False  # they would outweigh the model; the table starts with zeros
 
 
 def to_onnx(model: BaseEnsemble) -> ModelProto:
@@ -77,7 +81,10 @@ def _votes(trees: Trees) -> Votes:
         return Votes(owners, np.arange(n_leaves, dtype=np.float64), leaf_table(trees))
     is_mixed = trees.leaf_class < 0
     rows = np.where(is_mixed, is_mixed.cumsum(), ~trees.leaf_class).astype(np.float64)
-    return Votes(owners, rows, np.vstack([np.zeros(trees.width), trees.shares]))
+    lacks_pure_rows = trees.width**2 > trees.shares.size + n_leaves
+    pure = np.empty((0, trees.width)) if lacks_pure_rows else np.eye(trees.width)[::-1]
+    table = np.vstack([np.zeros(trees.width), trees.shares, pure])
+    return Votes(owners, rows, table, lacks_pure_rows)
 
 
 def _count_bytes(trees: Trees, votes: Votes) -> int:
@@ -87,8 +94,9 @@ def _count_bytes(trees: Trees, votes: Votes) -> int:
         return 2 + max(int(greatest).bit_length() - 1, 0) // 7
 
     n_leaves, ranks = len(votes.weights) + len(trees), trees.columns.level_ranks
+    n_in_group = min(n_leaves, 2 * GROUP_LEAVES + np.diff(trees.leaf_starts).max())
     n_inputs = trees.feature.max(initial=0) if ranks is None else 2**31
-    per_split = 8 + 1 + 3 * listed(1) + 2 * listed(n_leaves) + listed(n_inputs)
+    per_split = 8 + 1 + 3 * listed(1) + 2 * listed(n_in_group) + listed(n_inputs)
     per_leaf = 8 + listed(votes.targets.max())
     tables = (0 if votes.table is None else votes.table.nbytes) + (
         0 if ranks is None else 4 * (ranks.size + len(trees))
@@ -133,11 +141,18 @@ def _sum_in_blocks(
 
 def _sum_leaves(graph: Graph, table: Table, trees: Trees, limits: np.ndarray, votes: Votes) -> str:
     features, columns = _add_ranks(graph, table, trees)
+    firsts = np.flatnonzero(np.diff(trees.leaf_starts[:-1] // GROUP_LEAVES, prepend=-1)).tolist()
+    groups = [
+        _walk(graph, features, trees, range(*ends), columns, limits, votes)
+        for ends in pairwise([*firsts, len(trees)])
+    ]
     if votes.table is None:
-        return _walk(graph, features, trees, columns, limits, votes, trees.width)
-    rows = graph.cast(_walk(graph, features, trees, columns, limits, votes, len(trees)), np.int64)
-    values = graph.apply("Gather", votes.table, graph.apply("Max", rows, 0))
-    if trees.n_classes and (trees.leaf_class >= 0).any():
+        return reduce(partial(graph.apply, "Add"), groups)
+    rows = graph.cast(graph.apply("Concat", *groups, axis=1), np.int64)
+    if not votes.lacks_pure_rows:
+        values = graph.apply("Gather", votes.table, rows)
+    else:
+        values = graph.apply("Gather", votes.table, graph.apply("Max", rows, 0))
         rows = graph.apply("Unsqueeze", rows, [2])
         classes = graph.apply("Max", graph.apply("Sub", -1, rows), 0)
         is_pure = graph.cast(graph.apply("Less", rows, 0), np.float64)
@@ -153,7 +168,7 @@ def _add_ranks(graph: Graph, table: Table, trees: Trees) -> tuple[str, np.ndarra
         return table.name, table.places[trees.feature]
     is_ranked = np.diff(starts) > 0
     by_level = np.full((ranks.shape[1] + 1, len(trees)), np.nan, np.float32)
-    by_level[:-1] = ranks.T
+    np.copyto(by_level[:-1], ranks.T, where=ranks.T != MISSING_CODE)  # a level new to the tree
     levels = graph.apply("Gather", table.name, table.places[is_ranked], axis=1)
     found = graph.apply("Gather", graph.cast(by_level, np.float64), graph.cast(levels, np.int64))
     features = graph.apply("Concat", table.name, graph.apply("Flatten", found), axis=1)
@@ -166,41 +181,48 @@ def _walk(
     graph: Graph,
     features: str,
     trees: Trees,
+    group: range,
     columns: np.ndarray,
     limits: np.ndarray,
     votes: Votes,
-    n_targets: int,
 ) -> str:
-    """The operator itself, which numbers splits and leaves through all trees."""
-    owners = tree_of_splits(trees)
-    # A tree must have a split. ONNX Runtime misreads one whose two sides are the same leaf.
-    (bare,) = (trees.root < 0).nonzero()
-    lone_leaves, roots = trees.leaf_starts[bare], trees.split_starts[:-1] + trees.root
-    roots[bare] = len(limits) + np.arange(len(bare))
-    copies = len(votes.weights) + np.arange(len(bare))
+    """One TreeEnsemble, which numbers splits and leaves through all trees of the group."""
+    starts = trees.split_starts[group.start : group.stop + 1]
+    splits = slice(starts[0], starts[-1])
+    leaves = slice(splits.start + group.start, splits.stop + group.stop)
+    starts, owners = starts - starts[0], np.arange(len(group)).repeat(np.diff(starts))
+    targets, weights, n_targets = votes.targets[leaves], votes.weights[leaves], trees.width
+    if votes.table is not None:
+        targets, n_targets = targets - group.start, len(group)
+
+    # A tree must have a split, and ONNX Runtime misreads one whose two sides are the same leaf.
+    roots = starts[:-1] + trees.root[group]
+    (bare,) = (np.diff(starts) == 0).nonzero()
+    roots[bare] = len(owners) + np.arange(len(bare))
+    lone_leaves, copies = starts[bare] + bare, len(weights) + np.arange(len(bare))
 
     def padded(values: np.ndarray, added: Any = 0) -> np.ndarray:
-        return np.append(values, np.full(len(bare), added, values.dtype)) if len(bare) else values
+        return np.append(values, np.full(len(bare), added, values.dtype))
 
-    sides, firsts = {}, trees.split_starts[owners]
-    for side, links, added in zip(
-        ("true", "false"), trees.children.T, (lone_leaves, copies), strict=True
-    ):
-        nodes = firsts + np.where(links < 0, owners + ~links, links)
-        sides[f"nodes_{side}nodeids"] = Ints(padded(nodes, added))
-        sides[f"nodes_{side}leafs"] = Ints(padded((links < 0).view(np.uint8), 1))
+    def nodes(links: np.ndarray) -> np.ndarray:
+        return starts[owners] + np.where(links < 0, owners + ~links, links)
+
+    left, right = trees.children[splits].T
     return graph.apply(
         "TreeEnsemble",
         features,
         n_targets=n_targets,
         tree_roots=Ints(roots),
-        nodes_featureids=Ints(padded(columns)),
-        nodes_modes=np.zeros(len(limits) + len(bare), np.uint8),  # "less than or equal"
-        nodes_splits=padded(limits),
-        nodes_missing_value_tracks_true=Ints(padded(trees.missing_left)),
-        leaf_targetids=Ints(padded(votes.targets, votes.targets[lone_leaves])),
-        leaf_weights=padded(votes.weights, votes.weights[lone_leaves]),
-        **sides,  # type: ignore[arg-type]
+        nodes_featureids=Ints(padded(columns[splits])),
+        nodes_modes=np.zeros(len(owners) + len(bare), np.uint8),  # "less than or equal"
+        nodes_splits=padded(limits[splits]),
+        nodes_missing_value_tracks_true=Ints(padded(trees.missing_left[splits])),
+        nodes_truenodeids=Ints(padded(nodes(left), lone_leaves)),
+        nodes_falsenodeids=Ints(padded(nodes(right), copies)),
+        nodes_trueleafs=Ints(padded((left < 0).view(np.uint8), 1)),
+        nodes_falseleafs=Ints(padded((right < 0).view(np.uint8), 1)),
+        leaf_targetids=Ints(padded(targets, targets[lone_leaves])),
+        leaf_weights=padded(weights, weights[lone_leaves]),
     )
 
 

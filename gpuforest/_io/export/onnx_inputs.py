@@ -104,8 +104,8 @@ def _number_levels(
     numbers = np.array([*levels.numbers.values(), *levels.rare.values()], np.float64) + first
     if not len(listed):  # an identifier; the operator needs a key
         listed = np.array([""], object) if levels.kind in TEXTS else np.zeros(1)
-        numbers = np.float64([missing])
-    default = np.float64([missing])
+        numbers = np.array([missing], np.float64)
+    default = np.array([missing], np.float64)
     return graph.apply(
         "LabelEncoder", column, keys_tensor=listed, values_tensor=numbers, default_tensor=default
     )

@@ -10,6 +10,7 @@ import numpy as np
 from treelite import Model
 from treelite.model_builder import Metadata, ModelBuilder, PostProcessorFunc, TreeAnnotation
 
+from gpuforest._core.constants import MISSING_CODE
 from gpuforest._ensemble.base import BaseEnsemble
 from gpuforest._io.export.layout import NO_LIMIT, encoded_limits, padded_places
 from gpuforest._model.leaves import LeafValues, leaf_table, with_hard_votes
@@ -115,7 +116,7 @@ def _splits(
     n, splits, links = len(nodes), nodes[1::2], tree.children
     left, right = nodes[np.where(links < 0, 2 * ~links, 2 * links + 1)].T
     fields = {
-        "num_nodes": np.int32([n]),
+        "num_nodes": np.array([n], np.int32),
         "node_type": _spread(_NUMERICAL, splits, n, np.int8),
         "cleft": _spread(left, splits, n, np.int32, -1),
         "cright": _spread(right, splits, n, np.int32, -1),
@@ -139,7 +140,7 @@ def _splits(
     listed = sides.levels[np.arange(ends[-1]) + (sides.starts + sides.sizes - ends)[runs]]
     # Treelite's compiler takes the last of a list for the greatest.
     fields["category_list"] = (np.sort(runs << 16 | listed) & 0xFFFF).astype(np.uint32)
-    fields["has_categorical_split"] = np.uint8([len(at) > 0])
+    fields["has_categorical_split"] = np.array([len(at) > 0], np.uint8)
     fields["node_type"][at], fields["cmp"][at] = _CATEGORICAL, 0
     fields["category_list_right_child"][at] = sides.lists_right[~is_empty]
     fields["category_list_begin"][at] = (ends - sides.sizes)[run_of]
@@ -171,24 +172,29 @@ def _leaves(
 
 
 def _find_sides(tree: Trees, limits: np.ndarray) -> Sides:
-    """Of the levels that can reach a split, those on its shorter side."""
+    """Of the levels that can reach a split, those on its shorter side.
+
+    Levels that the tree never saw go with missing values. If there are any, the other side is
+    listed, so that they need not be.
+    """
     starts, ranks = tree.columns.level_starts, tree.columns.level_ranks
     assert starts is not None and ranks is not None
     n_levels = np.diff(starts)
     keys = np.arange(len(n_levels)).repeat(n_levels) << 16 | ranks[0]
     order = keys.argsort(kind="stable")
-    levels = (order - starts[:-1].repeat(n_levels)).astype(np.uint16)
+    keys, levels = keys[order], (order - starts[:-1].repeat(n_levels)).astype(np.uint16)
 
     (splits,) = n_levels[tree.feature].nonzero()
     columns = tree.feature[splits].astype(np.int64)
     cuts = np.zeros(len(limits), np.int64)  # the first place in `levels` that goes right
-    last_ranks = np.floor(limits[splits].clip(-1, 2**16 - 1)).astype(np.int64)
-    cuts[splits] = keys[order].searchsorted((columns << 16) + last_ranks, "right")
+    last_ranks = np.floor(limits[splits].clip(-1, MISSING_CODE - 1)).astype(np.int64)
+    cuts[splits] = keys.searchsorted((columns << 16) + last_ranks, "right")
 
     parents = np.full(len(limits), NO_SPLIT)
     for found, above in splits_by_depth(tree):
         parents[found] = above
-    lows, highs = starts[columns].astype(np.int64), starts[columns + 1].astype(np.int64)
+    lows, highs = starts[columns].astype(np.int64), keys.searchsorted(columns << 16 | MISSING_CODE)
+    lacks_levels = highs < starts[columns + 1]
     climbing, ancestors = np.arange(len(splits)), splits
     while len(climbing):
         ancestors = parents[ancestors]
@@ -201,7 +207,8 @@ def _find_sides(tree: Trees, limits: np.ndarray) -> Sides:
 
     highs = np.maximum(highs, lows)
     middles = cuts[splits].clip(lows, highs)
-    lists_right = highs - middles < middles - lows
+    is_shorter = highs - middles < middles - lows
+    lists_right = np.where(lacks_levels, tree.missing_left[splits] > 0, is_shorter)
     firsts, stops = np.where(lists_right, [middles, highs], [lows, middles])
     runs, run_of = np.unique(firsts << 32 | stops - firsts, return_inverse=True)
     return Sides(levels, splits, lists_right, run_of, runs >> 32, runs & 0xFFFFFFFF)
