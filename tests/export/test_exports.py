@@ -9,12 +9,21 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.testing import assert_allclose
 from sklearn import ensemble
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 
 from gpuforest import AdaBoostClassifier, from_sklearn, load, merge
-from tests.export.runtimes import assert_same_in_both, assert_same_in_onnx, assert_same_in_treelite
+from gpuforest._core.constants import MISSING_CODE
+from tests.export.runtimes import (
+    as_inputs,
+    assert_same_in_both,
+    assert_same_in_onnx,
+    assert_same_in_treelite,
+    open_session,
+    treelite,
+)
 from tests.files.models import every_column, round_trip
 from tests.files.test_format_1 import FOLDER, problem
 from tests.forest.common import ESTIMATORS, LABELS, NORMAL, ONE_TREE, classifier, regressor
@@ -95,6 +104,35 @@ def test_each_kind_of_column_sends_every_value_the_same_way(name):
     X = pd.DataFrame({name: COLUMNS[name](k)})
     fitted = np.repeat(k[::2], np.where(k[::2] % 3, 3, 1))  # a third are rare
     assert_same_in_both(regressor(n_estimators=4).fit(X.iloc[fitted], np.sin(fitted)), X)
+
+
+@pytest.mark.parametrize("voting", ["soft", "hard", None])
+def test_several_outputs_may_have_different_classes(voting):
+    Y = np.column_stack([LABELS, np.arange(1000) % 4, np.ones(1000, int)])
+    if voting is None:
+        model = regressor(n_estimators=3).fit(NORMAL, Y)
+    else:
+        model = classifier(n_estimators=3, min_samples_leaf=3, voting=voting)
+        model.fit(NORMAL, np.array(["a", "b", "cc", "d"])[Y])
+    assert_same_in_both(model, -NORMAL)
+
+
+def test_a_level_that_a_tree_never_saw_goes_with_its_missing_values():
+    """As in a merge of forests that saw different levels."""
+    k = np.arange(1000) % 12
+    X = pd.DataFrame({"word": np.where(k, WORDS[k], None), "x": NORMAL[:, 0]})
+    forest = regressor(n_estimators=8).fit(X, k % 5 + NORMAL[:, 1])
+    ranks = forest.trees_.columns.level_ranks
+    ranks[np.random.default_rng(0).random(ranks.shape) < 0.3] = MISSING_CODE
+    ranks[0] = MISSING_CODE
+    expected = np.zeros(1000)
+    for tree, own in zip(forest, ranks, strict=True):
+        levels = np.nan_to_num(forest.encode(X)[:, 0]).astype(int)
+        expected += tree.predict(X.assign(word=X["word"].mask(own[levels] == MISSING_CODE)))
+    session = open_session(forest.to_onnx())
+    assert_allclose(session.run(None, as_inputs(session, X))[0], expected / 8)
+    found = treelite.gtil.predict(forest.to_treelite(), forest.encode(X))
+    assert_allclose(found.ravel(), expected / 8)
 
 
 def test_a_forest_from_a_gpu_is_exported(device):

@@ -15,10 +15,10 @@ from onnx import ModelProto, checker, helper
 from gpuforest._core.constants import MISSING_CODE
 from gpuforest._core.version import __version__
 from gpuforest._ensemble.base import BaseEnsemble
-from gpuforest._io.export.layout import input_limits, padded_places
+from gpuforest._io.export.limits import input_limits
 from gpuforest._io.export.onnx_graph import IR_VERSION, OPSETS, Graph, Ints, as_strings
 from gpuforest._io.export.onnx_inputs import ROWS, Table, input_names, read_table
-from gpuforest._model.leaves import leaf_table, with_hard_votes
+from gpuforest._model.leaves import leaf_table, pad_outputs, with_hard_votes
 from gpuforest._model.traversal import tree_of_splits
 from gpuforest._model.trees import Trees
 from gpuforest._tables.columns import SECOND, TEXTS, Kind, read_array
@@ -243,9 +243,9 @@ def _name_classes(graph: Graph, means: str, classes: list[np.ndarray]) -> None:
 def _name_probabilities(graph: Graph, means: str, trees: Trees, factor: float | None) -> None:
     shape: list[Any] = [trees.width]
     if trees.n_outputs > 1:
-        shape = list((places := padded_places(trees)).shape)
-        with_zeros = graph.apply("Pad", means, [0, 0, 0, 1])
-        graph.apply("Gather", with_zeros, places, axis=1, into="probabilities")
+        places = pad_outputs(np.arange(1, trees.width + 1)[None], trees.output_starts)[0]
+        shape, after_zero = list(places.shape), graph.apply("Pad", means, [0, 1, 0, 0])
+        graph.apply("Gather", after_zero, places.astype(np.int64), axis=1, into="probabilities")
     elif factor is None:
         graph.apply("Identity", means, into="probabilities")
     else:

@@ -12,8 +12,8 @@ from treelite.model_builder import Metadata, ModelBuilder, PostProcessorFunc, Tr
 
 from gpuforest._core.constants import MISSING_CODE
 from gpuforest._ensemble.base import BaseEnsemble
-from gpuforest._io.export.layout import NO_LIMIT, encoded_limits, padded_places
-from gpuforest._model.leaves import LeafValues, leaf_table, with_hard_votes
+from gpuforest._io.export.limits import NO_LIMIT, encoded_limits
+from gpuforest._model.leaves import LeafValues, leaf_table, pad_outputs, with_hard_votes
 from gpuforest._model.traversal import NO_SPLIT, splits_by_depth
 from gpuforest._model.trees import Trees, take_trees
 from gpuforest._tables.sources import column_label
@@ -51,23 +51,21 @@ def to_treelite(model: BaseEnsemble) -> Model:
                     f"of column {column_label(schema.names, widest)} and fit again."
                 )
 
-    factor, places = model._softmax_factor(), padded_places(trees)
-    exported = _blank_model(len(trees), schema.n_features, places.shape, trees, factor is not None)
+    factor = model._softmax_factor()
+    exported = _blank_model(trees, schema.n_features, is_softmax=factor is not None)
     for number, own_sides in enumerate(all_sides):
         tree = take_trees(trees, number)
         nodes = _number_nodes(tree)
         fields = _splits(tree, nodes, limits[number], own_sides)
-        fields |= _leaves(tree, nodes, places, 1.0 if factor is None else factor)
+        fields |= _leaves(tree, nodes, 1.0 if factor is None else factor)
         accessor = exported.get_tree_accessor(number)
         for name, values in fields.items():
             accessor.set_field(name, values)
     return exported
 
 
-def _blank_model(
-    n_trees: int, n_features: int, shape: tuple[int, ...], trees: Trees, is_softmax: bool
-) -> Model:
-    n_outputs, n_classes = shape
+def _blank_model(trees: Trees, n_features: int, is_softmax: bool) -> Model:
+    n_trees, n_outputs, n_classes = len(trees), trees.n_outputs, max(trees.class_counts, default=1)
     has_classes = n_classes > 1  # Treelite has no classifier of one class
     identity = "identity_multiclass" if has_classes else "identity"
     builder = ModelBuilder(
@@ -148,9 +146,7 @@ def _splits(
     return fields
 
 
-def _leaves(
-    tree: Trees, nodes: np.ndarray, places: np.ndarray, factor: float
-) -> dict[str, np.ndarray]:
+def _leaves(tree: Trees, nodes: np.ndarray, factor: float) -> dict[str, np.ndarray]:
     n, leaves = len(nodes), nodes[::2]
     if tree.width == 1:
         means = 1 if tree.class_counts else leaf_table(tree)[:, 0]
@@ -158,16 +154,16 @@ def _leaves(
         fields = {"leaf_vector_begin": nothing, "leaf_vector_end": nothing}
         return fields | {"leaf_value": _spread(means, leaves, n, np.float64)}
     if tree.n_classes:  # pure leaves share their vectors, so many classes take no room
-        flat = LeafValues(tree).flat
+        flat, size = LeafValues(tree).flat, tree.width
         begins = LeafValues.index(tree, 0, np.arange(len(leaves)))
     else:
-        flat = np.pad(leaf_table(tree), [(0, 0), (0, 1)])[:, places].ravel()
-        begins = np.arange(len(leaves)) * places.size
+        flat = pad_outputs(leaf_table(tree), tree.output_starts).ravel()
+        begins = np.arange(0, len(flat), size := len(flat) // len(leaves))
     return {
         "leaf_value": np.zeros(n),
         "leaf_vector": flat * factor,
         "leaf_vector_begin": _spread(begins, leaves, n, np.uint64),
-        "leaf_vector_end": _spread(begins + places.size, leaves, n, np.uint64),
+        "leaf_vector_end": _spread(begins + size, leaves, n, np.uint64),
     }
 
 

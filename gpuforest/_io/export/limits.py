@@ -1,7 +1,4 @@
-"""What both exports share: the limits of splits on float64 inputs, and the shape of results.
-
-A row goes left if its value is at most the limit.
-"""
+"""What splits compare with where every input is a float64. A row goes left up to its limit."""
 
 import numpy as np
 
@@ -14,13 +11,6 @@ from gpuforest._tables.sources import column_label
 
 NO_LIMIT = np.finfo(np.float64).max  # divides values from NaN
 MOST_BLURRED = 0.001  # the share of one column's values that rounding may leave in doubt
-
-
-def padded_places(trees: Trees) -> np.ndarray:
-    """A leaf's values as (n_outputs, most classes): each one's place, or `width` for a zero."""
-    starts = trees.output_starts
-    places = starts[:-1, None] + np.arange(np.diff(starts).max())
-    return np.where(places < starts[1:, None], places, trees.width)
 
 
 def encoded_limits(trees: Trees, schema: Schema) -> np.ndarray:
@@ -38,7 +28,7 @@ def encoded_limits(trees: Trees, schema: Schema) -> np.ndarray:
                 trees.threshold[own] + 1j * trees.threshold_rest[own].astype(np.float64),
                 return_index=True,
             )
-            _check_resolution(limits[own][first], 1, schema, position)
+            _check_resolution(limits[own][first], np.empty(0), 1, schema, position)
     return limits
 
 
@@ -54,15 +44,13 @@ def input_limits(trees: Trees, schema: Schema) -> np.ndarray:
         cuts, places = np.unique(limits[splits], return_inverse=True)
         if scale.offset or scale.anchors:
             cuts = _before_encoding(cuts, scale)
-        # The offset and the anchors are training values, which show how close some lie to a cut.
-        known = [v for v in scale.anchors if abs(v) > EXACT_LIMIT or v != float(v)]
-        beside = [scale.offset] if scale.offset or len(cuts) == 1 else []
-        points = np.append(cuts, np.array(known + beside, np.float64))
-        unit = 1.0
+        crowded = [v for v in scale.anchors if abs(v) > EXACT_LIMIT or v != float(v)]
+        known, unit = np.array(crowded + [scale.offset] * bool(scale.offset), np.float64), 1.0
         if scale.kind != Kind.NUMBERS:
-            points, unit = _in_seconds(points, scale.unit), scale.unit / SECOND
-        _check_resolution(points, 0 if known else unit, schema, position)
-        limits[splits] = points[places]
+            cuts, unit = _in_seconds(cuts, scale.unit), scale.unit / SECOND
+            known *= unit
+        _check_resolution(cuts, known, 0 if crowded else unit, schema, position)
+        limits[splits] = cuts[places]
     return limits
 
 
@@ -93,16 +81,23 @@ def _in_seconds(cuts: np.ndarray, unit: int) -> np.ndarray:
     return np.maximum(np.minimum(cuts / per_second, high - slack), low + slack)
 
 
-def _check_resolution(points: np.ndarray, unit: float, schema: Schema, position: int) -> None:
-    """Values are taken to lie on multiples of `unit`, and as densely as these points.
+def _check_resolution(
+    cuts: np.ndarray, known: np.ndarray, unit: float, schema: Schema, position: int
+) -> None:
+    """Values are taken to lie on multiples of `unit`, as densely as the cuts, and at `known`.
 
-    Around a single point they may lie at any density.
+    Two cuts may meet by chance, so the wider gap beside each counts. A single cut has none.
     """
-    points = np.sort(points[points < NO_LIMIT])
-    gaps = np.diff(points, prepend=-np.inf) if len(points) > 1 else np.zeros(1)
-    steps = np.spacing(np.abs(points))
-    doubts = steps / np.maximum(gaps, steps)
-    if (doubts * (steps > unit)).mean() > MOST_BLURRED:
+    cuts = np.sort(cuts[cuts < NO_LIMIT])
+    gaps = np.diff(cuts, prepend=cuts[0], append=cuts[-1])
+    room = np.maximum(gaps[:-1], gaps[1:])
+    if len(known):
+        known = np.concatenate([[-np.inf], np.sort(known), [np.inf]])
+        above = known.searchsorted(cuts)
+        nearest = np.minimum(known[above] - cuts, cuts - known[above - 1])
+        room = np.minimum(room, nearest) if len(cuts) > 1 else nearest
+    steps = np.spacing(np.abs(cuts))
+    if np.mean(steps / np.maximum(room, steps) * (steps > unit)) > MOST_BLURRED:
         raise ValueError(
             "An exported model reads float64, which cannot tell apart the values that this "
             f"model splits in column {column_label(schema.names, position)}. Subtract an offset "
