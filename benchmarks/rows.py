@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from benchmarks import fitted
+from benchmarks import fitted, serving
 from benchmarks.data import BUNDLED, CATEGORICAL, Data, Table
 from benchmarks.fitted import OnForest, Predict
 from benchmarks.fitting import Boost, Fit
@@ -275,6 +275,12 @@ def _fitted_forest_rows(scale: Scale) -> Iterator[Row]:
         save, load = (OnForest(model, use, ("sklearn",)) for use in (fitted.save, fitted.load))
         yield Row(name("save") + suffix, save)
         yield Row(name("load") + suffix, load, scale.speedup(1))
+    full = Fit(Data("binary", 200_000), max_depth=None, form="categories")
+    for export in (serving.to_onnx, serving.to_treelite):
+        yield Row(scale.name(export.__name__.replace("_", "-"), 200_000), OnForest(full, export))
+    for size, n_rows in (("1", 1), ("10k", 10_000)):
+        job = OnForest(CPU.fit, partial(serving.predict_in_onnx, n_rows), ("sklearn",))
+        yield Row(f"{scale.prefix}onnx-predict-{size}", job)
     deep = Fit(Data("binary", 100_000), max_depth=None)
     for kind in ("top-10", "top-10-oob", "outliers", "embed"):
         job = OnForest(deep, partial(fitted.proximities, kind))

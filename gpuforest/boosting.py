@@ -244,6 +244,11 @@ class AdaBoostClassifier(TreeClassifier):
                 raise ValueError(f"With an estimator, set {name}={value!r} on that tree instead.")
         return clone(self.estimator)
 
+    def _softmax_factor(self) -> float:
+        """`_probabilities`, less what is the same for all classes."""
+        mean_weight = self.estimator_weights_[: len(self)].mean()
+        return float(self.n_classes_ / max(self.n_classes_ - 1, 1) ** 2 / mean_weight)
+
     def _take(self, trees: np.ndarray) -> Self:
         part = super()._take(trees)
         part.estimator_weights_ = self.estimator_weights_[trees]

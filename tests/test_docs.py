@@ -13,9 +13,7 @@ from tests.backends.growing import assert_same_trees
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-OPTIONAL = re.compile(
-    r"^(?:from|import) (distributed|onnxruntime|shap|skl2onnx|treelite)\b", re.MULTILINE
-)
+OPTIONAL = re.compile(r"^(?:from|import) (distributed|onnxruntime|shap|treelite)\b", re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any, Self, SupportsIndex
 
 import numpy as np
@@ -15,7 +16,7 @@ from sklearn.utils import Tags
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.memory import explain_shortage
-from gpuforest._backends.protocol import Backend, Output, Predictor
+from gpuforest._backends.protocol import Backend, InfiniteValueError, Output, Predictor
 from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._model import traversal
@@ -92,6 +93,41 @@ class BaseEnsemble(BaseEstimator):
 
         save(self, path)
 
+    def to_onnx(self) -> Any:
+        """An `onnx.ModelProto` that takes the table's own columns. It needs the `onnx` extra.
+
+        A table of numbers is one float64 input, `X`. Any other has an input of shape (n, 1) for
+        each column: float64 numbers, strings with "" for missing, or times as float64 seconds
+        since 1970. The outputs are `label` and `probabilities`, or `prediction`.
+        """
+        _require_extra("onnx")
+        from gpuforest._io.export.onnx import to_onnx
+
+        return to_onnx(self)
+
+    def to_treelite(self) -> Any:
+        """A `treelite.Model` that takes `encode(X)`. It needs the `treelite` extra.
+
+        It gives what `predict_proba` does, or a regressor's `predict`.
+        """
+        _require_extra("treelite")
+        from gpuforest._io.export.treelite import to_treelite
+
+        return to_treelite(self)
+
+    def encode(self, X: Any) -> Array:
+        """The rows as the model of `to_treelite` takes them: a new float64 array of X's shape.
+
+        Levels become their numbers, and missing values and unseen levels become NaN.
+        """
+        table = self._read(X)
+        chunks = [to_host(chunk) for chunk in dense_chunks(table)]
+        rows = np.concatenate(chunks, out=np.empty(table.shape))
+        with name_infinite_column(self._fitted.schema.names):
+            if (is_infinite := np.isinf(rows)).any():
+                raise InfiniteValueError(int(is_infinite.any(axis=0).argmax()))
+        return to_device(rows, device_of(table))
+
     def __bool__(self) -> bool:
         """True like any estimator, fitted or not, although it has a length."""
         return True
@@ -155,6 +191,10 @@ class BaseEnsemble(BaseEstimator):
 
     def _hard_votes(self) -> bool:
         return False
+
+    def _softmax_factor(self) -> float | None:
+        """If the probabilities are a softmax of the mean of the leaves, the factor on that mean."""
+        return None
 
     def _read(self, X: Any, keep: np.ndarray | None = None, by_column: bool = False) -> Array:
         """`X`, or the rows that `keep` marks, as the trees read it."""
@@ -235,6 +275,12 @@ def look_up(values: np.ndarray, indices: Array) -> Array:
     backend = get_backend(device)
     with backend.activate():
         return backend.take(backend.asarray(values), indices)
+
+
+def _require_extra(package: str) -> None:
+    if find_spec(package) is None:
+        message = f'to_{package} needs {package}: pip install "gpuforest[{package}]"'
+        raise ModuleNotFoundError(message, name=package)
 
 
 def _choose_trees(n_trees: int, index: SupportsIndex | slice) -> np.ndarray:

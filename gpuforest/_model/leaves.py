@@ -80,6 +80,7 @@ class LeafValues:
             flat = np.concatenate([np.arange(1 - width, width) == 0, trees.shares.ravel()])
         else:
             flat = trees.leaf_mean.ravel()
+        self.flat = flat
         # With a whole window as one item, a look-up takes NumPy's fast path for 1-D indices.
         item = np.dtype((np.void, 8 * width))
         step = 1 if trees.n_classes else width

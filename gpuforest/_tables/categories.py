@@ -24,6 +24,7 @@ from gpuforest._tables.columns import (
     list_objects,
     pick,
 )
+from gpuforest._tables.export_keys import export_keys, hash_keys
 from gpuforest._tables.spelling import numbers_in
 
 MAX_LEVELS = MISSING_CODE
@@ -45,6 +46,7 @@ class Levels:
     order: str | None = None
     # From the digests of rare levels, which have the numbers that `numbers` leaves out.
     rare: dict[int, int] = field(default_factory=dict)
+    hashes: dict[int, int] = field(default_factory=dict)  # from those digests, for ONNX graphs
 
     def __len__(self) -> int:
         return len(self.numbers) + len(self.rare)
@@ -91,10 +93,13 @@ class Levels:
             places = list_objects(texts.tolist())[1]
             are_alike = np.bincount(places)[places] > 1
             texts[are_alike] = list(map(_exactly, keys[are_alike]))
+        digests = _digests(texts[is_rare])
+        hashes = hash_keys(export_keys(self.kind, keys[is_rare]))
         return replace(
             self,
+            hashes=dict(zip(digests, hashes, strict=True)),
             numbers=dict(zip(keys[~is_rare], numbers[~is_rare].tolist(), strict=True)),
-            rare=dict(zip(_digests(texts[is_rare]), numbers[is_rare].tolist(), strict=True)),
+            rare=dict(zip(digests, numbers[is_rare].tolist(), strict=True)),
         )
 
     def has_numbers(self) -> bool:

@@ -52,6 +52,7 @@ def _write_encoding(position: int, encoding: Encoding) -> dict[str, Any]:
     common = {"column": position, "kind": _KIND_NAMES[encoding.kind]}
     if isinstance(encoding, Levels):
         places = np.array(list(encoding.numbers.values()), np.uint16)
+        hashes = list(map(encoding.hashes.get, encoding.rare))
         return common | {
             "levels": write_value(list(encoding.numbers)),
             "n_dropped": encoding.n_dropped,
@@ -60,6 +61,7 @@ def _write_encoding(position: int, encoding: Encoding) -> dict[str, Any]:
             "rare": {
                 "digests": np.array(list(encoding.rare), np.uint64),
                 "places": np.array(list(encoding.rare.values()), np.uint16),
+                "hashes": np.array(hashes, np.int64) if None not in hashes else None,
             },
         }
     return common | {
@@ -126,7 +128,10 @@ def _read_levels(fields: Fields, kind: Kind) -> Levels:
         fields.check("rare", len(places) == len(levels), "has places that repeat or lie outside")
     numbers = dict(zip(levels, places, strict=True))
     n_dropped = fields.integer("n_dropped", 0, 2**31)
-    return Levels(kind, numbers, n_dropped, fields.get("any_spelling", bool), digest, rare)
+    hashes = {}
+    if (part := fields.part("rare")).entries.get("hashes") is not None:
+        hashes = dict(zip(rare, part.array("hashes", np.int64, (len(rare),)).tolist(), strict=True))
+    return Levels(kind, numbers, n_dropped, fields.get("any_spelling", bool), digest, rare, hashes)
 
 
 def _read_rare(fields: Fields) -> dict[int, int]:
