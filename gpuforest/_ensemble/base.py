@@ -23,6 +23,7 @@ from gpuforest._model import traversal
 from gpuforest._model.trees import Array, Trees, take_trees
 from gpuforest._tables import (
     Schema,
+    dense_chunks,
     device_of,
     move_to,
     name_infinite_column,

@@ -3,13 +3,16 @@
 import struct
 import sys
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
+import numpy as np
 from sklearn.utils import murmurhash3_32
 
 from gpuforest._tables.columns import SECOND, TEXTS, Kind
 
-HIGH_SEED, LOW_SEED = 1, 2
+# By seed. One MurmurHash3 can be run backwards, so each half of a hash is the sum of two.
+HASH_FACTORS = {1: 2**30, 2: 2**30 + 1, 3: 1}
 
 
 def export_keys(kind: Kind, keys: Iterable[Any]) -> list[Any]:
@@ -23,11 +26,9 @@ def export_keys(kind: Kind, keys: Iterable[Any]) -> list[Any]:
 
 def hash_keys(keys: Iterable[str | float]) -> list[int]:
     """An int64 for each of `export_keys`, by the only hash of text that ONNX Runtime has."""
-    encoded = (
+    encoded = [
         key.encode(errors="surrogatepass") if isinstance(key, str) else struct.pack("<d", key)
         for key in keys
-    )
-    return [
-        murmurhash3_32(key, HIGH_SEED) * 2**32 + murmurhash3_32(key, LOW_SEED, positive=True)
-        for key in encoded
     ]
+    parts = [list(map(murmurhash3_32, encoded, repeat(seed))) for seed in HASH_FACTORS]
+    return (list(HASH_FACTORS.values()) @ np.array(parts, np.int64)).tolist()

@@ -28,6 +28,7 @@ from gpuforest.boosting import AdaBoostClassifier
 from gpuforest.forest import from_sklearn
 from gpuforest.inspection._cells import Cells, as_text, read_cells
 from gpuforest.inspection._leaves import check_host_room
+from gpuforest.inspection._terms import column_names
 
 # A model's latest explainer lives as long as its predictor, which stands for its trees and device.
 _prepared: WeakKeyDictionary[Predictor, tuple[tuple[np.dtype, bool], Explainer]]
@@ -143,9 +144,8 @@ def shap_values(forest: Any, X: Any, interactions: bool = False) -> ShapValues:
         if scale.names is None:
             values, base_values = values.reshape(shape[:-1]), base_values[:, 0]
         values, base_values = to_device(values, data_device), to_device(base_values, data_device)
-    names = [f"x{j}" for j in range(shape[1])] if schema.names is None else schema.names
     cells = read_cells(source, schema)
-    return ShapValues(values, base_values, list(map(str, names)), scale.names, cells)
+    return ShapValues(values, base_values, column_names(schema), scale.names, cells)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """The part of an ONNX graph that reads the table's own columns."""
 
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from gpuforest._io.export.onnx_graph import Graph, as_strings
 from gpuforest._tables import Schema
 from gpuforest._tables.categories import Levels
 from gpuforest._tables.columns import TEXTS, Kind
-from gpuforest._tables.export_keys import HIGH_SEED, LOW_SEED, export_keys, hash_keys
+from gpuforest._tables.export_keys import HASH_FACTORS, export_keys, hash_keys
 from gpuforest._tables.sources import column_label
 
 ROWS = "n"  # the name of the first axis
@@ -91,10 +92,12 @@ def _number_levels(
     listed = as_strings(keys, owner) if levels.kind in TEXTS else np.array(keys, np.float64)
     if levels.rare:
         listed = np.array([*hash_keys(keys), *map(levels.hashes.get, levels.rare)], np.int64)
-        high = graph.apply("MurmurHash3", column, seed=HIGH_SEED, positive=0)
-        low = graph.apply("MurmurHash3", column, seed=LOW_SEED, positive=1)
-        high = graph.apply("Mul", graph.cast(high, np.int64), 2**32)
-        column = graph.apply("Add", high, graph.cast(low, np.int64))
+        hashes = (graph.apply("MurmurHash3", column, seed=s, positive=0) for s in HASH_FACTORS)
+        terms = [
+            graph.apply("Mul", graph.cast(part, np.int64), factor)
+            for part, factor in zip(hashes, HASH_FACTORS.values(), strict=True)
+        ]
+        column = reduce(partial(graph.apply, "Add"), terms)
     if len(set(listed.tolist())) < len(listed):
         raise ValueError(
             f"Some levels of {owner} are equal as "
