@@ -100,12 +100,14 @@ class _Group:
         self._paths = paths
         self._depths = _plan_depths(paths, values)
         self._odds, self._root_reach = quadrature(count_points(paths.n_columns))
+        # These would take a fifth of one row's time. Those of interactions are too many to keep.
+        self._plain = self._destinations((int(paths.feature.max()) + 1, values.shape[1]), None)
 
     def add_shap_values(self, columns: np.ndarray, sums: np.ndarray) -> None:
         """Add to (features, values, rows). With interactions, the features come twice."""
         paths, interactions = self._paths, sums.ndim == 4
         earlier = _earlier_edges(paths) if interactions else None
-        cells, spread = self._destinations(sums.shape[:-1], earlier)
+        cells, spread = self._destinations(sums.shape[:-1], earlier) if earlier else self._plain
         tables = _Tables(paths, self._odds, interactions)
         sums = sums.reshape(-1, columns.shape[1])
         row_cells = spread.shape[1] * len(self._odds)
