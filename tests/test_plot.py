@@ -260,6 +260,19 @@ def test_times_lie_at_their_dates_or_in_a_named_unit(mixed):
         assert (ax.lines[0].get_xdata(), ax.get_xlabel()) == (pytest.approx(place), label)
 
 
+def test_a_level_that_the_fit_never_saw_keeps_its_name(mixed):
+    ax = plot.partial_dependence(*mixed, "text", custom_values={"text": ["car", "cra", None]})
+    assert texts(ax.get_xticklabels()) == ["car", "cra (unseen)", "missing"]
+
+
+def test_a_forest_of_scikit_learn_has_curves_and_a_tree():
+    forest = RandomForestClassifier(1, max_depth=1, random_state=0).fit(X, y)
+    for draw in (plot.tree, lambda model: plot.partial_dependence(model, X, 0)):
+        ours, theirs = draw(forest), draw(forest.to_sklearn())
+        assert_array_equal(theirs.lines[0].get_xydata(), ours.lines[0].get_xydata())
+        assert texts(theirs.texts) == texts(ours.texts)
+
+
 def test_two_columns_are_colours_on_one_scale_with_the_first_across(mixed):
     (expected,) = partial_dependence(*mixed, ("float", "text"), grid_resolution=6).average
     numbers, missing = plot.partial_dependence(*mixed, (0, 2), grid_resolution=6).collections

@@ -18,7 +18,7 @@ from gpuforest._tables import Schema, device_of, name_infinite_column, to_device
 from gpuforest.forest import ForestRegressor, TreeClassifier
 from gpuforest.inspection._grids import Grid
 from gpuforest.inspection._leaves import check_host_room
-from gpuforest.inspection._terms import ColumnFinder, check_ensemble
+from gpuforest.inspection._terms import ColumnFinder, as_ensemble
 
 KINDS = ("average", "individual", "both")
 BLOCK_CELLS = 2**22  # of a block's rows, and of their predictions at one column's values
@@ -27,7 +27,7 @@ Sweep = Callable[[np.ndarray, int, np.ndarray], np.ndarray]  # as `Predictor.swe
 
 
 def partial_dependence(
-    forest: BaseEnsemble,
+    forest: Any,
     X: Any,
     features: Any,
     kind: str = "average",
@@ -41,7 +41,7 @@ def partial_dependence(
 
     Parameters
     ----------
-    forest : fitted forest or AdaBoost
+    forest : a fitted model of gpuforest, or a random forest or extra-trees of scikit-learn
         The work is done on its `device`. A classifier predicts probabilities.
     X : table of shape (n_samples, n_features)
     features : a name or position, or a pair of them
@@ -65,6 +65,7 @@ def partial_dependence(
         output and class, but of two classes only for the second.
     """
     check_kind(kind)
+    forest = as_ensemble(forest)
     grids, table = make_grids(forest, X, features, grid_resolution, percentiles, custom_values)
     shown = list_curves(forest)[1]
     curves = find_curves(forest, table, grids, shown, kind, sample_weight, device_of(X))
@@ -86,7 +87,6 @@ def make_grids(
     custom_values: Mapping[Any, Any] | None,
 ) -> tuple[list[Grid], Array]:
     """Each feature's grid, and `X` on the host as the trees read it."""
-    check_ensemble(forest)
     schema = forest._fitted.schema
     finder = ColumnFinder(schema)
     positions = finder.find(features, "features")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, SupportsIndex
 
 import numpy as np
@@ -19,23 +20,24 @@ from gpuforest._model.trees import take_trees
 from gpuforest._tables.categories import Levels
 from gpuforest._tables.columns import TICKS, Kind
 from gpuforest._tables.scales import FLOAT32_LIMIT, PLAIN, Scale
-from gpuforest.inspection._terms import as_times, check_ensemble, column_names, named_levels
+from gpuforest.inspection._terms import as_ensemble, as_times, column_names, named_levels
 
 INDENT = "|   "
+DIGITS = 6  # of a prediction or a factor
 
 
-def tree_text(forest: BaseEnsemble, tree: int = 0, max_depth: int | None = None) -> str:
+def tree_text(forest: Any, tree: int = 0, max_depth: int | None = None) -> str:
     """One tree's rules, a line for each node, with its children indented below it.
 
     Parameters
     ----------
-    forest : fitted forest or AdaBoost
+    forest : a fitted model of gpuforest, or a random forest or extra-trees of scikit-learn
     tree : int, default=0
         The tree's position.
     max_depth : int or None, default=None
         Deeper nodes are summed up, with the weighted mean of their leaves.
     """
-    rules = Rules(forest, tree)
+    rules = Rules(as_ensemble(forest), tree)
     lines = [
         INDENT * max(node.depth - 1, 0)
         + node.rule
@@ -67,7 +69,6 @@ class Rules:
     """Puts the nodes of one tree into words. A list of levels is cut after `most_levels`."""
 
     def __init__(self, forest: BaseEnsemble, tree: int, most_levels: int | None = None) -> None:
-        check_ensemble(forest)
         if not isinstance(tree, SupportsIndex):
             raise TypeError(f"tree must be an integer, not {tree!r}.")
         self._tree = take_trees(forest.trees_, _choose_trees(len(forest), tree))
@@ -106,11 +107,19 @@ class Rules:
         weights = self._tree.leaf_weight[node.leaves]
         return weights / weights.sum() @ leaf_table(self._tree, leaves=node.leaves)
 
+    @cached_property
+    def _n_digits(self) -> list[int]:
+        """For each output: six, and more where its leaves lie far from zero but close together."""
+        leaves = leaf_table(self._tree)
+        sizes, spreads = np.abs(leaves).max(axis=0), np.ptp(leaves, axis=0)
+        ratios = np.divide(sizes, spreads, out=np.ones(len(sizes)), where=spreads > 0)
+        return np.minimum(DIGITS + np.log10(ratios).astype(int), 15).tolist()
+
     def outcome(self, node: Node) -> str:
         """For each output, its value, or its most probable class with that one's share."""
         values = self.values(node)
         if self._classes is None:
-            return ", ".join(map(_rounded, values))
+            return ", ".join(map(_rounded, values, self._n_digits))
         by_output = np.split(values, self._tree.output_starts[1:-1])
         return ", ".join(
             _plain(labels[shares.argmax()]) + (f" {_percent(shares.max())}" * self._has_shares)
@@ -238,8 +247,8 @@ def _digits(number: Any) -> str:
     return write(number + 0, trim="-")
 
 
-def _rounded(number: float) -> str:
-    return _digits(float(f"{number:.6g}"))
+def _rounded(number: float, n_digits: int = DIGITS) -> str:
+    return _digits(float(f"{number:.{n_digits}g}"))
 
 
 def _percent(share: float) -> str:

@@ -14,7 +14,7 @@ from gpuforest._backends.prediction import Splits, kind_of_splits
 from gpuforest._backends.protocol import Backend, Predictor
 from gpuforest._backends.protocol.shap import Explainer, Readout
 from gpuforest._backends.shap import exact_dtype, explained_columns
-from gpuforest._ensemble.base import BaseEnsemble, open_like, show_progress, type_name
+from gpuforest._ensemble.base import BaseEnsemble, open_like, show_progress
 from gpuforest._model.trees import Array
 from gpuforest._tables import (
     dense_chunks,
@@ -25,10 +25,9 @@ from gpuforest._tables import (
     to_host,
 )
 from gpuforest.boosting import AdaBoostClassifier
-from gpuforest.forest import from_sklearn
-from gpuforest.inspection._cells import Cells, as_text, read_cells
+from gpuforest.inspection._cells import Cells, DrawnName, read_cells
 from gpuforest.inspection._leaves import check_host_room
-from gpuforest.inspection._terms import column_names
+from gpuforest.inspection._terms import as_ensemble, column_names
 
 # A model's latest explainer lives as long as its predictor, which stands for its trees and device.
 _prepared: WeakKeyDictionary[Predictor, tuple[tuple[np.dtype, bool], Explainer]]
@@ -70,7 +69,7 @@ class ShapValues:
             to_host(self.base_values),
             data,
             display_data,
-            feature_names=[as_text(n) if n.count("$") > 1 else n for n in self.feature_names],
+            feature_names=list(map(DrawnName.of, self.feature_names)),
             output_names=self.output_names,
         )
 
@@ -98,7 +97,7 @@ def shap_values(forest: Any, X: Any, interactions: bool = False) -> ShapValues:
     """
     if not isinstance(interactions, bool | np.bool_):
         raise ValueError(f"interactions must be True or False, not {interactions!r}.")
-    interactions, forest = bool(interactions), _as_ensemble(forest)
+    interactions, forest = bool(interactions), as_ensemble(forest)
     model, schema, trees = forest._fitted.model, forest._fitted.schema, forest.trees_
     if kind_of_splits(trees) == Splits.OBLIQUE:
         raise ValueError(
@@ -183,17 +182,6 @@ def _output_names(forest: BaseEnsemble) -> list[str] | None:
     if n_outputs == 1:
         return list(map(str, forest.classes_))
     return [f"y{j}={label}" for j, classes in enumerate(forest.classes_) for label in classes]
-
-
-def _as_ensemble(forest: Any) -> BaseEnsemble:
-    if isinstance(forest, BaseEnsemble):
-        return forest
-    if not hasattr(forest, "bootstrap"):
-        raise TypeError(
-            "forest must be a model of gpuforest, or scikit-learn's random forest or extra-trees, "
-            f"not {type_name(forest)}."
-        )
-    return from_sklearn(forest)
 
 
 def _check_room(shape: tuple[int, ...], gpu: Backend | None) -> None:

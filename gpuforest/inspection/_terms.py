@@ -10,13 +10,19 @@ from gpuforest._ensemble.parameters import _is_count
 from gpuforest._tables import Schema
 from gpuforest._tables.categories import Levels
 from gpuforest._tables.columns import TEXTS, TICKS, Kind
+from gpuforest.forest import from_sklearn
 
-_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 
-
-def check_ensemble(forest: object) -> None:
-    if not isinstance(forest, BaseEnsemble):
-        raise TypeError(f"forest must be one of gpuforest's estimators, not {type_name(forest)}.")
+def as_ensemble(forest: Any) -> BaseEnsemble:
+    """A model of ours as it is, and a forest of scikit-learn's converted."""
+    if isinstance(forest, BaseEnsemble):
+        return forest
+    if not hasattr(forest, "bootstrap"):
+        raise TypeError(
+            "forest must be a model of gpuforest, or scikit-learn's random forest or extra-trees, "
+            f"not {type_name(forest)}."
+        )
+    return from_sklearn(forest)
 
 
 def column_names(schema: Schema) -> list[str]:
@@ -65,5 +71,13 @@ def as_times(counts: list[int], tick: int, kind: Kind) -> np.ndarray:
     if kind in (Kind.DATES, Kind.DURATIONS):
         dtype = f"{'M' if kind == Kind.DATES else 'm'}8[{unit}]"
         return np.array([length // TICKS[unit] for length in lengths], dtype)
-    instants = [_EPOCH + dt.timedelta(microseconds=length // TICKS["us"]) for length in lengths]
-    return np.array(instants if kind == Kind.INSTANTS else [t.time() for t in instants], object)
+    times = np.array([length // TICKS["us"] for length in lengths], "M8[us]")
+    if kind == Kind.CLOCK:
+        return np.array([time.time() for time in times.tolist()], object)
+    return np.array(list(map(_in_utc, times)), object)
+
+
+def _in_utc(time: np.datetime64) -> Any:
+    """Python's years end with 9999, whose last evening may be later than that in UTC."""
+    known = time.item()
+    return known.replace(tzinfo=dt.UTC) if isinstance(known, dt.datetime) else time

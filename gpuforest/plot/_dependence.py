@@ -13,7 +13,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 from matplotlib.ticker import MaxNLocator
 
-from gpuforest._tables.columns import TICKS, Kind, is_wide
+from gpuforest._tables.columns import TICKS, Kind, is_wide, read_objects
 from gpuforest._tables.scales import PLAIN as PLAIN_NUMBERS
 from gpuforest.inspection._dependence import (
     check_kind,
@@ -23,6 +23,7 @@ from gpuforest.inspection._dependence import (
     make_grids,
 )
 from gpuforest.inspection._grids import Grid
+from gpuforest.inspection._terms import as_ensemble
 from gpuforest.plot._style import (
     DASHES,
     MARKERS,
@@ -69,6 +70,7 @@ def partial_dependence(
     ax : matplotlib axes, default=None
     """
     check_kind(kind)
+    forest = as_ensemble(forest)
     is_pair = np.size(np.array(features, object)) == 2
     resolution = (30 if is_pair else 100) if grid_resolution is None else grid_resolution
     grids, table = make_grids(forest, X, features, resolution, percentiles, custom_values)
@@ -165,7 +167,7 @@ class _Ruler:
             inches = axis.axes.bbox.size[0 if is_across else 1] / axis.axes.figure.dpi
             step = math.ceil(len(self.places) * LABEL_INCHES / inches)
             pairs = zip(self.grid.values[::step], self.grid.numbers[::step], strict=True)
-            names = ["missing" if np.isnan(number) else str(value) for value, number in pairs]
+            names = [_level_name(value, number) for value, number in pairs]
             is_crowded = is_across and len(names) * max(map(len, names)) > 11 * inches
             axis.set_ticks(self.places[::step], names, **PLAIN, **SLANTED if is_crowded else {})
             return
@@ -192,6 +194,13 @@ class _Ruler:
         unit = next((unit for unit, length in units.items() if longest >= 3 * length), "seconds")
         self.places /= units.get(unit, 1)
         self._name += f" ({unit}{' since midnight' * (kind == Kind.CLOCK)})"
+
+
+def _level_name(value: Any, number: float) -> str:
+    """A level that the fit never saw counts as missing, but the user asked for it by name."""
+    if not np.isnan(number):
+        return str(value)
+    return "missing" if read_objects([value]).is_empty() else f"{value} (unseen)"
 
 
 def _draw_curves(ax: Axes, ruler: _Ruler, found: dict[str, np.ndarray], names: list[str]) -> None:

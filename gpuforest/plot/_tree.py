@@ -11,6 +11,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
 from gpuforest.inspection._rules import Node, Rules
+from gpuforest.inspection._terms import as_ensemble
 from gpuforest.plot._style import PLAIN, axes_or_new, colour
 
 MOST_NODES = 511
@@ -26,7 +27,7 @@ def tree(forest: Any, tree: int = 0, max_depth: int | None = 3, *, ax: Axes | No
 
     Parameters
     ----------
-    forest : fitted forest or AdaBoost
+    forest : a fitted model of gpuforest, or a random forest or extra-trees of scikit-learn
     tree : int, default=0
         The tree's position.
     max_depth : int or None, default=3
@@ -34,6 +35,7 @@ def tree(forest: Any, tree: int = 0, max_depth: int | None = 3, *, ax: Axes | No
     ax : matplotlib axes, default=None
         The text shrinks to fit them. By default, the figure grows to fit the text.
     """
+    forest = as_ensemble(forest)
     rules = Rules(forest, tree, MOST_LEVELS)
     nodes = list(islice(rules.nodes(max_depth), MOST_NODES + 1))
     if len(nodes) > MOST_NODES:

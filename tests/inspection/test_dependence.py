@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import inspection
+from sklearn import ensemble, inspection
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 
@@ -238,9 +238,14 @@ def test_bad_arguments_are_named(mixed_forest, arguments, message):
         partial_dependence(mixed_forest, **{"X": MIXED, "features": 0} | arguments)
 
 
+@pytest.mark.parametrize("kind", [ensemble.RandomForestRegressor, ensemble.ExtraTreesClassifier])
+def test_a_forest_of_scikit_learn_predicts_as_with_the_column_set(kind):
+    assert_is_plain(kind(3, random_state=0).fit(NORMAL, LABELS), NORMAL, [1], grid_resolution=5)
+
+
 def test_other_models_and_results_beyond_memory_are_refused(mixed_forest):
-    with pytest.raises(TypeError, match="not sklearn.RandomForestRegressor"):
-        partial_dependence(regressor().fit(NORMAL, LABELS).to_sklearn(), NORMAL, 0)
+    with pytest.raises(TypeError, match="not sklearn.GradientBoostingRegressor"):
+        partial_dependence(ensemble.GradientBoostingRegressor(), NORMAL, 0)
     with pytest.raises(NotFittedError):
         partial_dependence(regressor(), NORMAL, 0)
     values = dict.fromkeys([0, 1], np.arange(10**5))

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import ensemble
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.exceptions import NotFittedError
 
@@ -185,6 +186,20 @@ def test_only_a_pure_node_has_all_of_a_class():
     ]
 
 
+def test_predictions_far_from_zero_have_the_digits_that_tell_them_apart():
+    X = np.arange(3.0)[:, None]
+    forest = regressor(bootstrap=False).fit(X, np.column_stack([1.7e9 + X / 4, X / 3]))
+    outcomes = [line.split("-> ")[1] for line in tree_text(forest).splitlines() if "->" in line]
+    expected = ["1700000000, 0", "1700000000.25, 0.333333", "1700000000.5, 0.666667"]
+    assert outcomes == [f"{outcome} (1 row)" for outcome in expected]
+
+
+def test_a_tree_of_scikit_learn_is_written_like_ours():
+    X = np.arange(4.0)[:, None]
+    forest = ensemble.RandomForestRegressor(1, bootstrap=False).fit(X, [1, 1, 5, 5])
+    assert tree_text(forest) == "x0 <= 1.5 -> 1 (2 rows)\nx0 > 1.5 or missing -> 5 (2 rows)"
+
+
 def test_bad_arguments_are_named():
     forest = regressor(max_depth=1).fit(NORMAL, LABELS)
     with pytest.raises(IndexError, match="no tree 3 in a forest of 3"):
@@ -195,7 +210,7 @@ def test_bad_arguments_are_named():
         with pytest.raises(TypeError, match="tree must be an integer"):
             tree_text(forest, tree)
     with pytest.raises(TypeError, match="not sklearn"):
-        tree_text(forest.to_sklearn())
+        tree_text(forest.to_sklearn()[0])
     with pytest.raises(NotFittedError):
         tree_text(regressor())
 

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import gc
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -213,10 +214,25 @@ def test_a_result_too_large_for_the_gpu_is_refused(emulator, monkeypatch):
         shap_values(forest, rows)
 
 
+def ticks(draw, *arguments, **options):
+    """The labels of one of shap's plots, from left to right and then upwards."""
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    pyplot.switch_backend("Agg")
+    draw(*arguments, show=False, **options)
+    figure = pyplot.gcf()
+    figure.canvas.draw()
+    groups = [g for axes in figure.axes for g in (axes.get_xticklabels(), axes.get_yticklabels())]
+    pyplot.close("all")
+    return [t.get_text() for g in groups for t in sorted(g, key=lambda t: t.get_position())]
+
+
+def labels(draw, *arguments, **options):
+    return set(ticks(draw, *arguments, **options))
+
+
 @pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:shap")
 def test_shap_draws_the_users_own_values(loans):
-    shap, pyplot = pytest.importorskip("shap"), pytest.importorskip("matplotlib.pyplot")
-    pyplot.switch_backend("Agg")
+    shap = pytest.importorskip("shap")
     X, risk = loans
     forest = RandomForestClassifier(**SMALL).fit(X, np.where(risk > 1.5, "late", "paid"))
     rows = X[:60].copy()
@@ -232,14 +248,6 @@ def test_shap_draws_the_users_own_values(loans):
     rows.loc[1, "income"] = 99.0
     late = result.to_shap()[:, :, "late"]
 
-    def labels(draw, *arguments, **options):
-        draw(*arguments, show=False, **options)
-        figure = pyplot.gcf()
-        figure.canvas.draw()
-        ticks = [axes.get_xticklabels() + axes.get_yticklabels() for axes in figure.axes]
-        pyplot.close("all")
-        return {tick.get_text() for group in ticks for tick in group}
-
     assert_array_equal(late.values, result.values[..., 0])
     assert late.data[1].tolist()[:3] == [2.5, "$1_ to $5_", pytest.approx(2020.5, abs=0.01)]
     assert labels(shap.plots.waterfall, late[1]) >= {
@@ -247,9 +255,61 @@ def test_shap_draws_the_users_own_values(loans):
         r"\$1_ to \$5_ = band",
         "2020-07-02 = opened",
         "2024-03-01 = due",
-        "3 days, 0:00:00 = term",
+        "3 days = term",
+        "True = owns",
     }
     assert labels(shap.plots.beeswarm, late) >= set(X)
     assert labels(shap.plots.scatter, late[:, "band"]) >= {"high", "low", "missing"}
     assert labels(shap.plots.scatter, late[:, "income"], color=late[:, "band"]) >= {"high", "low"}
     assert "2020.0" in labels(shap.plots.scatter, late[:, "opened"], color=late)
+
+
+def explained(X, **options):
+    y = np.random.default_rng(0).normal(size=len(X))
+    return shap_values(RandomForestRegressor(**SMALL, **options).fit(X, y), X).to_shap()
+
+
+def test_one_row_with_times_has_a_bar_plot_and_a_force_plot(loans):
+    shap = pytest.importorskip("shap")
+    X = loans[0].assign(room=["B10", "B1"] * 75, at=[dt.time(6), dt.time(9, 30)] * 75)
+    row = pickle.loads(pickle.dumps(explained(X)))[2]
+    assert labels(shap.plots.bar, row) >= {"B10  = room", "6 = at"}
+    assert "06:00:00 = at" in labels(shap.plots.waterfall, row)
+    assert '"value": "B10 "' in shap.plots.force(row).html()
+    ticks(shap.plots.force, row, matplotlib=True)
+
+
+@pytest.mark.parametrize("n_blanks", [0, 2])
+def test_ordered_levels_are_drawn_in_their_order_and_numbered_ones_by_name(n_blanks):
+    shap = pytest.importorskip("shap")
+    sizes, zips = ["small", "medium", "large"], ["501", "10001", "94112"]
+    X = pd.DataFrame(
+        {
+            "size": pd.Categorical(["large", "small", "medium"] * 20, sizes, ordered=True),
+            "zip": [94_112, 501, 10_001] * 20,
+            "spelled": pd.Categorical(zips * 20),
+        }
+    )
+    X = X[X.index >= n_blanks].reindex(X.index)
+    in_frame = explained(X, categorical_features=list(X))
+    in_array = explained(X[["zip"]].to_numpy(), categorical_features=[0])
+    columns = [in_frame[:, "size"], in_frame[:, "zip"], in_frame[:, "spelled"], in_array[:, 0]]
+    for column, levels in zip(columns, [sizes, zips, zips, zips], strict=True):
+        expected = levels + ["missing"] * bool(n_blanks)
+        assert ticks(shap.plots.scatter, column, color=in_frame[:, 0])[: len(expected)] == expected
+
+
+def test_a_name_with_dollar_signs_still_selects_its_column():
+    shap = pytest.importorskip("shap")
+    X = pd.DataFrame(workloads.regression(30, 5)[0][:, :2], columns=["cost", "$_ per $"])
+    explanation = pickle.loads(pickle.dumps(explained(X)))
+    assert_array_equal(explanation[:, "$_ per $"].data, X["$_ per $"])
+    assert ticks(shap.plots.scatter, explanation[:, "$_ per $"], color=explanation)
+
+
+def test_a_zoned_time_after_pythons_last_year_has_a_label():
+    pytest.importorskip("shap")
+    ends = pd.Series(np.array(["2024-05-01", "10000-01-01T04:00"] * 5, "M8[s]"))
+    explanation = explained(ends.dt.tz_localize("UTC").to_frame("ends"))
+    first, second = map(str, explanation.display_data[:2, 0])
+    assert first == "2024-05-01 00:00:00+00:00" and second.startswith("10000-01-01T04:00")
