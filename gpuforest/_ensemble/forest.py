@@ -329,6 +329,8 @@ def training_rows(forest: BaseForest, X: Any, y: Any = None) -> TrainingRows:
 
 def check_forest(forest: object) -> None:
     if not isinstance(forest, BaseForest):
+        is_theirs = type(forest).__module__ == "sklearn.ensemble._forest"
         raise TypeError(
             f"forest must be gpuforest's random forest or extra-trees, not {type_name(forest)}."
+            + " Convert it with gpuforest.from_sklearn." * is_theirs
         )

@@ -28,6 +28,7 @@ from gpuforest._tables.columns import (
 )
 from gpuforest._tables.dlpack import as_array, device_of
 from gpuforest._tables.frames import LONG_ROWS, Columns, frame_labels, native_frame, open_columns
+from gpuforest._tables.series import library_type
 
 MAX_THREADS = 8  # more do not copy any faster
 
@@ -119,6 +120,13 @@ def open_table(X: Any) -> Source:
         return _open_array(_read_rows(X))
     if (frame := native_frame(X)) is not None:
         return _open_frame(frame)
+    if isinstance(X, Mapping):
+        raise TypeError("X is a dict. Pass one row as [X], or make a data frame of its columns.")
+    if library_type(X) == "pandas.Series":
+        raise ValueError(
+            "Expected a 2D array for X, got a Series. Reshape your data: select one row as "
+            "frame.iloc[[0]], or one column as frame[[name]]."
+        )
     array = as_array(X)
     if array.ndim == 0:
         raise TypeError(f"X must be an array, lists or a data frame, not {type(X).__name__}.")

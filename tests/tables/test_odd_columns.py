@@ -129,3 +129,11 @@ def test_a_wide_frame_reads_as_its_columns_do_one_by_one(monkeypatch, n_rows):
 
     assert_array_equal(table, read_training_table(X)[0], strict=True)
     assert_array_equal(later, table[:n_rows])
+
+
+@pytest.mark.parametrize(
+    ("row", "advice"), [(FITTED.iloc[0], r"iloc\[\[0\]\]"), ({"n": 1}, r"one row as \[X\]")]
+)
+def test_a_bare_row_is_refused_with_the_way_to_pass_it(row, advice):
+    with pytest.raises((TypeError, ValueError), match=advice):
+        read_training_table(row)
