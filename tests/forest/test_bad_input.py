@@ -23,7 +23,7 @@ FRAME = pd.DataFrame(X, columns=list("abcde"))
 BAD_TABLES = {
     "Expected a 2D array.*shape \\(20,\\)": X[:, 0],
     "Expected a 2D array.*shape \\(20, 5, 1\\)": X[:, :, None],
-    "or a data frame, not dict": {"a": [1]},
+    "X is a dict": {"a": [1]},
     "empty: found 0 sample": X[:0],
     "empty: found 0 feature": X[:, :0],
     "same length": [[1, 2], [3]],
