@@ -18,6 +18,7 @@ from tests.forest.common import (
     KINDS,
     LABELS,
     NORMAL,
+    OUTPUT_KINDS,
     assert_same_trees,
     classifier,
     make_kind,
@@ -48,7 +49,7 @@ def check_fit(forest, X, y, client=None, **arguments):
 
 
 def check_kinds(client):
-    for kind in KINDS:
+    for kind in KINDS + OUTPUT_KINDS[1::3]:
         forest, X, y, arguments = make_kind(kind)
         check_fit(forest.set_params(oob_score=forest.bootstrap), X, y, client, **arguments)
     check_fit(classifier(monotonic_cst=[-1, 1, 0, 0, 0]), NORMAL, LABELS)
@@ -62,6 +63,21 @@ def check_warm_start():
     forest = classifier(warm_start=True, oob_score=True).fit(NORMAL, LABELS)
     distributed.fit(forest.set_params(n_estimators=7), NORMAL, LABELS)
     assert_same_fit(forest, classifier(n_estimators=7, oob_score=True).fit(NORMAL, LABELS))
+
+
+def check_several_outputs():
+    X = NORMAL[:60]
+    rows = da.from_array(X, chunks=((40, 0, 20), 5))
+    for forest, Y in (regressor(), X[:, :2]), (classifier(), np.where(X[:, :3] > 0, "up", "down")):
+        distributed.fit(forest, rows, da.from_array(Y, chunks=(25, 1)))
+        assert_same_trees(forest, clone(forest).fit(X, Y))
+        lazy, expected = distributed.predict(forest, rows), forest.predict(X)
+        assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+        assert_array_equal(lazy.compute(), expected, strict=True)
+        frame = dd.from_pandas(pd.DataFrame(X), npartitions=2)
+        assert_array_equal(distributed.predict(forest, frame).compute(), expected)
+    with pytest.raises(ValueError, match="several outputs"):
+        distributed.predict(forest, rows, method="predict_proba")
 
 
 def check_partitions_of_one_class():
@@ -171,6 +187,7 @@ def test_a_cluster_does_what_one_process_does():
         check_errors(client)
         check_nothing_stays(client)
         check_partitions_of_one_class()
+        check_several_outputs()
         check_frames()
         check_death(client, "executing", 2)
         check_death(client, "memory", 1)  # as the table arrives

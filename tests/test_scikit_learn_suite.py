@@ -22,19 +22,6 @@ RUNNER = "import sys, numpy, pytest; numpy.random.seed(0); pytest.main(sys.argv[
 # Each reason has a pattern for the failure's message, then patterns for the start of cases' names
 # after "test_". A case belongs to the first reason that names it.
 FAILURES = {
-    "not built: several outputs": (
-        "Several outputs are not supported|Regex pattern did not match|DID NOT WARN",
-        "class_weight_balanced_and_bootstrap_multi_output",
-        "class_weight_errors",
-        "classes_shape",
-        "classifier_error_oob_score_multiclass_multioutput",
-        "forest_classifier_oob.*-X3-",
-        "forest_multioutput_integral_regression_target",
-        "forest_regressor_oob.*-X1-",
-        "multioutput",
-        "multiple_output_raises",
-        "sparse_input",
-    ),
     "a name that scikit-learn has deprecated": ("criterion must be|DID NOT WARN", ".*friedman_mse"),
     "wording": (
         "Regex pattern did not match",
@@ -56,6 +43,22 @@ FAILURES = {
     "a random stream: no tree can be refitted on its bag, whose rows are also int64": (
         "int64",
         "estimators_samples",
+    ),
+    "a random stream: a tree's bag does not follow from its random_state": (
+        "Not equal to tolerance",
+        "forest_multioutput_integral_regression_target",
+    ),
+    "a random stream: two scores of 150 rows each differ by 0.127": (
+        "abs_diff=0.126",
+        "forest_classifier_oob.True-X3-.*RandomForest",
+    ),
+    "a gain: out-of-bag results for several outputs of many classes": (
+        "DID NOT RAISE",
+        "classifier_error_oob_score_multiclass_multioutput",
+    ),
+    "a gain: a warm start refuses other outputs than the fitted ones": (
+        "needs the same outputs|DID NOT WARN",
+        "class_weight_errors",
     ),
     "a gain: max_samples works without bootstrap": ("DID NOT RAISE", "max_samples_bootstrap"),
     "a gain: a small fit uses threads, not joblib's workers": ("assert 0 > 0", "backend_respected"),

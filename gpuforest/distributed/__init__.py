@@ -266,7 +266,8 @@ def _describe_output(forest: BaseEnsemble, method: str) -> tuple[np.ndarray, np.
             classes,
         )
     if method not in outputs:
-        raise ValueError(f"method must be one of {list(outputs)}, not {method!r}.")
+        kind = " for several outputs" * (n_outputs > 1)
+        raise ValueError(f"method must be one of {list(outputs)}{kind}, not {method!r}.")
     return outputs[method]
 
 

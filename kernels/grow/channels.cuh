@@ -60,7 +60,8 @@ struct ChannelGroup {
             if (OF_CLASSES) {
                 target = __ldg(batch.labels + cell) == channels[k].label;
             } else if (const double y = __ldg(batch.targets + cell); CRITERION == POISSON) {
-                target = max((u32)fmin(y * per_step, (1 << TARGET_BITS) - 1.0), (u32)(y > 0));  // only zeros add to zero
+                const double steps = y * per_step, most = (1 << TARGET_BITS) - 1;
+                target = max((u32)(steps < most ? steps : most), (u32)(y > 0));  // only zeros add to zero
             } else {
                 target = (int)((y - origins[k]) * per_step) + (1 << (TARGET_BITS - 1));
             }

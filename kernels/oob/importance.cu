@@ -1,6 +1,7 @@
 // Out-of-bag importance: how a tree's loss increases when a row takes one column from another row.
 //
 // Macros   SPLITS, Value, Word  as in walk.cuh
+//          SEVERAL              whether the trees have several outputs
 
 #include "predict/leaf_values.cuh"
 #include "random.cuh"
@@ -96,7 +97,7 @@ sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int
           int on_chip) {
     const int tree = first_tree + blockIdx.y, n_features = permutation.n_features;
     const u32 start = starts[blockIdx.y], n_listed = starts[blockIdx.y + 1] - start;
-    const int n_groups = max(permutation.n_classes, 1);
+    const int n_groups = SEVERAL ? 1 : leaves.width;
     const i64 n_sums = (i64)(n_features + 1) * n_groups;
     const u64 shift_key = ~keys[blockIdx.y];
     u64* const tree_sums = sums + blockIdx.y * n_sums;
@@ -106,13 +107,13 @@ sum_increases(Permutation permutation, PackedTrees trees, LeafValues leaves, int
 
     for (u32 place = thread_in_grid(); place < n_listed; place += gridDim.x * blockDim.x) {
         const i64 row = rows[start + place];
-        const double* targets = permutation.targets + row * (permutation.n_classes ? 1 : leaves.width);
+        const double* targets = permutation.targets + row * (SEVERAL ? leaves.width : 1);
         const double target = *targets, weight = permutation.weights[row];
         auto loss_at = [&](PackedNode leaf) {
             if (permutation.n_classes) return class_loss(leaves, tree, leaf.vote(), (int)target);
             const double* values = values_of(leaves, tree, leaf.vote());
             double error = *values * permutation.unit - target, loss = error * error;
-            if (leaves.width == 1) return loss;
+            if (!SEVERAL) return loss;
 #pragma unroll 1
             for (int i = 1; i < leaves.width; i++) error = values[i] * permutation.unit - targets[i], loss += error * error;
             return loss / permutation.loss_divisor;

@@ -35,12 +35,15 @@ def bags(n_trees, n_rows, seed=0):
 def make_settings(X, y, criterion, **options):
     """Unless changed: all columns and no limits."""
     defaults = {
-        "n_classes": 0 if criterion in REGRESSIONS else int(max(y)) + 1,
+        "n_classes": 0 if criterion in REGRESSIONS else int(np.max(y)) + 1,
         "n_candidates": np.shape(options.get("subspaces", X))[1],
         "max_depth": 2**31 - 1,
         "min_split_rows": 2 * options.get("min_leaf_rows", 1),
         "min_leaf_rows": 1,
     }
+    if np.ndim(y) == 2:
+        counts = () if criterion in REGRESSIONS else tuple((np.max(y, axis=0) + 1).tolist())
+        defaults |= {"n_classes": 0, "n_outputs": np.shape(y)[1], "output_classes": counts}
     changes = {name: value for name, value in options.items() if name not in ARRAYS}
     return GrowthSettings(criterion, **defaults | changes)
 
@@ -52,7 +55,9 @@ def grow(backend, X, y, criterion, keys=None, **options):
     with backend.activate():
         for name in {"weights", "counts"} & set(arrays):
             arrays[name] = backend.asarray(arrays[name])
-        y = backend.asarray(np.asarray(y, np.uint16 if settings.n_classes else np.float64))
+        y = backend.asarray(
+            np.array(y, float if criterion in REGRESSIONS else np.uint16, order="C")
+        )
         table = _table(backend, X, settings)
         data = TrainingSet(table, y, arrays.pop("weights", None), arrays.pop("level_starts", None))
         plans = TreePlans(tree_keys(1) if keys is None else keys, **arrays)

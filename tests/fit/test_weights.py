@@ -87,7 +87,7 @@ def test_bad_sample_weights_are_refused(weights, message):
 @pytest.mark.parametrize(
     ("class_weight", "message"),
     [
-        ("even", "'even'"), ([{"a": 1}], "a dict"), ({"a": -1}, "class 'a' has -1"),
+        ("even", "'even'"), ([{"a": 1}] * 2, "a dict"), ({"a": -1}, "class 'a' has -1"),
         ({"a": np.nan}, "nan"), ({"a": "2"}, "numbers"), ({"a": 0, "b": 0}, "no row"),
         ({"a": 1, "B": 2}, r"names \['B'\].*\['b'\]"),
     ],

@@ -46,6 +46,13 @@ KINDS = [
     "extra multiclass weights oblique",
     "sparse regression weights",
 ]
+OUTPUT_KINDS = [
+    "outputs regression",
+    "outputs regression weights categories pruned",
+    "outputs regression oblique sparse",
+    "outputs hard balanced-bags",
+    "outputs multiclass categories groups pruned",
+]
 _TRAITS = {
     "entropy": {"criterion": "entropy"},
     "heavy-leaves": {"min_weight_fraction_leaf": 0.02},
@@ -69,6 +76,8 @@ def make_kind(kind):
         forest.set_params(**_TRAITS.get(trait, {}))
     X, y = NORMAL[:300].copy(), NORMAL[:300, 0] + NORMAL[:300, 1]
     X[::11, 1] = np.nan
+    if "outputs" in traits:
+        y = np.c_[y, NORMAL[:300, 2] - y, NORMAL[:300, 3] / 2]
     if is_classifier(forest):
         y = np.digitize(y, [-1, 0.5, 2] if "multiclass" in traits else [1])
     if "categories" in traits:

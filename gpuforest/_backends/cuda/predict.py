@@ -111,7 +111,8 @@ class Predictor:
         runtime, n_classes = self._runtime, self._trees.n_classes
         packed = self._packed_for(permutation.table, permutation.hard_votes)
         types = {"Value": C_TYPES[packed.dtype], "Word": f"u{8 * packed.key_bytes}"}
-        module = runtime.module("oob/importance", SPLITS=int(self._splits), **types)
+        kind = {"SPLITS": int(self._splits), "SEVERAL": self._trees.n_outputs > 1}
+        module = runtime.module("oob/importance", **kind, **types)
         convert = partial(self._convert, dtype=packed.dtype, infinite=runtime.zeros(1, np.int32))
         noise_dtype = np.dtype(np.float64) if self._splits == Splits.OBLIQUE else packed.dtype
         return sum_increases(

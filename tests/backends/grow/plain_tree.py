@@ -44,6 +44,12 @@ def medians(pairs):
     )
 
 
+def leaf_mean(weights, y, unit, total):
+    low, span = min(y), 2.0 ** max(exponent(max(y) - min(y)), -900)
+    moment = sum(int((w / unit) * ((t - low) / span)) for w, t in zip(weights, y, strict=True))
+    return low + (moment / total) * span
+
+
 def combination_code(v):
     if np.isnan(v):
         return NAN_CODE
@@ -68,7 +74,8 @@ class PlainTree:
 
     def __init__(self, X, y, criterion, keys, tree, **options):
         self.settings = make_settings(X, y, criterion, **options)
-        self.X, self.y, self.key = X, y.tolist(), keys[[tree]]
+        self.X, self.key = X, keys[[tree]]
+        self.y = y.tolist() if y.ndim == 1 else list(map(tuple, y.tolist()))
 
         def planned(name, default):
             return np.asarray(options[name])[tree].tolist() if name in options else default
@@ -99,7 +106,7 @@ class PlainTree:
         settings, cut = self.settings, None
         may_split = depth < settings.max_depth and len(rows) >= settings.min_split_rows
         if may_split and len({self.y[row] for row in rows}) > 1:
-            node = Node(self, rows)
+            node = (Node if settings.n_outputs == 1 else OutputsNode)(self, rows)
             places = range(max(len(self.columns), settings.n_candidates))
             for first in places[:: settings.n_candidates]:
                 group = places[first : first + settings.n_candidates]
@@ -180,15 +187,22 @@ class PlainTree:
         total = float(sum(int(weight / unit) for weight in weights))
         self.record(leaf_rows=len(rows), leaf_weight=total * unit)
         pairs = list(zip(weights, y, strict=True))
-        if not self.settings.n_classes:
+        if counts := self.settings.output_classes:
+            channels = [(output, c) for output, count in enumerate(counts) for c in range(count)]
+            sums = [sum(int(w / unit) for w, row in pairs if row[o] == c) for o, c in channels]
+            self.record(leaf_mean=[part / total for part in sums])
+        elif self.settings.n_outputs > 1:
+            self.record(
+                leaf_mean=[leaf_mean(weights, own, unit, total) for own in zip(*y, strict=True)]
+            )
+        elif not self.settings.n_classes:
             span = 2.0 ** max(exponent(max(y) - min(y)), -900)
             if self.settings.criterion == Criterion.ABSOLUTE_ERROR:
                 median = sum(medians([(int(w / unit), target) for w, target in pairs])) * 0.5
                 self.record(leaf_mean=median)
                 parts = (int((w / unit) * (abs(target - median) / span)) for w, target in pairs)
                 return (float(sum(parts)) * unit) * span
-            moment = sum(int((w / unit) * ((target - min(y)) / span)) for w, target in pairs)
-            self.record(leaf_mean=min(y) + (moment / total) * span)
+            self.record(leaf_mean=leaf_mean(weights, y, unit, total))
         elif len(set(y)) > 1:
             classes = range(self.settings.n_classes)
             sums = [sum(int(w / unit) for w, label in pairs if label == c) for c in classes]
@@ -208,8 +222,7 @@ class Cut(NamedTuple):
 class Node:
     def __init__(self, tree, rows):
         self.settings, self.rows, self.criterion = tree.settings, rows, tree.settings.criterion
-        self.targets, self.unit = {row: tree.y[row] for row in rows}, 1.0
-        weights = {row: tree.weights[row] for row in rows}
+        self.targets = {row: tree.y[row] for row in rows}
         bits = 19
         if not self.settings.n_classes:
             low, high = min(self.targets.values()), max(self.targets.values())
@@ -220,17 +233,25 @@ class Node:
             self.targets = {row: max(t, tree.y[row] > low) for row, t in self.targets.items()}
             self.full_offset = (low / self.step) * 2.0**40
             self.offset = min(max(self.full_offset, 1), 2.0**66) if low else 0
-        if tree.is_weighted:
-            weights = {row: round_weight(weight) for row, weight in weights.items()}
-            self.unit = 2.0 ** (exponent(max(weights.values())) - bits)
-        self.weights = {row: max(math.floor(w / self.unit + 0.5), 1) for row, w in weights.items()}
-        self.least_weight = math.ceil(tree.min_leaf_weight / self.unit)
+        self.round_weights(tree, bits)
         if self.criterion == Criterion.ABSOLUTE_ERROR:
             pairs = [(self.weights[row], tree.y[row]) for row in rows]
             median, _ = medians(pairs)
             self.targets = {row: int(np.sign(tree.y[row] - median)) + 1 for row in rows}
             step = self.step * 2.0 ** (16 - 62 + exponent(self.weigh(rows)))
             self.deviation = float(sum(w * int(abs(y - median) / step) for w, y in pairs)) * step
+
+    def round_weights(self, tree, bits):
+        weights, self.unit = {row: tree.weights[row] for row in self.rows}, 1.0
+        if tree.is_weighted:
+            weights = {row: round_weight(weight) for row, weight in weights.items()}
+            self.unit = 2.0 ** (exponent(max(weights.values())) - bits)
+        self.weights = {row: max(math.floor(w / self.unit + 0.5), 1) for row, w in weights.items()}
+        self.least_weight = math.ceil(tree.min_leaf_weight / self.unit)
+
+    def lack(self, left, right):
+        rows = self.settings.min_leaf_rows - min(len(left), len(right))
+        return max(rows, self.least_weight - min(self.weigh(left), self.weigh(right)))
 
     def weigh(self, rows):
         return float(sum(self.weights[row] for row in rows))
@@ -254,8 +275,7 @@ class Node:
     def score(self, left, direction):
         right = set(self.rows) - set(left)
         wl, wr = self.weigh(left), self.weigh(right)
-        lack = self.settings.min_leaf_rows - min(len(left), len(right))
-        lack = max(lack, self.least_weight - min(wl, wr))
+        lack = self.lack(left, right)
         d = self.sum_targets(left) * (wl + wr) - self.sum_targets(self.rows) * wl
         is_poisson = self.criterion == Criterion.POISSON
         if lack > 0 or direction * d > 0 or (is_poisson and 0 in map(self.mean, (left, right))):
@@ -327,3 +347,68 @@ class Node:
                     buckets.add(start + ((code - start) >> shift << shift))
             cut = best(self.cuts_after(cut.candidate, cut.nan_left, sorted(buckets), shift))
         return cut if cut and cut.score > -(2.0**60) else None
+
+
+class OutputsNode(Node):
+    """A node with several outputs. Each of its `channels` is a target for each row."""
+
+    def __init__(self, tree, rows):
+        self.settings, self.rows, self.criterion = tree.settings, rows, tree.settings.criterion
+        self.round_weights(tree, min(19, 36 - len(rows).bit_length()))
+        self.step, self.divisor = 1.0, self.settings.n_outputs
+        outputs = [{row: tree.y[row][o] for row in rows} for o in range(self.settings.n_outputs)]
+        first = min(rows)
+        if self.criterion == Criterion.TWO_CLASS_GINI:
+            self.channels, self.divisor = outputs, self.divisor / 2
+        elif counts := self.settings.output_classes:
+            classes = [
+                (y, c) for y, count in zip(outputs, counts, strict=True) for c in range(count)
+            ]
+            self.channels = [{row: y[row] == c for row in rows} for y, c in classes]
+        elif self.criterion == Criterion.POISSON:
+            reach = max(max(y.values()) for y in outputs if len(set(y.values())) > 1)
+            self.step = 2.0 ** (max(exponent(reach), -900) - 16)
+            self.channels = [
+                {row: max(int(min(y[row] / self.step, 65535)), y[row] > 0) for row in rows}
+                for y in outputs
+            ]
+        else:
+            reach = max(abs(y[row] - y[first]) for y in outputs for row in rows)
+            self.step = 2.0 ** (max(exponent(reach), -900) - 15)
+            self.channels = [
+                {row: int((y[row] - y[first]) / self.step) + 32768 for row in rows} for y in outputs
+            ]
+
+    def score(self, left, direction):
+        if (lack := self.lack(left, set(self.rows) - set(left))) > 0:
+            return lack * -(2.0**60)
+        wl, w, total = self.weigh(left), self.weigh(self.rows), 0.0
+        for targets in self.channels:
+            sl, s = (
+                float(sum(self.weights[r] * targets[r] for r in rows)) for rows in (left, self.rows)
+            )
+            if self.criterion == Criterion.ENTROPY:
+                total += entropy_change(sl, s)
+            elif self.criterion != Criterion.POISSON:
+                total += (sl * w - s * wl) * (sl * w - s * wl)
+            elif s and sl in (0, s):
+                return -(2.0**60)
+            else:
+                weights = np.array([wl, w - wl, w])
+                terms = weights * x_log2_x((np.array([sl, s - sl, s]) / weights) * 2.0**40)
+                total += (terms[0] + terms[1]) - terms[2]
+        if self.criterion == Criterion.ENTROPY:
+            return total - self.divisor * entropy_change(wl, w)
+        return total if self.criterion == Criterion.POISSON else total / (wl * (w - wl))
+
+    def gain(self, score):
+        if self.criterion == Criterion.ENTROPY:
+            return max(score, 0) / self.divisor
+        if self.criterion == Criterion.POISSON:
+            return ((max(score, 0) * math.log(2)) * (self.step / 2**40)) / self.divisor
+        return (((score / self.weigh(self.rows)) * self.step) * self.step) / self.divisor
+
+
+def entropy_change(left, whole):
+    terms = x_log2_x(np.array([left, whole - left, whole]))
+    return (terms[0] + terms[1]) - terms[2]

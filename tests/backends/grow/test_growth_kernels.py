@@ -97,7 +97,8 @@ def grow(backend, X, y, settings, trees, options=("bags",)):
         table = CodedTable(*map(backend.asarray, (values, CODE_VALUES, CODE_VALUES)))
     else:
         table = backend.code_table(X)
-    y = backend.asarray(y.astype(np.uint16 if settings.n_classes else np.float64))
+    has_classes = settings.n_classes or settings.output_classes
+    y = backend.asarray(y.astype(np.uint16 if has_classes else np.float64, order="C"))
     data = TrainingSet(
         table, y, weights if weights is None else backend.asarray(weights), level_starts
     )

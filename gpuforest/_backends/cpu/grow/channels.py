@@ -172,7 +172,7 @@ class _Squares(_ChannelScorer):
 
 
 class _ExactSquares(_Squares):
-    """The same, where nothing rounds. Rows' own excesses then add up to a cut's, and to 0 in all."""
+    """The same where nothing rounds: rows' own excesses add up to a cut's, and to 0 in all."""
 
     def _list_terms(self, targets: np.ndarray) -> np.ndarray:
         weight = self.nodes.sum(self.weights)
