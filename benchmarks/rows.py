@@ -45,6 +45,18 @@ class FitRates(Fit):
         return X, np.maximum(y, 0)
 
 
+class FitOutputs(Fit):
+    """A fit on four outputs: the target, and three that add a column of their own to it."""
+
+    def load(self, data: Data | Table, library: str, setup: Setup) -> tuple[Any, np.ndarray]:
+        X, y = super().load(data, library, setup)
+        return X, np.column_stack([y, y[:, None] + np.tanh(X[:, -3:])])
+
+    @property
+    def peers(self) -> tuple[str, ...]:
+        return ("sklearn",)
+
+
 @dataclass(frozen=True)
 class Scale:
     """The sizes and limits by which the rows of a GPU differ from those of the CPU."""
@@ -197,6 +209,9 @@ def _fit_rows(scale: Scale) -> Iterator[Row]:
         kind = FitRates if name == "poisson" else Fit
         job = replace(kind(**vars(scale.regression)), options=options)
         yield _variant(f"{plain}-regression", name, job, ratio if scale is GPU else None)
+    target = Target(ratio=2.5) if scale is GPU else Target(speedup=2)
+    outputs = FitOutputs(**vars(scale.regression))
+    yield Row(f"{plain}-regression-outputs", outputs, target, f"{plain}-regression")
     for form in scale.forms:
         ratio = scale.frame_ratio if form in ("pandas", "polars") else scale.form_ratio
         yield _input_row(plain, form, replace(fit, form=form), ratio)

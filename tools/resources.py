@@ -105,6 +105,7 @@ def use_every_feature():
         forest.set_params(n_estimators=1, device="cuda", random_state=0)
         forest.fit(X, y, **arguments).predict(X)
     RandomForestRegressor(20, oob_score=True, device="cuda", random_state=0).fit(table, rows)
+    oob_importance(RandomForestRegressor(1, device="cuda").fit(table, table), table, table)
     for X in (table.astype(np.float32), table):
         for forest, y in forests:
             forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(X, y).predict(X)

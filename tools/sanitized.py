@@ -28,7 +28,7 @@ def featured_forests(n_rows: int) -> Iterator[tuple[Any, Any, np.ndarray, dict[s
 
     Growth is compiled for a criterion and three switches: weights, random cuts and oblique splits.
     These and the plain forests hold each pair of such choices. The other features ride along,
-    and the last forests add the other objectives.
+    and the last forests add the other objectives and several outputs.
     """
     X, target = workloads.regression(n_rows)
     X[:, 0] = np.round(8 * X[:, 0])
@@ -62,6 +62,13 @@ def featured_forests(n_rows: int) -> Iterator[tuple[Any, Any, np.ndarray, dict[s
     forest = RandomForestRegressor(criterion="absolute_error", max_leaf_nodes=99, **monotone)
     yield forest.set_params(max_features=9), X, target, weights
 
+    outputs = np.c_[target, X[:, 4:8] - target[:, None]]
+    yield RandomForestRegressor(max_features=9), X, outputs[:, :4], {}
+    yield RandomForestRegressor(criterion="poisson", max_features=3), X, abs(outputs), weights
+    yield ExtraTreesClassifier(voting="hard", **categories), X, outputs > 0, {}
+    forest = RandomForestClassifier(criterion="entropy", min_samples_leaf=3, **oblique)
+    yield forest, X, np.c_[three, three[::-1]], weights
+
 
 def check_forest(forest: Any, X: Any, y: np.ndarray, **arguments: np.ndarray) -> None:
     name = f"{forest} on {X.shape}"
@@ -71,7 +78,8 @@ def check_forest(forest: Any, X: Any, y: np.ndarray, **arguments: np.ndarray) ->
         stays = device == "cpu" or sparse.issparse(X)
         tables = [X[:1], X[:1025], X if stays else to_device(X, device)]
         methods = [m for m in ("predict", "predict_proba", "apply") if hasattr(forest, m)]
-        return [to_host(getattr(forest, method)(rows)) for rows in tables for method in methods]
+        found = [getattr(forest, method)(rows) for rows in tables for method in methods]
+        return [to_host(part) for own in found for part in (own if type(own) is list else [own])]
 
     for on_gpu, on_cpu in zip(predictions("cuda:0"), predictions("cpu"), strict=True):
         assert_array_equal(on_gpu, on_cpu)
@@ -99,7 +107,7 @@ def check_out_of_bag(forest: Any, X: Any, y: np.ndarray, **arguments: np.ndarray
     on_gpu.fit(X, y, **arguments)
     on_cpu.fit(X, y, **arguments)
     for name in dir(on_cpu):
-        if name.startswith("oob_"):
+        if name.startswith("oob_") and hasattr(on_cpu, name):
             assert_array_equal(getattr(on_gpu, name), getattr(on_cpu, name))
     print("Out-of-bag results agree with the CPU", flush=True)
 
@@ -125,6 +133,8 @@ def run(n_rows: int) -> None:
     X, y = workloads.regression(n_rows)
     check_out_of_bag(RandomForestRegressor(), X, y, sample_weight=np.exp(X[:, 5]))
     check_out_of_bag(RandomForestClassifier(), X, np.digitize(y, [-1, 0]))
+    check_out_of_bag(RandomForestRegressor(), X, np.c_[y, X[:, 5]])
+    check_out_of_bag(RandomForestClassifier(), X, np.c_[y, X[:, 5]] > 0)
     check_importance(n_rows)
     X, y = workloads.imbalanced(n_rows, minority_share=0.2)
     X[:, 0] = np.round(X[:, 0])
