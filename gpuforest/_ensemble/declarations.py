@@ -38,9 +38,10 @@ _PARAMETERS = {
     "max_samples": """int, float or None
         The rows, or groups, that each tree draws, with or without replacement: a count, a share,
         or None for as many as there are. Weights may leave fewer.""",
-    "class_weight": """dict, "balanced", "balanced_subsample" or None
-        A weight for each label. "balanced" gives the classes equal weight in the table, and
-        "balanced_subsample" in each bag. They steer the draws, as `sample_weight` does.""",
+    "class_weight": """dict, list of dict, "balanced", "balanced_subsample" or None
+        A weight for each label, of each output. "balanced" gives the classes equal weight in the
+        table, and "balanced_subsample" in each bag, unless there are several outputs. They steer
+        the draws, as `sample_weight` does.""",
     "sampler": """sampler or None
         One from `gpuforest.sampling`, applied inside each bag, so out-of-bag results stay honest.
         It uses the forest's device and categorical columns, and standardised distances.""",
@@ -67,8 +68,8 @@ Unlike scikit-learn's, it takes text, categories and dates as they are, never ca
 returns GPU arrays for GPU arrays, and grows the same trees on every device."""
 _ATTRIBUTES = """\
 classes_ : ndarray of shape (n_classes,)
-    The sorted labels, for a classifier.
-n_features_in_ : int
+    The sorted labels, for a classifier. Several outputs have a list of such arrays.
+n_features_in_, n_outputs_ : int
 feature_names_in_ : ndarray of shape (n_features,)
     Only after a fit on a data frame whose column names are strings.
 feature_importances_ : ndarray of shape (n_features,)

@@ -29,6 +29,7 @@ SHARED_WORK = 16 * 10**7
 LONG_WORK = 10 * SHARED_WORK
 _FULL_DEPTH = 16  # about as many splits as a row passes in a tree without a limit
 _ROW_WORK = 5  # a row costs as much as this many of its candidates
+_CHANNELS_PER_WORK = 8  # of several outputs cost as much as all the rest
 _FILE_ERROR = re.compile(r"^(OS|Permission|FileNotFound|NotADirectory)Error: .*", re.MULTILINE)
 
 
@@ -53,6 +54,7 @@ class Job:
     def choose_workers(self, n_trees: int) -> Workers:
         settings, n_rows = self.settings, len(self.data.table.codes)
         row_work = settings.n_candidates * settings.n_terms + _ROW_WORK
+        row_work *= 1 + len(settings.channels) // _CHANNELS_PER_WORK
         work = n_trees * n_rows * min(settings.max_depth, _FULL_DEPTH) * row_work
         number = min(self.backend.n_threads, n_trees) if work >= SHARED_WORK else 1
         if number > (1 if work >= LONG_WORK else MOST_THREADS) and _may_start_processes():
