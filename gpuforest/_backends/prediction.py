@@ -43,6 +43,4 @@ def result_layout(trees: Trees, output: Output) -> tuple[tuple[int, ...], np.dty
     """The shape of one row's result, and its dtype."""
     if output == "values":
         return (trees.n_classes,) if trees.n_classes else trees.leaf_mean.shape[1:], np.dtype(float)
-    if output == "classes":
-        return (), np.dtype(np.int32)
-    return (len(trees),), np.dtype(np.int32 if output == "leaves" else np.int64)
+    return () if output == "classes" else (len(trees),), np.dtype(np.int32)

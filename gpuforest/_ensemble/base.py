@@ -47,7 +47,10 @@ class BaseEnsemble(BaseEstimator):
 
         Nodes are numbered as in each tree's `tree_`: depth first, from 0 at the root.
         """
-        return self._predict(X, "nodes")
+        nodes = self._predict(X, "nodes")
+        if device_of(nodes) is None:
+            return nodes.astype(np.intp)
+        return look_up(np.arange(2 * np.diff(self._fitted.model.split_starts).max() + 1), nodes)
 
     def decision_path(self, X: Any) -> tuple[csr_matrix, np.ndarray]:
         """The nodes that each row visits, as a SciPy matrix, and each tree's first column in it.

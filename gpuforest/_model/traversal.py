@@ -98,16 +98,16 @@ def _follow(trees: Trees, leaves: np.ndarray, dtype: np.dtype) -> tuple[np.ndarr
     # A node's column is its base, which each left turn raises, plus two for each leaf on its left.
     # A path's state is one row, so that those which go on are copied in one step.
     roots = firsts + tree
-    state = np.column_stack([np.arange(len(goals), dtype=dtype), firsts, goals, roots, roots])
-    links, steps = trees.root.take(tree), []
+    state = np.column_stack([np.arange(len(goals), dtype=dtype), firsts, goals, roots])
+    links, nodes, steps = trees.root.take(tree), roots, []
     lengths = np.ones(len(goals), np.int64)
     while len(kept := np.flatnonzero(links >= 0)):
         state, links = state.take(kept, axis=0, mode="wrap"), links.take(kept, mode="wrap")
-        paths, first, goal, base, node = state.T
+        paths, first, goal, base = state.T
         paths, right, links = paths.astype(np.intp), goal > links, links + links
         base += ~right
-        node += 1 + right * (base + links + 1 - node)
-        steps.append((paths, node.copy()))
+        nodes = np.maximum(nodes.take(kept, mode="wrap") + 1, right * (base + links + 2))
+        steps.append((paths, nodes))
         lengths[paths] = len(steps) + 1
         links = children.take(first + links + right, mode="wrap")
 

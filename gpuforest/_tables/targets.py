@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import chain
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -66,7 +67,8 @@ def name_labels(numbers: np.ndarray, classes: Classes) -> np.ndarray:
 def join_classes(classes: list[np.ndarray]) -> np.ndarray:
     """All outputs' labels end to end: as objects, unless one dtype holds each as it is."""
     kinds = {labels.dtype.kind for labels in classes}
-    objects = np.concatenate([labels.astype(object) for labels in classes])
+    listed = (own if own.dtype.kind in "mM" else own.tolist() for own in classes)  # not as integers
+    objects = np.fromiter(chain.from_iterable(listed), object)
     if len(kinds) > 1 and not kinds <= set("biuf"):
         return objects
     joined = np.concatenate(classes)

@@ -114,18 +114,17 @@ extern "C" __global__ void find_leaves(const Value* __restrict__ X, PackedTrees 
 // as many splits, and one more split for each left turn on the way to it.
 //
 // Threads  A thread per (row, tree).
-// Reads    leaves  (n_rows, n_trees), and the arrays of `Trees`
-// Writes   nodes   (n_rows, n_trees)
-extern "C" __global__ void number_leaves(const int* __restrict__ leaves, const i64* split_starts, const int* root,
-                                         const int* __restrict__ children, i64* __restrict__ nodes,
-                                         i64 n_rows, int n_trees) {
+// Reads    the arrays of `Trees`
+// Updates  leaves  (n_rows, n_trees)
+extern "C" __global__ void number_leaves(int* __restrict__ leaves, const i64* split_starts, const int* root,
+                                         const int* __restrict__ children, i64 n_rows, int n_trees) {
     const i64 index = thread_in_grid();
     if (index >= n_rows * n_trees) return;
     const int leaf = leaves[index], tree = index % n_trees;
     const int* own = children + 2 * split_starts[tree];
-    i64 node = 2ll * leaf;
+    int node = 2 * leaf;
     for (int link = root[tree]; link >= 0; link = own[2ll * link + (leaf > link)]) node += leaf <= link;
-    nodes[index] = node;
+    leaves[index] = node;
 }
 
 // Find the vote of each of some trees for each row that its bag does not hold.

@@ -171,6 +171,13 @@ def test_each_output_keeps_its_own_labels(library):
     assert forest.score(X[[0, 1, 0]], Y) == 2 / 3
 
 
+def test_times_beside_other_labels_stay_times():
+    Y = pd.DataFrame({"when": pd.to_datetime([5, 6], unit="ns"), "count": [1, 2]})
+    when, count = classifier(**ONE_TREE).fit(X[:2], Y).predict(X[:1])[0]
+
+    assert (type(when), when, count) == (np.datetime64, np.datetime64(5, "ns"), 1)
+
+
 @pytest.mark.parametrize("class_weight", ["balanced", [{0: 1, 1: 4}, {0: 0, 1: 1, 2: 2, 3: 8}]])
 def test_a_rows_class_weights_multiply(class_weight):
     weighted = classifier(class_weight=class_weight).fit(X, CLASSES)

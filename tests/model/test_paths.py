@@ -37,7 +37,7 @@ def test_nodes_have_scikit_learns_numbers(backend):
     reference, X = fit_reference("gini")
     with backend.activate():
         nodes = backend.predictor(convert(reference)).predict(X, "nodes")
-    assert_array_equal(nodes, reference.apply(X), strict=True)
+    assert_array_equal(nodes, reference.apply(X).astype(np.int32), strict=True)
 
 
 def test_a_path_may_be_thousands_of_nodes_long():

@@ -252,13 +252,11 @@ class Predictor:
             arguments = (X, packed.trees, ends, infinite, n_rows, n_features, as_votes)
             launch("find_leaves", n_rows * n_trees, *arguments)
 
-        if output == "leaves":
+        if output in ("leaves", "nodes"):
             find_leaves(out, as_votes=False)
-            return
-        if output == "nodes":
-            find_leaves(leaves := runtime.empty(out.shape, np.int32), as_votes=False)
-            arguments = (leaves, self._split_starts, *self._links, out, n_rows, n_trees)
-            launch("number_leaves", out.size, *arguments)
+            if output == "nodes":
+                arguments = (out, self._split_starts, *self._links, n_rows, n_trees)
+                launch("number_leaves", out.size, *arguments)
             return
         means = out if output == "values" else runtime.empty((n_rows, self._width), np.float64)
         if tiled:

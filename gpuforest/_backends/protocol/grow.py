@@ -35,7 +35,7 @@ class TrainingSet:
         if self.y.ndim == 1:
             return np.asarray(self.y)
         rows = self.y.view(np.dtype((np.void, self.y[0].nbytes)))[:, 0]
-        return np.unique(rows, return_inverse=True)[1]
+        return np.asarray(rows.searchsorted(rows, sorter=rows.argsort()))  # copies no row
 
     @cached_property
     def rows_by_target(self) -> np.ndarray:

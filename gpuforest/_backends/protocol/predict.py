@@ -13,7 +13,7 @@ from gpuforest._model.trees import Array
 #     a single mean
 # "classes": the first maximum of a single output's shares, int32 (n_rows,)
 # "leaves": each tree's leaf number, int32 (n_rows, n_trees)
-# "nodes": that leaf's number among its tree's nodes, as in `node_numbers`, int64 (n_rows, n_trees)
+# "nodes": that leaf's number among its tree's nodes, as in `node_numbers`, int32 (n_rows, n_trees)
 Output = Literal["values", "classes", "leaves", "nodes"]
 
 

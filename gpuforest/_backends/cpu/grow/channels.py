@@ -44,6 +44,7 @@ def score_channels(
         firsts = nodes.spread(y.take(nodes.reduce(np.minimum, rows), axis=0).T)
         rescale = _from_zero if settings.criterion == Criterion.POISSON else _about_first_rows
         targets, step = rescale(values, firsts, nodes)
+        del values, firsts
     squares = _ExactSquares if nodes.sum(weights).max() < EXACT_WEIGHT else _Squares
     kinds: dict[Criterion, Any] = {Criterion.ENTROPY: _Entropy, Criterion.POISSON: _Poisson}
     return kinds.get(settings.criterion, squares)(

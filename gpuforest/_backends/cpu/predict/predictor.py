@@ -70,7 +70,7 @@ class Predictor:
 
     @cached_property
     def _leaf_nodes(self) -> np.ndarray:
-        return node_numbers(self._trees)[1]
+        return node_numbers(self._trees)[1].astype(np.int32)
 
     def _packed_for(self, X: np.ndarray, hard_votes: bool) -> PackedTrees:
         check_voting(self._trees, hard_votes)
