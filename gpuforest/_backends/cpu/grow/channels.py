@@ -45,10 +45,11 @@ def score_channels(
         rescale = _from_zero if settings.criterion == Criterion.POISSON else _about_first_rows
         targets, step = rescale(values, firsts, nodes)
         del values, firsts
-    squares = _ExactSquares if nodes.sum(weights).max() < EXACT_WEIGHT else _Squares
+    weight = nodes.sum(weights)
+    squares = _ExactSquares if weight.max() < EXACT_WEIGHT else _Squares
     kinds: dict[Criterion, Any] = {Criterion.ENTROPY: _Entropy, Criterion.POISSON: _Poisson}
     return kinds.get(settings.criterion, squares)(
-        targets, weights, nodes, step, settings.gain_divisor
+        targets, weights, weight, nodes, step, settings.gain_divisor
     )
 
 
@@ -63,7 +64,9 @@ def _about_first_rows(
     values -= firsts
     step = _steps(np.abs(values, out=firsts), nodes, TARGET_BITS - 1)
     values *= nodes.spread(1 / step)
-    return values.astype(np.int32) + 2 ** (TARGET_BITS - 1), step
+    targets = values.astype(np.int32)
+    targets += 2 ** (TARGET_BITS - 1)
+    return targets, step
 
 
 def _from_zero(
@@ -81,20 +84,25 @@ class _ChannelScorer(Scorer):
         self,
         targets: np.ndarray,
         weights: np.ndarray,
+        weight: np.ndarray,
         nodes: Segments,
         step: np.ndarray | float,
         divisor: float,
     ) -> None:
-        self.nodes, self.weights, self.step, self.divisor = nodes, weights, step, divisor
-        self.terms = self._list_terms(targets)
-        self.totals = nodes.sum(self.terms).astype(np.int64)
-        self.weight, self.sums = self.totals[0], self.totals[1:]
+        self.nodes, self.weights, self.weight = nodes, weights, weight
+        self.step, self.divisor = step, divisor
+        bound = self._bound(int(weight.max())) << (targets.dtype != bool) * TARGET_BITS
+        weights = narrowed(weights, bound)
+        self.terms = np.empty((1 + len(targets), nodes.length), weights.dtype)
+        self.terms[0] = weights
+        np.multiply(targets, weights, out=self.terms[1:])
+        self.totals = np.vstack([weight, nodes.sum(self.terms[1:])])
+        self.sums = self.totals[1:]
 
-    def _list_terms(self, targets: np.ndarray) -> np.ndarray:
-        """What each row adds to the sums, in a type that holds those."""
-        bound = int(self.nodes.sum(self.weights).max()) << (targets.dtype != bool) * TARGET_BITS
-        weights = narrowed(self.weights, bound)
-        return np.vstack([weights, targets * weights])
+    @staticmethod
+    def _bound(weight: int) -> int:
+        """On the sums of a node of this weight, if its targets were at most 1."""
+        return weight
 
     def histogram(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
         """One product with a matrix that has a 1 in each row's slots adds up all the sums."""
@@ -175,17 +183,17 @@ class _Squares(_ChannelScorer):
 class _ExactSquares(_Squares):
     """The same where nothing rounds: rows' own excesses add up to a cut's, and to 0 in all."""
 
-    def _list_terms(self, targets: np.ndarray) -> np.ndarray:
-        weight = self.nodes.sum(self.weights)
-        bound = int(weight.max()) ** 2 << (TARGET_BITS - 2)  # on any excess; steps may wrap round
-        weights = narrowed(self.weights, bound)
-        terms = np.empty((1 + len(targets), self.nodes.length), weights.dtype)
-        terms[0], products = weights, np.multiply(targets, weights, out=terms[1:])
-        totals = self.nodes.spread(self.nodes.sum(products))
-        totals *= weights
-        products *= self.nodes.spread(weight.astype(weights.dtype))
-        products -= totals
-        return terms
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        of_rows = self.nodes.spread(self.totals.astype(self.terms.dtype))
+        of_rows[1:] *= self.terms[0]
+        self.terms[1:] *= of_rows[0]  # this may wrap round, but the difference does not
+        self.terms[1:] -= of_rows[1:]
+        self.sums[:] = 0
+
+    @staticmethod
+    def _bound(weight: int) -> int:
+        return weight**2 // 4 + weight
 
     def _sum_sorted(self, terms: np.ndarray, group: slice) -> np.ndarray:
         return terms.cumsum(-1, terms.dtype, terms)
