@@ -16,6 +16,7 @@ from gpuforest._oob.bags import BagRecord
 from gpuforest._tables import Schema
 from gpuforest._tables.scales import PLAIN
 from gpuforest._tables.sources import column_label
+from gpuforest._tables.targets import are_same_classes
 
 _Forest = TypeVar("_Forest", bound=BaseForest)
 
@@ -75,8 +76,10 @@ def _list_forests(forests: Iterable[_Forest]) -> list[_Forest]:
 def _find_difference(first: BaseForest, other: BaseForest) -> str | None:
     if type(first) is not type(other):
         return f"their kinds are {type(first).__name__} and {type(other).__name__}"
-    classes, other_classes = (vars(f).get("classes_", np.empty(0)) for f in (first, other))
-    if not _are_same_labels(classes, other_classes):
+    if first.n_outputs_ != other.n_outputs_:
+        return f"they have {first.n_outputs_} and {other.n_outputs_} outputs"
+    classes, other_classes = first._fitted.classes, other._fitted.classes
+    if not are_same_classes(classes, other_classes):
         return f"their classes are {classes} and {other_classes}"
     if first._hard_votes() != other._hard_votes():
         return "one has hard voting, and the other soft"
@@ -87,12 +90,6 @@ def _find_difference(first: BaseForest, other: BaseForest) -> str | None:
         return difference
     breach = find_breach(other.trees_, first.monotonic_cst, schema)
     return breach and f"the latter's trees {breach}"
-
-
-def _are_same_labels(first: np.ndarray, other: np.ndarray) -> bool:
-    if {first.dtype.kind, other.dtype.kind} & set("mM"):
-        return first.dtype.kind == other.dtype.kind and np.array_equal(first, other)
-    return bool(first.tolist() == other.tolist())  # these compare exactly
 
 
 def _compare_columns(first: Schema, other: Schema) -> str | None:
