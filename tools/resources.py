@@ -111,6 +111,7 @@ def use_every_feature():
             forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(table, y)
             with mock.patch.object(shap, "FLOAT32_DEPTH", depth):
                 shap_values(forest, table, interactions=True)
+    oob_importance(RandomForestRegressor(1, device="cuda").fit(table, table), table, table)
     for X in (table.astype(np.float32), table):
         for forest, y in forests:
             forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(X, y).predict(X)

@@ -139,7 +139,8 @@ class Predictor:
         runtime, n_classes = self._runtime, self._trees.n_classes
         packed = self._packed_for(permutation.table, permutation.hard_votes)
         types = {"Value": C_TYPES[packed.dtype], "Word": f"u{8 * packed.key_bytes}"}
-        module = runtime.module("oob/importance", SPLITS=int(self._splits), **types)
+        kind = {"SPLITS": int(self._splits), "SEVERAL": self._trees.n_outputs > 1}
+        module = runtime.module("oob/importance", **kind, **types)
         convert = partial(self._convert, dtype=packed.dtype, infinite=runtime.zeros(1, np.int32))
         noise_dtype = np.dtype(np.float64) if self._splits == Splits.OBLIQUE else packed.dtype
         return sum_increases(
@@ -297,13 +298,11 @@ class Predictor:
             arguments = (*_arrays_of(X), packed.trees, ends, infinite, n_rows, n_features, as_votes)
             launch("find_leaves", n_rows * n_trees, *arguments)
 
-        if output == "leaves":
+        if output in ("leaves", "nodes"):
             find_leaves(out, as_votes=False)
-            return
-        if output == "nodes":
-            find_leaves(leaves := runtime.empty(out.shape, np.int32), as_votes=False)
-            arguments = (leaves, self._split_starts, *self._links, out, n_rows, n_trees)
-            launch("number_leaves", out.size, *arguments)
+            if output == "nodes":
+                arguments = (out, self._split_starts, *self._links, n_rows, n_trees)
+                launch("number_leaves", out.size, *arguments)
             return
         means = out if output == "values" else runtime.empty((n_rows, self._width), np.float64)
         if tiled:
