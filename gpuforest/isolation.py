@@ -1,5 +1,6 @@
 """The isolation forest, which finds anomalies. See docs/guide/anomalies.md."""
 
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, NoReturn, Self
 
@@ -334,7 +335,8 @@ def _take_rows(X: Any, source: Source, rows: np.ndarray) -> Source:
     if len(rows) == source.shape[0]:
         return source
     if source.block is None and source.is_frame and (frame := as_frame(X)) is not None:
-        return open_table(frame[rows].to_native())
+        with suppress(NotImplementedError):  # Arrow cannot take rows from views of text
+            return open_table(frame[rows].to_native())
     return source.take(rows)
 
 

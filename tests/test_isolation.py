@@ -129,6 +129,14 @@ def test_a_rare_or_unseen_level_makes_a_row_more_anomalous(n_terms):
         assert (score(side=side) < score() - 0.03).all()
 
 
+def test_other_libraries_frames_give_the_same_trees():
+    arrow, polars = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
+    table, expected = arrow.table(FRAME), forest_of(2, max_samples=50).fit(FRAME).trees_
+    viewed = table.set_column(1, "side", table["side"].cast(arrow.string_view()))
+    for frame in (table, viewed, polars.from_arrow(table)):
+        assert_same_trees(forest_of(2, max_samples=50).fit(frame).trees_, expected)
+
+
 def test_a_guard_changes_no_path_of_a_level_in_the_bag(monkeypatch):
     guarded = forest_of().fit(FRAME)
     monkeypatch.setattr("gpuforest._model.isolation._isolate_absent_levels", lambda t, *_: t)
