@@ -93,7 +93,8 @@ def test_gpu_rows_get_gpu_results(runtime, categories):
 
 
 @pytest.mark.parametrize("options", [{}, {"categorical_features": [0]}, {"max_features": 0.5}])
-def test_a_sparse_table_gives_the_dense_ones_scores(options):
+def test_a_sparse_table_gives_the_dense_ones_scores(options, monkeypatch):
+    monkeypatch.setattr(isolation, "SPARSE_CELLS", 3000)
     table = (3 * X).round() * (X > 0)
     expected = forest_of(**options).fit(table).score_samples(table)
     for form in (sparse.csr_array, sparse.csc_matrix):

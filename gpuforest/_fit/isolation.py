@@ -25,6 +25,7 @@ from gpuforest._tables.sources import Source
 # code, and a tree's work does not grow with the number of trees.
 GROUP_ROWS = MISSING_CODE
 FEWEST_GROUP_TREES = 8  # with larger bags, coding the table for each group would cost too much
+SPARSE_CELLS = 2**26  # in a group's table, since the codes of a sparse one are dense
 NO_SINGLES = 0.5  # a bag in which no level occurs once counts as having this many such
 
 
@@ -64,7 +65,10 @@ def grow_isolation_trees(
 ) -> Trees:
     """One tree for each key, on the host. `table` holds the `rows` that those trees draw."""
     size, parts = GROUP_ROWS // sampling.n_samples, []
-    for group in _split(keys, size if size >= FEWEST_GROUP_TREES else len(keys)):
+    size = size if size >= FEWEST_GROUP_TREES else len(keys)
+    if isinstance(table, SparseTable) and size * sampling.n_samples <= GROUP_ROWS:
+        size = min(size, max(SPARSE_CELLS // (sampling.n_samples * schema.n_features), 1))
+    for group in _split(keys, size):
         own, part = rows, table
         if len(group) < len(keys):
             part = _take(table, rows.searchsorted(own := sampling.rows_in(group)))
