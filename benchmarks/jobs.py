@@ -15,6 +15,7 @@ PEERS = {  # by the names that they are imported under
     "xgboost": "XGBoost",
     "cuml": "cuML",
     "imblearn": "imbalanced-learn",
+    "quantile_forest": "quantile-forest",
 }
 SMALL_ROWS = 400
 

@@ -12,7 +12,10 @@ from benchmarks import fitted
 from benchmarks.data import BUNDLED, CATEGORICAL, Data, Table
 from benchmarks.fitted import OnForest, Predict
 from benchmarks.fitting import Boost, Fit
+from benchmarks.imputation import Impute
+from benchmarks.isolation import Isolate
 from benchmarks.jobs import Job, Setup
+from benchmarks.quantiles import Quantiles
 from benchmarks.results import Target
 from benchmarks.sampling import Neighbors, Resample
 from gpuforest.sampling import SMOTE, RandomUnderSampler
@@ -135,6 +138,8 @@ GPU_TARGETS = [
     Row("predict-500k-host", Predict(GPU.fit, GPU.predict_rows), Target(0.004)),
     Row("neighbors", Neighbors(Data("imbalanced", 400_000, 32), 4_000, k=10), Target(0.0025)),
     Row("smote-2m", Resample(GPU.smote), Target(0.080)),
+    Row("quantiles-100k", Quantiles(Data("regression", 1_000_000), 100_000), Target(0.030)),
+    Row("isolation-1m", Isolate(Data("binary", 1_000_000, 100)), Target(0.060)),
     Row("first-fit-cold", GPU.fit, Target(4.0), kernel_cache="cold"),
     Row("first-fit-warm", GPU.fit, Target(0.5), kernel_cache="warm"),
 ]
@@ -145,6 +150,8 @@ CPU_TARGETS = [
         for size, n in (("2k", 2_000), ("20k", 20_000), ("200k", 200_000))
     ),
     Row("cpu-predict-100k", Predict(CPU.fit, CPU.predict_rows), Target(speedup=0.8)),
+    Row("cpu-quantiles-20k", Quantiles(Data("regression", 20_000), 20_000), Target(speedup=1)),
+    Row("cpu-isolation-100k", Isolate(Data("binary", 100_000, 100)), Target(speedup=1)),
     Row("cpu-smote-200k", Resample(CPU.smote), Target(speedup=1)),
     *(
         Row(f"cpu-smote-{size}x{width}", Resample(Data("imbalanced", n, width)), Target(speedup=1))
@@ -296,9 +303,25 @@ def _fitted_forest_rows(scale: Scale) -> Iterator[Row]:
         yield Row(f"{scale.prefix}proximity-100k-{kind}", job)
 
 
+def _quantile_rows(scale: Scale) -> Iterator[Row]:
+    job = Quantiles(Data("regression", scale.regression.data.n_rows), scale.predict_rows // 5)
+    plain = scale.name("quantiles", job.n_rows)
+    yield Row(scale.name("fit-quantiles", job.data.n_rows), replace(job, step="fit"))
+    yield _variant(plain, "intervals", replace(job, step="intervals"))
+    yield _variant(plain, "shallow", replace(job, max_depth=3))
+
+
+def _unsupervised_rows(scale: Scale) -> Iterator[Row]:
+    data = Data("binary", 1_000_000 if scale is GPU else 100_000, 100)
+    yield _variant(scale.name("isolation", data.n_rows), "oblique", Isolate(data, n_terms=3))
+    yield Row(scale.name("isolation", 1000), Isolate(Data("binary", 1000)), scale.speedup(1))
+    data = Data("binary", 100_000 if scale is GPU else 2_000, 8)
+    yield Row(scale.name("impute", data.n_rows), Impute(data), scale.speedup(2))
+
+
 def _common_rows(scale: Scale) -> list[Row]:
     groups = _fit_rows, _prediction_rows, _sampler_rows, _shape_rows, _fitted_forest_rows
-    return [row for group in groups for row in group(scale)]
+    return [row for group in (*groups, _quantile_rows, _unsupervised_rows) for row in group(scale)]
 
 
 # A baseline comes before its variants.

@@ -16,8 +16,11 @@ if TYPE_CHECKING:
     from gpuforest.forest import RandomForestClassifier as RandomForestClassifier
     from gpuforest.forest import RandomForestRegressor as RandomForestRegressor
     from gpuforest.forest import from_sklearn as from_sklearn
+    from gpuforest.isolation import IsolationForest as IsolationForest
     from gpuforest.patching import patch_sklearn as patch_sklearn
     from gpuforest.patching import unpatch_sklearn as unpatch_sklearn
+    from gpuforest.quantile import ExtraTreesQuantileRegressor as ExtraTreesQuantileRegressor
+    from gpuforest.quantile import RandomForestQuantileRegressor as RandomForestQuantileRegressor
 
 # Each name is imported on first use, since a worker process needs none of them, and scikit-learn
 # would triple the time that it takes to start.
@@ -25,9 +28,12 @@ _MODULES = {
     "AdaBoostClassifier": "boosting",
     "DeviceError": "_backends",
     "ExtraTreesClassifier": "forest",
+    "ExtraTreesQuantileRegressor": "quantile",
     "ExtraTreesRegressor": "forest",
+    "IsolationForest": "isolation",
     "ModelFileError": "files",
     "RandomForestClassifier": "forest",
+    "RandomForestQuantileRegressor": "quantile",
     "RandomForestRegressor": "forest",
     "from_sklearn": "forest",
     "load": "files",
@@ -35,7 +41,7 @@ _MODULES = {
     "patch_sklearn": "patching",
     "unpatch_sklearn": "patching",
 }
-_SUBMODULES = "boosting", "forest", "inspection", "metrics", "sampling", "selection"
+_SUBMODULES = "boosting", "forest", "impute", "inspection", "metrics", "sampling", "selection"
 if not TYPE_CHECKING:  # a type checker must still see a misspelt name
     __all__ = list(_MODULES)
 

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from gpuforest import boosting, forest, sampling
+from gpuforest import boosting, forest, impute, isolation, quantile, sampling
 from gpuforest._io import files
 from gpuforest._io.files import ModelFileError
 
@@ -11,7 +11,9 @@ __all__ = ["ModelFileError", "load"]
 
 # The only classes that a file can name.
 _ESTIMATORS = {
-    name: getattr(module, name) for module in (forest, boosting) for name in module.__all__
+    name: getattr(module, name)
+    for module in (forest, boosting, quantile, isolation, impute)
+    for name in module.__all__
 }
 _SAMPLERS = {name: kind for name, kind in vars(sampling).items() if hasattr(kind, "fit_resample")}
 
@@ -25,7 +27,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     Returns
     -------
-    estimator : a fitted forest or AdaBoostClassifier
+    estimator : a fitted forest, AdaBoostClassifier or ForestImputer
         It predicts exactly as the saved one did.
 
     Raises

@@ -9,8 +9,10 @@ pyplot = pytest.importorskip("matplotlib.pyplot")
 
 ROOT = Path(__file__).parents[1]
 SMALL = {
+    "anomalies": {"resolution": 20},
     "breast_cancer": {"n_seeds": 1},
     "imbalanced": {"n_rows": 600, "n_trees": 20},
+    "intervals": {"n_rows": 500},
     "label_noise": {"n_trees": 5, "n_splits": 1},
     "oblique_boundaries": {"n_trees": (1, 10), "resolution": 20},
     "sine_boundary": {"resolution": 20},

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble
 from sklearn.base import is_classifier
 
-from gpuforest import from_sklearn, patch_sklearn, unpatch_sklearn
+from gpuforest import IsolationForest, from_sklearn, patch_sklearn, unpatch_sklearn
 from gpuforest.__main__ import main
 from tests.forest.common import ESTIMATORS, LABELS, NORMAL
 
@@ -35,12 +35,13 @@ def patch():
     unpatch_sklearn()
 
 
-def test_four_names_change_and_change_back_even_after_two_patches(patch):
+def test_five_names_change_and_change_back_even_after_two_patches(patch):
     before = dict(vars(ensemble))
     patch()
     patch()
     assert {getattr(ensemble, n) for n in before if getattr(ensemble, n) is not before[n]} == {
-        *ESTIMATORS
+        *ESTIMATORS,
+        IsolationForest,
     }
     unpatch_sklearn()
     assert all(getattr(ensemble, name) is before[name] for name in before)

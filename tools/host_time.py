@@ -88,6 +88,9 @@ class IdleRuntime(Runtime):
     def cumsum(self, array):
         return self.empty(array.shape, array.dtype)
 
+    def sort(self, array):
+        pass
+
     def address(self, array):
         return 0
 

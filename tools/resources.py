@@ -22,6 +22,7 @@ from gpuforest._backends import device
 from gpuforest._backends.cuda import predict as prediction
 from gpuforest._backends.cuda.source import C_TYPES, COMPILER_OPTIONS
 from gpuforest.inspection import oob_importance
+from gpuforest.quantile import RandomForestQuantileRegressor
 from gpuforest.sampling import SMOTE
 from tests.emulator import EmulatedRuntime
 from tools.sanitized import featured_forests
@@ -106,6 +107,7 @@ def use_every_feature():
         forest.fit(X, y, **arguments).predict(X)
     RandomForestRegressor(20, oob_score=True, device="cuda", random_state=0).fit(table, rows)
     oob_importance(RandomForestRegressor(1, device="cuda").fit(table, table), table, table)
+    RandomForestQuantileRegressor(1, device="cuda").fit(table, rows).predict(table)
     for X in (table.astype(np.float32), table):
         for forest, y in forests:
             forest.set_params(n_estimators=1, device="cuda", random_state=0).fit(X, y).predict(X)

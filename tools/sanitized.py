@@ -14,7 +14,9 @@ from gpuforest import (
     AdaBoostClassifier,
     ExtraTreesClassifier,
     ExtraTreesRegressor,
+    IsolationForest,
     RandomForestClassifier,
+    RandomForestQuantileRegressor,
     RandomForestRegressor,
 )
 from gpuforest._backends.cuda.grow import growth
@@ -112,6 +114,19 @@ def check_out_of_bag(forest: Any, X: Any, y: np.ndarray, **arguments: np.ndarray
     print("Out-of-bag results agree with the CPU", flush=True)
 
 
+def check_quantiles(n_rows: int) -> None:
+    X, y = workloads.regression(n_rows)
+    for depth, weights in ((2, None), (None, np.exp(X[:, 5]))):
+        forest = RandomForestQuantileRegressor(5, max_depth=depth, random_state=0, device="cpu")
+        forest.fit(X, y, weights)
+        on_gpu, on_cpu = (
+            np.hstack([part.predict(X[:257], [0, 0.3, 1]), part.predict_interval(X[:257], 0.5)])
+            for part in (forest[:].set_params(device=d) for d in ("cuda:0", "cpu"))
+        )
+        assert_array_equal(on_gpu, on_cpu)
+    print("Quantiles agree with the CPU", flush=True)
+
+
 def run(n_rows: int) -> None:
     X, y = workloads.binary(n_rows)
     X[::7, :4] = np.nan
@@ -136,6 +151,8 @@ def run(n_rows: int) -> None:
     check_out_of_bag(RandomForestRegressor(), X, np.c_[y, X[:, 5]])
     check_out_of_bag(RandomForestClassifier(), X, np.c_[y, X[:, 5]] > 0)
     check_importance(n_rows)
+    check_quantiles(n_rows)
+    check_forest(IsolationForest(categorical_features=[8]), *workloads.binary(n_rows))
     X, y = workloads.imbalanced(n_rows, minority_share=0.2)
     X[:, 0] = np.round(X[:, 0])
     for sampler in (

@@ -42,6 +42,7 @@ SETTINGS: dict[str, tuple[tuple[int, ...], str]] = {
     "predict.MAX_TILE_ROWS": ((256, 1024), "predict-500k-device"),
     "predict.FEW_ROWS": ((512,), "predict-1k"),
     "predict.UPLOAD_ROWS_PER_MULTIPROCESSOR": ((512, 4096), "predict-500k-host"),
+    "quantiles.BLOCK_WARPS": ((3, 12), "quantiles-100k"),
     "oob.MAX_COPIES": ((8, 128), "fit-1m-oob"),
     "oob.THREADS": ((64, 128), "importance-1m"),
     "oob.ROWS_PER_THREAD": ((2, 32), "importance-1m"),

@@ -152,7 +152,8 @@ class BaseEnsemble(BaseEstimator):
         fitted = self._fitted
         model = Model(take_trees(self.trees_, trees), None, fitted.model.optional_device)
         bags = fitted.bags and fitted.bags.take(trees)
-        part = self._copy(model=model, bags=bags, out_of_bag=None)
+        held = fitted.held and fitted.held.take(trees)
+        part = self._copy(model=model, bags=bags, out_of_bag=None, held=held)
         part.n_estimators = len(trees)
         return part
 

@@ -10,6 +10,8 @@ _COLUMNS = '{"sqrt", "log2", "log2+1"}, int, float or None'
 # Each parameter's type, then its meaning. The default comes from the class.
 _PARAMETERS = {
     "n_estimators": "int\nThe number of trees.",
+    "default_quantiles": """float, list of float or "mean"
+        What `predict` gives unless it is asked for other quantiles.""",
     "criterion": """str
         The impurity that splits reduce: "gini", or "entropy" (also called "log_loss"), for a
         classifier, and "squared_error", "absolute_error" or "poisson" for a regressor.""",

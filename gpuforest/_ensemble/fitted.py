@@ -15,6 +15,7 @@ from gpuforest._backends.protocol import Backend, Predictor
 from gpuforest._core.warn import warn_caller
 from gpuforest._model.trees import Trees
 from gpuforest._oob.bags import BagRecord
+from gpuforest._oob.held import HeldRows
 from gpuforest._oob.scores import OutOfBag
 from gpuforest._tables import Schema
 from gpuforest._tables.targets import Classes
@@ -34,6 +35,7 @@ class Fitted:
     bags: BagRecord | None = None
     n_candidates: int = 0  # tried at a node, in the latest fit
     out_of_bag: OutOfBag | None = None
+    held: HeldRows | None = None  # only a quantile forest has these
 
 
 class Model:

@@ -36,6 +36,7 @@ from gpuforest._model.monotone import constrain
 from gpuforest._model.pruning import prune
 from gpuforest._model.trees import Trees, join_trees
 from gpuforest._oob.bags import BagRecord
+from gpuforest._oob.held import HeldRows
 from gpuforest._oob.rows import TrainingRows, read_again
 from gpuforest._oob.scores import OutOfBag, make_scoring, report
 from gpuforest._oob.summary import Summary, summarize
@@ -127,15 +128,15 @@ class BaseForest(BaseEnsemble):
             trees = grow(backend, resampled, settings, added.keys, advance)
             del resampled  # frees any synthetic rows
             model = self._finish_trees(backend, trees, data, settings, added.keys)
+            held = self._hold_rows(backend, model, data, settings, added.keys)
 
         out_of_bag = None
         if self.oob_score:
             rows = TrainingRows(backend, data.table, data.targets, bags)
             out_of_bag = self._score_out_of_bag(model, rows, data.classes)
         n_candidates = settings.growth.n_candidates
-        return self._set_fitted(
-            Fitted(model, data.schema, data.classes, backend.name, bags, n_candidates, out_of_bag)
-        )
+        fitted = Fitted(model, data.schema, data.classes, backend.name, bags, n_candidates)
+        return self._set_fitted(replace(fitted, out_of_bag=out_of_bag, held=held))
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
@@ -292,6 +293,12 @@ class BaseForest(BaseEnsemble):
         if directions is not None:
             trees = constrain(trees, directions)
         return Model(join_trees([self.trees_, trees], np.concatenate) if self._is_warm else trees)
+
+    def _hold_rows(
+        self, backend: Backend, model: Model, data: Dataset, settings: FitSettings, keys: np.ndarray
+    ) -> HeldRows | None:
+        """Only a quantile forest keeps anything of its training rows."""
+        return None
 
     def _score_out_of_bag(
         self, model: Model, rows: TrainingRows, classes: Classes | None

@@ -13,6 +13,7 @@ from gpuforest._ensemble.fitted import Model
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._model.trees import Trees, join_trees
 from gpuforest._oob.bags import BagRecord
+from gpuforest._oob.held import HeldRows
 from gpuforest._tables import Schema
 from gpuforest._tables.scales import PLAIN
 from gpuforest._tables.sources import column_label
@@ -50,11 +51,13 @@ def merge(forests: Iterable[_Forest]) -> _Forest:
 
     trees = join_trees([part.trees_ for part in parts], np.concatenate)
     raw_integers = any(part._fitted.schema.raw_integers for part in parts)
+    held = [part._fitted.held for part in parts if part._fitted.held]
     merged = first._copy(
         model=Model(trees, None, first._fitted.model.optional_device),
         schema=replace(first._fitted.schema, raw_integers=raw_integers),
         bags=reduce(BagRecord.followed_by, (part._bags for part in parts)),
         out_of_bag=None,
+        held=reduce(HeldRows.followed_by, held) if held else None,
     )
     merged.n_estimators = len(trees)
     return merged

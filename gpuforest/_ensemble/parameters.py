@@ -83,6 +83,8 @@ _RULES: dict[str, _Rule] = {
     "bootstrap": _FLAG,
     "learning_rate": ("a number above 0 and at most 1e6", lambda v: _is_amount(v) and 0 < v <= 1e6),
     "resample": _FLAG,
+    "max_iter": ("an integer of at least 1", lambda v: _is_count(v, 1)),
+    "tol": _AMOUNT,
     "warm_start": _FLAG,
     "voting": ('"soft" or "hard"', lambda v: _is_one_of(v, ("soft", "hard"))),
     "verbose": (

@@ -172,6 +172,10 @@ class EmulatedRuntime(Runtime):
     def cumsum(self, array):
         return self._store(np.cumsum(self._read_integers(array), dtype=array.dtype))
 
+    @_counted
+    def sort(self, array):
+        self._read_integers(array).sort()
+
     def address(self, array):
         data = self._read(array)
         if not data.flags.c_contiguous:

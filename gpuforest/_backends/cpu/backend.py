@@ -6,10 +6,11 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from gpuforest._backends.cpu import bagging, coding, neighbors, smote
+from gpuforest._backends.cpu import bagging, coding, neighbors, quantiles, smote
 from gpuforest._backends.cpu.grow import growth
 from gpuforest._backends.cpu.predict import predictor as prediction
 from gpuforest._backends.protocol import Predictor
+from gpuforest._backends.protocol.quantiles import Members
 from gpuforest._model.trees import Array, Trees
 
 
@@ -38,6 +39,8 @@ class CpuBackend:
     sum_columns = staticmethod(neighbors.sum_columns)
     find_neighbors = staticmethod(neighbors.find_neighbors)
     interpolate_rows = staticmethod(smote.interpolate_rows)
+    list_members = staticmethod(quantiles.list_members)
+    sum_shares = staticmethod(quantiles.sum_shares)
 
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
@@ -58,6 +61,9 @@ class CpuBackend:
 
     def predictor(self, trees: Trees) -> Predictor:
         return prediction.Predictor(trees, self.n_threads)
+
+    def find_quantiles(self, members: Members, leaves: Array, levels: np.ndarray) -> Array:
+        return quantiles.find_quantiles(members, leaves, levels, self.n_threads)
 
     def free_bytes(self) -> int:
         if sys.platform == "win32":

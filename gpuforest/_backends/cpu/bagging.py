@@ -18,7 +18,7 @@ def draw_bags(keys: np.ndarray, rule: BagRule) -> np.ndarray:
     size = max(BATCH_DRAWS // max(rule.n_draws, rule.n_units), 1)
     for first in range(0, len(keys), size):
         batch = counts[first : first + size]
-        cells = _draw_cells(keys[first : first + size], rule)
+        cells = draw_cells(keys[first : first + size], rule)
         batch[:] = np.bincount(cells, minlength=batch.size).reshape(batch.shape)
     return counts if rule.groups is None else _spread_groups(keys, counts, rule)
 
@@ -41,7 +41,7 @@ def seek_starts(keys: np.ndarray, rule: BagRule) -> np.ndarray:
     return keys
 
 
-def _draw_cells(keys: np.ndarray, rule: BagRule) -> np.ndarray:
+def draw_cells(keys: np.ndarray, rule: BagRule) -> np.ndarray:
     """For each draw that stays, its tree's place in `keys` times `n_units`, plus its unit."""
     units, stays = _draw_units(keys, rule.n_draws, rule)
     starts = np.arange(len(keys))[:, None] * rule.n_units

@@ -5,7 +5,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from gpuforest._backends.cuda import bagging, neighbors, smote
+from gpuforest._backends.cuda import bagging, neighbors, quantiles, smote
 from gpuforest._backends.cuda.coding import table as coding
 from gpuforest._backends.cuda.grow import growth
 from gpuforest._backends.cuda.predict import Predictor
@@ -47,6 +47,9 @@ class CudaBackend:
     sum_columns = _step(neighbors.sum_columns)
     find_neighbors = _step(neighbors.find_neighbors)
     interpolate_rows = _step(smote.interpolate_rows)
+    list_members = _step(quantiles.list_members)
+    sum_shares = _step(quantiles.sum_shares)
+    find_quantiles = _step(quantiles.find_quantiles)
 
     def __init__(self, runtime: Runtime) -> None:
         self.runtime, self.name = runtime, runtime.name

@@ -162,6 +162,9 @@ class CupyRuntime(Runtime):
     def cumsum(self, array: Array) -> Array:
         return cupy.cumsum(array, dtype=array.dtype)
 
+    def sort(self, array: Array) -> None:
+        array.sort()
+
     def address(self, array: Array) -> int:
         if not isinstance(array, cupy.ndarray):
             raise TypeError(f"a kernel needs a device array, not {type(array).__name__}")

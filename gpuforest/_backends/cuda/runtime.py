@@ -108,6 +108,10 @@ class Runtime(ABC):
         """The running totals of a 1-D integer array, in its own dtype."""
 
     @abstractmethod
+    def sort(self, array: Array) -> None:
+        """Sort a 1-D integer array in place."""
+
+    @abstractmethod
     def address(self, array: Array) -> int:
         """Where an array begins. TypeError unless it is C-contiguous and on this device."""
 

@@ -14,6 +14,7 @@ from gpuforest._backends.protocol.neighbors import (
     NeighborFinder,
 )
 from gpuforest._backends.protocol.predict import BaggedRows, OobSums, Output, Predictor, Scoring
+from gpuforest._backends.protocol.quantiles import QuantileFinder
 from gpuforest._model.trees import Trees
 
 __all__ = [
@@ -36,7 +37,7 @@ __all__ = [
 ]
 
 
-class Backend(Device, Coder, Bagger, Grower, NeighborFinder, Protocol):
+class Backend(Device, Coder, Bagger, Grower, NeighborFinder, QuantileFinder, Protocol):
     """One device, with all its steps.
 
     A table `X` is 2-D and not empty. On the host it is a NumPy array of any boolean, integer or

@@ -7,21 +7,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_outlier_detector
 
-from gpuforest._core.constants import MAX_WIDTH
+from gpuforest._core.constants import MAX_ROWS, MAX_WIDTH
 from gpuforest._core.version import __version__
 from gpuforest._core.warn import warn_caller
 from gpuforest._ensemble.constraints import keep_names
 from gpuforest._ensemble.fitted import Fitted, Model
 from gpuforest._ensemble.forest import BaseForest
-from gpuforest._io.files import bags, tables, trees
+from gpuforest._ensemble.imputation import Imputation
+from gpuforest._io.files import bags, held, imputation, tables, trees
 from gpuforest._io.files.container import ModelFileError, read_file, replacing, write_file
 from gpuforest._io.files.fields import LARGEST, Fields
 from gpuforest._io.files.migration import migrate
 from gpuforest._io.files.values import UnsavableError, read_value, write_value
 from gpuforest._model.trees import Trees
 from gpuforest._tables.targets import Classes as Labels
+from gpuforest._tables.unseen import open_levels
 
 Classes = Mapping[str, type]  # by name
 
@@ -47,10 +49,7 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         "estimator": _write_object(estimator, replaced),
         "fitted_on": estimator.device_,
         "columns": tables.write_schema(fitted.schema),
-        **({"n_outputs": fitted.model.n_outputs} if fitted.model.n_outputs > 1 else {}),
-        "classes": classes,
-        "trees": trees.write_trees(estimator.trees_),
-        **(_write_forest if isinstance(estimator, BaseForest) else _write_rounds)(estimator),
+        **_write_model(estimator, classes),
     }
     if replaced:
         warn_caller(
@@ -81,9 +80,33 @@ def _is_ours(owner: object) -> bool:
     return type(owner).__module__.startswith("gpuforest.")
 
 
+def _write_model(estimator: Any, classes: Any) -> dict[str, Any]:
+    fitted = estimator._fitted
+    if isinstance(fitted, Imputation):
+        return {"imputation": imputation.write_imputation(fitted)}
+    header = {
+        **({"n_outputs": fitted.model.n_outputs} if fitted.model.n_outputs > 1 else {}),
+        "classes": classes,
+        "trees": trees.write_trees(estimator.trees_),
+        **(_write_forest if fitted.bags else _write_rounds)(estimator),
+    }
+    if is_outlier_detector(estimator):
+        header["isolation"] = {"max_samples": estimator.max_samples_, "offset": estimator.offset_}
+    if fitted.held:
+        header["held"] = held.write_held(fitted.held)
+    return header
+
+
 def _read_estimator(header: Fields, estimators: Classes, samplers: Classes) -> Any:
     estimator = _read_object(header.part("estimator"), estimators, samplers)
     schema = tables.read_schema(header.part("columns"))
+    if hasattr(estimator, "transform"):
+        part, device = header.part("imputation"), header.get("fitted_on", str)
+        return estimator._set_fitted(
+            imputation.read_imputation(part, schema, device, estimator.device)
+        )
+    if is_outlier_detector(estimator):
+        schema = open_levels(schema)
     has_several = "n_outputs" in header.entries and isinstance(estimator, BaseForest)
     n_outputs = header.integer("n_outputs", 2, MAX_WIDTH) if has_several else 1
     labels = _read_labels(header, n_outputs) if is_classifier(estimator) else []
@@ -93,8 +116,14 @@ def _read_estimator(header: Fields, estimators: Classes, samplers: Classes) -> A
     fitted = Fitted(model, schema, classes, header.get("fitted_on", str))
     if isinstance(estimator, BaseForest):
         fitted = _read_forest(header, fitted, nodes)
+    elif is_outlier_detector(estimator):
+        fitted, isolation = _read_forest(header, fitted, nodes), header.part("isolation")
+        estimator.max_samples_ = isolation.integer("max_samples", 1, MAX_ROWS)
+        estimator.offset_ = isolation.get("offset", float)
     else:
         _read_rounds(header, estimator, len(nodes))
+    if fitted.bags and hasattr(estimator, "default_quantiles"):
+        fitted = replace(fitted, held=held.read_held(header, nodes, fitted.bags))
     return estimator._set_fitted(fitted)
 
 
