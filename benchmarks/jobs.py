@@ -16,6 +16,7 @@ PEERS = {  # by the names that they are imported under
     "cuml": "cuML",
     "imblearn": "imbalanced-learn",
     "shap": "shap",
+    "quantile_forest": "quantile-forest",
 }
 SMALL_ROWS = 400
 

@@ -6,11 +6,12 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from gpuforest._backends.cpu import bagging, coding, neighbors, smote
+from gpuforest._backends.cpu import bagging, coding, neighbors, quantiles, smote
 from gpuforest._backends.cpu.grow import growth
 from gpuforest._backends.cpu.predict import predictor as prediction
 from gpuforest._backends.cpu.shap.walk import Explainer
 from gpuforest._backends.protocol import Predictor
+from gpuforest._backends.protocol.quantiles import Members
 from gpuforest._model.monotone import constrain
 from gpuforest._model.trees import Array, Trees
 
@@ -41,6 +42,8 @@ class CpuBackend:
     sum_columns = staticmethod(neighbors.sum_columns)
     find_neighbors = staticmethod(neighbors.find_neighbors)
     interpolate_rows = staticmethod(smote.interpolate_rows)
+    list_members = staticmethod(quantiles.list_members)
+    sum_shares = staticmethod(quantiles.sum_shares)
 
     def __init__(self, n_threads: int = 1) -> None:
         self.n_threads = n_threads
@@ -64,6 +67,9 @@ class CpuBackend:
 
     def explainer(self, trees: Trees, dtype: np.dtype, hard_votes: bool) -> Explainer:
         return Explainer(trees, dtype, hard_votes, self.n_threads)
+
+    def find_quantiles(self, members: Members, leaves: Array, levels: np.ndarray) -> Array:
+        return quantiles.find_quantiles(members, leaves, levels, self.n_threads)
 
     def free_bytes(self) -> int:
         if sys.platform == "win32":
