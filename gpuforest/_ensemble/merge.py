@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from gpuforest._ensemble.base import type_name
 from gpuforest._ensemble.constraints import find_breach
 from gpuforest._ensemble.fitted import Model
 from gpuforest._ensemble.forest import BaseForest
+from gpuforest._fit.bagging import Bagging
+from gpuforest._model.renumbering import renumber_classes, renumber_levels
 from gpuforest._model.trees import Trees, join_trees
 from gpuforest._oob.bags import BagRecord
 from gpuforest._tables import Schema
-from gpuforest._tables.scales import PLAIN
-from gpuforest._tables.sources import column_label
+from gpuforest._tables.union import place_classes, unite_classes, unite_schemas
 
 _Forest = TypeVar("_Forest", bound=BaseForest)
 
@@ -23,12 +24,15 @@ _Forest = TypeVar("_Forest", bound=BaseForest)
 def merge(forests: Iterable[_Forest]) -> _Forest:
     """A new forest with all the trees of `forests`, in order. Each tree has an equal say.
 
+    It predicts the mean of the parts, weighted by their numbers of trees. A tree gives no share to
+    a class that it never saw, and takes a level that it never saw for a missing value.
+
     Parameters
     ----------
     forests : iterable of fitted forests
-        Of one class, with the same labels, columns, levels, `voting` and `feature_combinations`.
-        All must keep the first one's `monotonic_cst`.
-        They may have been fitted on different rows, and they stay as they are.
+        Of one class, with the same columns, outputs, `voting` and `feature_combinations`. All must
+        keep the first one's `monotonic_cst`. They may have been fitted on different rows, with
+        other levels and other classes, and they stay as they are.
 
     Returns
     -------
@@ -45,18 +49,25 @@ def merge(forests: Iterable[_Forest]) -> _Forest:
     for number, part in enumerate(parts[1:], 1):
         if difference := _find_difference(first, part):
             raise ValueError(f"Cannot merge forests 0 and {number}: {difference}.")
+    try:
+        parts = _with_all_classes(_with_all_levels(parts))
+        for number, part in enumerate(parts[1:], 1):
+            if breach := find_breach(part.trees_, first.monotonic_cst, part._fitted.schema):
+                raise ValueError(f"the trees of forest {number} {breach}")
+    except ValueError as error:
+        raise ValueError(f"Cannot merge these forests: {str(error).rstrip('.')}.") from None
     _refuse_repeats(parts)
 
-    trees = join_trees([part.trees_ for part in parts], np.concatenate)
-    raw_integers = any(part._fitted.schema.raw_integers for part in parts)
-    merged = first._copy(
-        model=Model(trees, None, first._fitted.model.optional_device),
-        schema=replace(first._fitted.schema, raw_integers=raw_integers),
-        bags=reduce(BagRecord.followed_by, (part._bags for part in parts)),
-        out_of_bag=None,
-    )
+    trees, merged = join_trees([part.trees_ for part in parts], np.concatenate), parts[0]
     merged.n_estimators = len(trees)
-    return merged
+    return merged._set_fitted(
+        replace(
+            merged._fitted,
+            model=Model(trees, None, first._fitted.model.optional_device),
+            bags=reduce(BagRecord.followed_by, (part._bags for part in parts)),
+            out_of_bag=None,
+        )
+    )
 
 
 def _list_forests(forests: Iterable[_Forest]) -> list[_Forest]:
@@ -75,24 +86,12 @@ def _list_forests(forests: Iterable[_Forest]) -> list[_Forest]:
 def _find_difference(first: BaseForest, other: BaseForest) -> str | None:
     if type(first) is not type(other):
         return f"their kinds are {type(first).__name__} and {type(other).__name__}"
-    classes, other_classes = (vars(f).get("classes_", np.empty(0)) for f in (first, other))
-    if not _are_same_labels(classes, other_classes):
-        return f"their classes are {classes} and {other_classes}"
+    if first.n_outputs_ != other.n_outputs_:
+        return f"they have {first.n_outputs_} and {other.n_outputs_} outputs"
     if first._hard_votes() != other._hard_votes():
         return "one has hard voting, and the other soft"
-    schema = first._fitted.schema
-    if difference := _compare_columns(schema, other._fitted.schema):
-        return difference
-    if difference := _compare_splits(first.trees_, other.trees_):
-        return difference
-    breach = find_breach(other.trees_, first.monotonic_cst, schema)
-    return breach and f"the latter's trees {breach}"
-
-
-def _are_same_labels(first: np.ndarray, other: np.ndarray) -> bool:
-    if {first.dtype.kind, other.dtype.kind} & set("mM"):
-        return first.dtype.kind == other.dtype.kind and np.array_equal(first, other)
-    return bool(first.tolist() == other.tolist())  # these compare exactly
+    schemas = first._fitted.schema, other._fitted.schema
+    return _compare_columns(*schemas) or _compare_splits(first.trees_, other.trees_, *schemas)
 
 
 def _compare_columns(first: Schema, other: Schema) -> str | None:
@@ -100,23 +99,63 @@ def _compare_columns(first: Schema, other: Schema) -> str | None:
         return f"they have {first.n_features} and {other.n_features} columns"
     if not first.has_headings(other.names, other.labels):
         return "their columns have different names, or are in another order"
-    for position in sorted(first.encodings.keys() | other.encodings.keys()):
-        if first.encodings.get(position, PLAIN) != other.encodings.get(position, PLAIN):
-            return (
-                f"they read column {column_label(first.names, position)} differently, since it had "
-                "other levels, another type or another scale in their training rows"
-            )
     return None
 
 
-def _compare_splits(first: Trees, other: Trees) -> str | None:
+def _compare_splits(first: Trees, other: Trees, schema: Schema, other_schema: Schema) -> str | None:
     n_terms, other_terms = (max(trees.term_features.shape[1], 1) for trees in (first, other))
     if n_terms != other_terms:
         return f"their feature_combinations are {n_terms} and {other_terms}"
     scales = [np.array([trees.columns.centres, trees.columns.factors]) for trees in (first, other)]
-    if not np.array_equal(scales[0], scales[1]):
-        return "their oblique splits were standardised on different rows"
+    # In a combination, a rank's value depends on the number of levels.
+    if not np.array_equal(*scales) or (n_terms > 1 and schema.encodings != other_schema.encodings):
+        return "their oblique splits were standardised on different rows. Use a warm start instead"
     return None
+
+
+def _with_all_levels(parts: list[_Forest]) -> list[_Forest]:
+    schema, sources = unite_schemas([part._fitted.schema for part in parts])
+    return [
+        part._copy(
+            model=Model(renumber_levels(part.trees_, schema.level_starts, own)), schema=schema
+        )
+        for part, own in zip(parts, sources, strict=True)
+    ]
+
+
+def _with_all_classes(parts: list[_Forest]) -> list[_Forest]:
+    if parts[0]._fitted.classes is None:
+        return parts
+    is_single = parts[0].n_outputs_ == 1
+    given: list[Any] = [[part.classes_] if is_single else part.classes_ for part in parts]
+    united = list(map(unite_classes, zip(*given, strict=True)))
+    counts, widened = list(map(len, united)), []
+    for part, own in zip(parts, given, strict=True):
+        places = list(map(place_classes, own, united))
+        bags = part._bags
+        baggings = {old: _widen_balance(old, places[0], counts[0]) for old in set(bags.baggings)}
+        widened.append(
+            part._copy(
+                model=Model(renumber_classes(part.trees_, places, counts)),
+                classes=united[0] if is_single else united,
+                bags=replace(bags, baggings=tuple(map(baggings.__getitem__, bags.baggings))),
+            )
+        )
+    return widened
+
+
+def _widen_balance(bagging: Bagging, places: np.ndarray, n_classes: int) -> Bagging:
+    """An under-sampler's record lists the classes. It still draws the same bags."""
+    if (balance := bagging.balance) is None or len(places) == n_classes:
+        return bagging
+    (sizes, targets), rates = np.zeros((2, n_classes), np.int64), None
+    sizes[places], targets[places] = balance.sizes, balance.targets
+    if balance.rates is not None:
+        rates = np.ones(n_classes)
+        rates[places] = balance.rates
+    labels = places.astype(np.uint16)[balance.labels]
+    balance = replace(balance, sizes=sizes, targets=targets, labels=labels, rates=rates)
+    return replace(bagging, balance=balance)
 
 
 def _refuse_repeats(parts: Sequence[BaseForest]) -> None:
@@ -146,4 +185,6 @@ def _hash_tree(trees: Trees, tree: int) -> int:
         *(array[leaves] for array in (trees.leaf_weight, trees.leaf_mean, trees.leaf_class)),
         trees.shares[slice(*trees.share_starts[tree : tree + 2])],
     ]
+    if trees.columns.level_ranks is not None:
+        arrays.append(trees.columns.level_ranks[tree])
     return hash(tuple(array.tobytes() for array in arrays))

@@ -81,21 +81,34 @@ class Schema:
         return self._assemble(source, self._encode, by_column)
 
     def read_more(
-        self, X: Any, categorical_features: Any, keep: np.ndarray | None
-    ) -> tuple[Array, "Schema"]:
-        """As `read_training_table` by column, for trees that will join the fitted ones."""
+        self, X: Any, categorical_features: Any, keep: np.ndarray | None, warns: bool = True
+    ) -> tuple[Array, "Schema", np.ndarray | None]:
+        """As `read_training_table` by column, for trees that will join the fitted ones.
+
+        It also gives a mask of the levels that occur, as `level_starts` lists them; None if all do.
+        """
         source = _open_training_rows(X, keep).in_order(self.names, self.labels)
+        held: dict[int, np.ndarray] = {}
+
+        def encode(position: int, column: Column, warn: Warn) -> np.ndarray:
+            values = self._encode(position, column, warn if warns else lambda _: None)
+            if n_levels := _n_levels(self.encodings.get(position, PLAIN)):
+                held[position] = mark_levels(values, n_levels)
+            return values
+
         if source.shape[1] != self.n_features or not self.has_headings(source.names, source.labels):
             needed = "columns as the fitted trees, in number and in name"
         elif chosen_columns(categorical_features, self.names, self.n_features) != self.chosen:
             needed = "categorical_features as the fitted trees"
         elif source.block is not None and not self.encodings:
             _refuse_totals(source.block, source.names, ())
-            return source.block, replace(self, raw_integers=self.raw_integers or _is_raw(source))
+            schema = replace(self, raw_integers=self.raw_integers or has_raw_integers(source))
+            return source.block, schema, None
         else:
-            table = self._assemble(source, self._encode_every_level, by_column=True)
+            table = self._assemble(source, encode, by_column=True)
             _refuse_totals(table, source.names, self.encodings)
-            return table, self
+            masks = [held[position] for position in sorted(held)]
+            return table, self, None if all(map(np.all, masks)) else np.concatenate(masks)
         raise ValueError(f"A warm start needs the same {needed}. Set warm_start=False to refit.")
 
     def has_headings(self, names: np.ndarray | None, labels: Labels | None) -> bool:
@@ -106,20 +119,6 @@ class Schema:
         checks_all = self.raw_integers and source.block is None
         special = range(self.n_features) if checks_all else sorted(self.encodings)
         return assemble(source, special, encode, by_column)
-
-    def _encode_every_level(self, position: int, column: Column, warn: Warn) -> np.ndarray:
-        """Growth takes a categorical column's codes for its level numbers, so all must occur."""
-        values, encoding = self._encode(position, column, warn), self.encodings.get(position)
-        if isinstance(encoding, Levels) and not encoding.order:
-            found = set(np.unique(values).tolist())
-            if n_absent := len(set(range(len(encoding))) - found):
-                absent = (repr(key) for key, n in encoding.numbers.items() if n not in found)
-                raise ColumnError(
-                    f"lacks {n_absent:,} of its fitted levels, such as "
-                    f"{next(absent, 'a rare one')}. A warm start needs a row of each: add some, "
-                    "or set warm_start=False to refit."
-                )
-        return values
 
     def _encode(self, position: int, column: Column, warn: Warn) -> np.ndarray:
         encoding = self.encodings.get(position, PLAIN)
@@ -164,26 +163,37 @@ def read_training_table(
     source = _open_training_rows(X, keep)
     n_features = source.shape[1]
     chosen = chosen_columns(categorical_features, source.names, n_features)
+    bare = Schema(source.names, n_features, chosen=chosen, labels=source.labels)
     block, special = source.block, chosen or set()
     if block is not None and (chosen or source.is_frame):
         special = special | _wide_columns(block)
     if block is not None and not special:
         _refuse_totals(block, source.names, ())
-        return block, Schema(source.names, n_features, {}, _is_raw(source), chosen, source.labels)
+        return block, replace(bare, raw_integers=has_raw_integers(source))
 
     learned: dict[int, Encoding] = {}
 
     def learn(position: int, column: Column, warn: Warn) -> np.ndarray:
-        learned[position], values = _learn(position, column, warn, chosen)
+        learned[position], values = learn_column(position, column, warn, chosen)
         return values
 
     positions = range(n_features) if block is None else sorted(special)
     table = assemble(source, positions, learn, by_column)
     table = _count_copies_once(source, table, learned, by_column)
+    schema = make_schema(bare, learned)
+    _refuse_totals(table, source.names, schema.encodings)
+    return table, schema
+
+
+def make_schema(bare: Schema, learned: dict[int, Encoding]) -> Schema:
     encodings = {j: learned[j] for j in sorted(learned) if learned[j] != PLAIN}
-    _refuse_totals(table, source.names, encodings)
     _check_limit(sum(map(_n_levels, encodings.values())), MAX_TOTAL_LEVELS, "levels in all")
-    return table, Schema(source.names, n_features, encodings, chosen=chosen, labels=source.labels)
+    return replace(bare, encodings=encodings)
+
+
+def mark_levels(values: np.ndarray, n_levels: int) -> np.ndarray:
+    """A mask of the level numbers that an encoded column holds."""
+    return np.bincount(values[values == values].astype(np.intp), minlength=n_levels) > 0
 
 
 def dense_chunks(table: Array) -> Iterator[Array]:
@@ -191,7 +201,7 @@ def dense_chunks(table: Array) -> Iterator[Array]:
     return table.dense_chunks() if isinstance(table, SparseTable) else iter([table])
 
 
-def _learn(
+def learn_column(
     position: int, column: Column, warn: Warn, chosen: set[int] | None
 ) -> tuple[Encoding, np.ndarray]:
     """A training column's encoding, and the column in it."""
@@ -248,7 +258,7 @@ def _open_training_rows(X: Any, keep: np.ndarray | None) -> Source:
     return source.take(np.flatnonzero(keep))
 
 
-def _is_raw(source: Source) -> bool:
+def has_raw_integers(source: Source) -> bool:
     """`Schema.raw_integers`, for a block that passes through unread."""
     block: Any = source.block
     return bool(not source.is_frame and block.dtype.kind in "iu" and block.dtype.itemsize == 8)

@@ -95,20 +95,27 @@ def test_trees_that_are_equal_by_chance_are_no_repeats():
     [
         (regressor(), FRAME, Y, "kinds are RandomForestClassifier and RandomForestRegressor"),
         (ExtraTreesClassifier(2, device="cpu"), FRAME, Y, "kinds"),
-        (classifier(), FRAME, Y + 1, r"classes are \[False  True\] and \[1 2\]"),
+        (classifier(), FRAME, Y + 1, r"classes \[False  True\] and \[1 2\] are of different types"),
         (classifier(), FRAME, Y.astype(str), "classes"),
         (classifier(voting="hard"), FRAME, Y, "hard voting"),
         (classifier(), X, Y, "2 and 5 columns"),
         (classifier(), X[:, :2], Y, "different names"),
         (classifier(), FRAME[["b", "a"]], Y, "another order"),
-        (classifier(), FRAME.replace("no", "nay"), Y, "column 'b' differently"),
-        (classifier(), FRAME.assign(b=Y), Y, "column 'b' differently"),
+        (
+            classifier(),
+            FRAME.assign(a=pd.to_datetime(Y + 0)),
+            Y,
+            "column 'a' held numbers and dates",
+        ),
+        (classifier(), FRAME.assign(b=Y), Y, "column 'b' was categorical in only some"),
         (classifier(feature_combinations=2), FRAME, Y, "feature_combinations are 1 and 2"),
     ],
     ids=range(11),
 )
 def test_unlike_forests_are_refused(other, table, y, message):
-    with pytest.raises(ValueError, match=f"Cannot merge forests 0 and 1: .*{message}"):
+    with pytest.raises(
+        ValueError, match=f"Cannot merge (forests 0 and 1|these forests): .*{message}"
+    ):
         merge([classifier().fit(FRAME, Y), reseeded(other).fit(table, y)])
 
 
