@@ -23,13 +23,16 @@ from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend, CodedTable
 from gpuforest._ensemble.base import BaseEnsemble, type_name
 from gpuforest._ensemble.forest import BaseForest
+from gpuforest._ensemble.parameters import _is_count
 from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.grow import grow_forest
 from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._model.trees import Array, Trees, join_trees
 from gpuforest._tables import Schema, to_host
 from gpuforest._tables.targets import join_classes
-from gpuforest.distributed._gathering import gather_rows
+from gpuforest.distributed._gathering import gather_rows, refuse_large_table
+from gpuforest.distributed._partitions import partition_rows
+from gpuforest.distributed._shards import check_sharded_fit, fit_on_shards
 
 __all__ = ["fit", "predict"]
 
@@ -48,21 +51,26 @@ def fit(
     *,
     sample_weight: Any = None,
     groups: Any = None,
+    n_shards: int = 1,
 ) -> _Forest:
-    """Do what `forest.fit` does, bit for bit, with the trees spread over a cluster's workers.
+    """Fit a forest on a cluster's workers, each on what the forest's `device` means there.
 
-    This process codes the table and sends it to each worker once. Each worker grows ranges of
-    trees on what the forest's `device` means there.
+    With one shard, the result is that of `forest.fit`, bit for bit. This process codes the table
+    and sends it to each worker once, and the workers grow ranges of trees.
 
     Parameters
     ----------
     forest : a random forest or extra-trees estimator
         It is fitted in place, and returned.
     X, y, sample_weight, groups
-        As in `forest.fit`. Dask collections are gathered here first, since a tree needs all rows.
-        If one is a Dask data frame or series, rows are paired by index.
+        As in `forest.fit`. If one is a Dask data frame or series, rows are paired by index.
     client : distributed.Client, default=None
         None is the current client.
+    n_shards : int, default=1
+        With 1, Dask collections are gathered here, and every tree draws from all rows. Above 1,
+        the workers deal the rows, or whole groups, at random into so many shards. Each tree grows
+        on one of them, and no process holds them all. The forest then depends on `random_state`,
+        the partitions and `n_shards`, but never on the workers.
     """
     if not isinstance(forest, BaseForest):
         raise TypeError(
@@ -71,10 +79,18 @@ def fit(
         )
     if type(forest).fit is not BaseForest.fit:
         raise TypeError(f"distributed.fit cannot run the `fit` that {type_name(forest)} defines.")
-    cluster = _Cluster(_choose_client(client), forest.device, forest.n_jobs)
-    X, y, sample_weight, groups = gather_rows(
-        cluster.client, X=X, y=y, sample_weight=sample_weight, groups=groups
-    )
+    if not _is_count(n_shards, 1):
+        raise ValueError(f"n_shards must be an integer of at least 1, but it is {n_shards!r}.")
+    client = _choose_client(client)
+    inputs = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
+    if n_shards > 1:
+        check_sharded_fit(forest, n_shards)
+        partitions = partition_rows(client, **inputs)
+        return forest._set_fitted(fit_on_shards(client, forest, partitions, int(n_shards)))
+
+    refuse_large_table(client, X)
+    X, y, sample_weight, groups = gather_rows(client, **inputs)
+    cluster = _Cluster(client, forest.device, forest.n_jobs)
     try:
         get_backend(device := forest.device)
     except DeviceError:  # only the workers need a GPU

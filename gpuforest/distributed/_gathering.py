@@ -1,9 +1,61 @@
 """Gather Dask collections for a fit, with their rows paired by index."""
 
+import math
 from numbers import Real
 from typing import Any
 
 import dask
+import dask.array
+import psutil
+from dask.sizeof import sizeof
+from dask.utils import format_bytes
+from distributed import as_completed
+from distributed.system import MEMORY_LIMIT
+from scipy.sparse import issparse
+
+COPIES = 2  # of a table while it is put together: its partitions, and the whole
+SHARD_SHARE = 0.1  # of a worker's memory, is a shard with room for growing its trees
+
+
+def refuse_large_table(client: Any, X: Any) -> None:
+    """ValueError if `X` cannot be gathered. One worker joins its partitions, and sends it here."""
+    if not (is_dask_frame(X) or isinstance(X, dask.array.Array)):
+        return
+    own = min(psutil.virtual_memory().available, MEMORY_LIMIT)
+    room, owner = min((own, "this process"), (worker_memory(client), "a worker"))
+    if COPIES * (n_bytes := _estimate_bytes(client, X, room / COPIES)) > room:
+        raise ValueError(
+            f"X takes about {format_bytes(n_bytes)}, and gathering it takes twice that, but {owner} "
+            f"has {format_bytes(int(room))}. Pass n_shards={advise_shards(client, n_bytes)} or "
+            "more, so that each tree grows on a random part of the rows and no process holds all."
+        )
+
+
+def worker_memory(client: Any) -> float:
+    """The least limit of any worker, in bytes."""
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)
+
+
+def advise_shards(client: Any, n_bytes: int) -> int:
+    return max(math.ceil(n_bytes / (SHARD_SHARE * min(worker_memory(client), 2**60))), 2)
+
+
+def _estimate_bytes(client: Any, X: Any, enough: float) -> int:
+    """Exact, unless the first partitions to be measured already hold `enough`."""
+    is_dense = not is_dask_frame(X) and not issparse(X._meta)
+    if is_dense and X.dtype != object and not math.isnan(X.nbytes):
+        return int(X.nbytes)
+    parts = X.to_delayed() if is_dask_frame(X) else X.to_delayed().ravel()
+    futures, sizes = client.compute(list(map(dask.delayed(sizeof, name="sizeof"), parts))), []
+    try:
+        for future in as_completed(futures, loop=client.loop):
+            sizes.append(future.result())
+            if sum(sizes) > enough:
+                break
+    finally:
+        client.cancel(futures)
+    return int(sum(sizes) * len(futures) // len(sizes))
 
 
 def gather_rows(client: Any, **inputs: Any) -> list[Any]:
@@ -21,23 +73,34 @@ def gather_rows(client: Any, **inputs: Any) -> list[Any]:
     first, index = indexed[0], gathered[indexed[0]].index
     moved = [name for name in indexed[1:] if not gathered[name].index.equals(index)]
     for name in moved:
-        gathered[name] = _reorder(gathered[name], index, name, first)
+        gathered[name] = pair_by_index(gathered[name], index, name, first)
     if local := set(indexed) - lazy:  # they show the order that the user knows
         is_reordered = not local.isdisjoint(moved)
     else:
-        is_reordered = _may_be_sorted(inputs[first], index)
+        is_reordered = may_be_sorted(inputs[first], index)
     for name, given in inputs.items():
         is_scalar = given is None or isinstance(given, Real)
         if is_reordered and not (is_scalar or name in indexed):
-            raise ValueError(
-                f"{name} has no index, so its rows cannot be paired with those of {first}, which "
-                f"Dask may have sorted. Give {name} the index that {first} had in pandas, or make "
-                "them columns of one Dask data frame."
-            )
+            raise unpaired_error(name, first)
     return list(gathered.values())
 
 
-def _reorder(rows: Any, index: Any, name: str, first: str) -> Any:
+def is_dask_frame(rows: Any) -> bool:
+    """Or a series."""
+    return hasattr(rows, "known_divisions")
+
+
+def unpaired_error(name: str, frame_name: str) -> ValueError:
+    return ValueError(
+        f"{name} has no index, so its rows cannot be paired with those of {frame_name}, which "
+        f"Dask may have sorted. Give {name} the index that {frame_name} had in pandas, or make "
+        "them columns of one Dask data frame."
+    )
+
+
+def pair_by_index(rows: Any, index: Any, name: str, first: str) -> Any:
+    if rows.index.equals(index):
+        return rows
     if len(rows) != len(index):
         raise ValueError(f"{first} has {len(index):,} rows, but {name} has {len(rows):,}.")
     if not (index.is_unique and rows.index.is_unique):
@@ -53,13 +116,14 @@ def _reorder(rows: Any, index: Any, name: str, first: str) -> Any:
     )
 
 
-def _may_be_sorted(frame: Any, index: Any) -> bool:
+def may_be_sorted(frame: Any, index: Any) -> bool:
     """`persist` forgets where a frame came from, but a shuffled one keeps no RangeIndex."""
     from dask.dataframe.dask_expr.io import FromPandas
     from pandas import RangeIndex
 
-    if not hasattr(frame, "known_divisions"):  # a delayed pandas frame
+    if not is_dask_frame(frame):  # a delayed pandas frame
         return False
     if sources := list(frame.expr.find_operations(FromPandas)):
-        return any(source.frame is not source.operand("frame") for source in sources)
+        given = (source.operand("frame").index for source in sources if source.operand("sort"))
+        return not all(index.is_monotonic_increasing for index in given)
     return bool(frame.known_divisions) and not isinstance(index, RangeIndex)
