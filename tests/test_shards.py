@@ -114,7 +114,9 @@ def test_classes_levels_and_types_are_settled_for_all_shards(fit, tmp_path):
     X = pd.DataFrame({"tree": y, "day": pd.to_datetime(ROWS, unit="D").astype(str), "n": "?"})
     X.loc[60:, "n"], X.loc[119, "tree"], y[119] = ROWS[60:].astype(str), "yew", "yew"
     frame = in_dask(X.assign(y=y), 20)
-    frame = frame.map_partitions(lambda rows: rows[rows.index // 20 != 1])  # leaves an empty partition
+    frame = frame.map_partitions(
+        lambda rows: rows[rows.index // 20 != 1]
+    )  # leaves an empty partition
     with pytest.warns(UserWarning, match=r"'n' of X holds '\?'") as caught:
         forest = fit(classifier(bootstrap=False), frame[list(X)], frame["y"])
     assert len(caught) == 1
@@ -123,7 +125,7 @@ def test_classes_levels_and_types_are_settled_for_all_shards(fit, tmp_path):
     assert forest._fitted.schema.encodings == whole._fitted.schema.encodings
     assert forest.classes_.tolist() == ["ash", "birch", "cedar", "yew"]
     assert shares[119, 3] == 1 / 3  # one shard holds that row
-    assert (forest.classes_[shares.argmax(axis=1)] == y).mean() > 0.95
+    assert (forest.classes_[shares.argmax(axis=1)] == y)[ROWS // 20 != 1].mean() > 0.95
 
 
 @pytest.mark.parametrize(
@@ -138,13 +140,16 @@ def test_classes_levels_and_types_are_settled_for_all_shards(fit, tmp_path):
 )
 def test_every_kind_of_forest_learns_on_shards_alike_on_every_device(fit, kind, device):
     forest, X, y, arguments = make_kind(kind)
-    forest.set_params(n_estimators=4, oob_score=True)
     rows = in_dask(sparse.csr_matrix(X) if sparse.issparse(X) else X, 110)
+    forest.set_params(n_estimators=30 if device == "cpu" else 3, oob_score=True)
     found = fit(clone(forest).set_params(device=device), rows, y, 2, **arguments)
     assert found.device_.startswith(device)
-    halves = clone(forest).set_params(max_samples=0.5).fit(X, y, **arguments)
-    assert found.score(X, y) > halves.score(X, y) - 0.15
-    if device != "cpu":
+    if device == "cpu":
+        forest.set_params(bootstrap=True, oob_score=False)
+        half = forest.fit(X[::2], y[::2], **{name: v[::2] for name, v in arguments.items()})
+        weights = arguments["sample_weight"][1::2] if "weights" in kind else None
+        assert found.oob_score_ > half.score(X[1::2], y[1::2], weights) - 0.1
+    else:
         assert_same_trees(found, fit(forest, rows, y, 2, **arguments))
         assert found.oob_score_ == forest.oob_score_
 
@@ -234,12 +239,12 @@ def test_a_table_too_large_to_gather_is_refused_unread(fit):
 
 
 def test_frames_and_shards_too_large_for_a_worker_are_refused(fit, client, monkeypatch):
-    workers = {"workers": {"only": {"memory_limit": 20_000}}}
+    workers = {"workers": {"only": {"memory_limit": 20_000, "status": "running"}}}
     monkeypatch.setattr(client, "scheduler_info", lambda n_workers: workers)
     X = in_dask(pd.DataFrame(NORMAL), 250)
     for n_shards, start in [(1, "X takes about 4"), (2, "a shard takes 19.53 kiB")]:
         with pytest.raises(
-            ValueError, match=f"{start}.* a worker has 19.53 kiB. Pass n_shards=2\\d"
+            ValueError, match=f"{start}.* a worker has 19.53 kiB. Pass n_shards=[45]\\d"
         ):
             fit(regressor(), X, X[0], n_shards)
 

@@ -13,6 +13,7 @@ from gpuforest._tables.columns import TEXTS, Column, ColumnError, Kind, exact_nu
 from gpuforest._tables.scales import PLAIN
 from gpuforest._tables.schema import EMPTY, MAX_TOTAL_LEVELS, Encoding, Schema
 from gpuforest._tables.sources import column_label
+from gpuforest._tables.targets import are_same_classes
 
 Sources = dict[int, np.ndarray]  # by column: one fit's number for each united level, or -1
 
@@ -42,7 +43,7 @@ def unite_schemas(schemas: Sequence[Schema]) -> tuple[Schema, list[Sources]]:
 def unite_classes(classes: Sequence[np.ndarray]) -> np.ndarray:
     """The sorted labels of all these sorted arrays. ValueError unless they are of one type."""
     first = classes[0]
-    others = [labels for labels in classes if not _are_same_labels(first, labels)]
+    others = [labels for labels in classes if not are_same_classes(first, labels)]
     if not others:
         return first
     if unlike := [labels for labels in others if _label_type(labels) != _label_type(first)]:
@@ -83,12 +84,6 @@ def among_classes(classes: Any, numbers: np.ndarray, fitted: Any) -> tuple[Any, 
 def _are_among(labels: np.ndarray, classes: np.ndarray) -> bool:
     is_alike = _label_type(labels) == _label_type(classes)
     return is_alike and len(unite_classes([classes, labels])) == len(classes)
-
-
-def _are_same_labels(first: np.ndarray, other: np.ndarray) -> bool:
-    if {first.dtype.kind, other.dtype.kind} & set("mM"):
-        return first.dtype.kind == other.dtype.kind and np.array_equal(first, other)
-    return bool(first.tolist() == other.tolist())  # these compare exactly
 
 
 def _label_type(labels: np.ndarray) -> Any:

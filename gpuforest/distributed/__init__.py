@@ -30,7 +30,8 @@ from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._model.trees import Array, Trees, join_trees
 from gpuforest._tables import Schema, to_host
 from gpuforest._tables.targets import join_classes
-from gpuforest.distributed._gathering import gather_rows, refuse_large_table
+from gpuforest.distributed._gathering import gather_rows
+from gpuforest.distributed._memory import refuse_large_table
 from gpuforest.distributed._partitions import partition_rows
 from gpuforest.distributed._shards import check_sharded_fit, fit_on_shards
 

@@ -23,7 +23,7 @@ GROUPS_IN_TURN = 2**14  # so many are dealt one to each shard in turn, and the r
 
 
 class Rows(NamedTuple):
-    """Rows of positive weight, encoded. As a tuple of arrays, Dask knows their size."""
+    """Rows of positive weight, encoded."""
 
     table: Any  # an array, or a CSR matrix
     targets: np.ndarray

@@ -1,61 +1,9 @@
 """Gather Dask collections for a fit, with their rows paired by index."""
 
-import math
 from numbers import Real
 from typing import Any
 
 import dask
-import dask.array
-import psutil
-from dask.sizeof import sizeof
-from dask.utils import format_bytes
-from distributed import as_completed
-from distributed.system import MEMORY_LIMIT
-from scipy.sparse import issparse
-
-COPIES = 2  # of a table while it is put together: its partitions, and the whole
-SHARD_SHARE = 0.1  # of a worker's memory, is a shard with room for growing its trees
-
-
-def refuse_large_table(client: Any, X: Any) -> None:
-    """ValueError if `X` cannot be gathered. One worker joins its partitions, and sends it here."""
-    if not (is_dask_frame(X) or isinstance(X, dask.array.Array)):
-        return
-    own = min(psutil.virtual_memory().available, MEMORY_LIMIT)
-    room, owner = min((own, "this process"), (worker_memory(client), "a worker"))
-    if COPIES * (n_bytes := _estimate_bytes(client, X, room / COPIES)) > room:
-        raise ValueError(
-            f"X takes about {format_bytes(n_bytes)}, and gathering it takes twice that, but {owner} "
-            f"has {format_bytes(int(room))}. Pass n_shards={advise_shards(client, n_bytes)} or "
-            "more, so that each tree grows on a random part of the rows and no process holds all."
-        )
-
-
-def worker_memory(client: Any) -> float:
-    """The least limit of any worker, in bytes."""
-    workers = client.scheduler_info(n_workers=-1)["workers"].values()
-    return min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)
-
-
-def advise_shards(client: Any, n_bytes: int) -> int:
-    return max(math.ceil(n_bytes / (SHARD_SHARE * min(worker_memory(client), 2**60))), 2)
-
-
-def _estimate_bytes(client: Any, X: Any, enough: float) -> int:
-    """Exact, unless the first partitions to be measured already hold `enough`."""
-    is_dense = not is_dask_frame(X) and not issparse(X._meta)
-    if is_dense and X.dtype != object and not math.isnan(X.nbytes):
-        return int(X.nbytes)
-    parts = X.to_delayed() if is_dask_frame(X) else X.to_delayed().ravel()
-    futures, sizes = client.compute(list(map(dask.delayed(sizeof, name="sizeof"), parts))), []
-    try:
-        for future in as_completed(futures, loop=client.loop):
-            sizes.append(future.result())
-            if sum(sizes) > enough:
-                break
-    finally:
-        client.cancel(futures)
-    return int(sum(sizes) * len(futures) // len(sizes))
 
 
 def gather_rows(client: Any, **inputs: Any) -> list[Any]:

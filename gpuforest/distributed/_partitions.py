@@ -75,9 +75,9 @@ def _bundle_frames(frames: dict[str, Any]) -> list[Any]:
     """A dict for each partition. In one graph, columns of one frame share its shuffles."""
     X = frames["X"]
     for name, rows in frames.items():
-        if X.known_divisions and rows.known_divisions and rows.divisions != X.divisions:
-            if (rows.divisions[0], rows.divisions[-1]) == (X.divisions[0], X.divisions[-1]):
-                frames[name] = rows.repartition(divisions=X.divisions)
+        ends, own_ends = ([frame.divisions[0], frame.divisions[-1]] for frame in (X, rows))
+        if X.known_divisions and own_ends == ends and rows.divisions != X.divisions:
+            frames[name] = rows.repartition(divisions=X.divisions)
         if frames[name].npartitions != X.npartitions:
             raise ValueError(
                 f"X has {X.npartitions:,} partitions and {name} has {rows.npartitions:,}, which "

@@ -11,14 +11,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import chain
 from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
-from dask.sizeof import sizeof
 from dask.task_spec import DataNode, List, Task, TaskRef
-from dask.utils import format_bytes
 from distributed import Client, KilledWorker, as_completed
 from sklearn.base import clone, is_classifier
 
@@ -42,17 +41,17 @@ from gpuforest._tables.sources import Source, column_warnings
 from gpuforest._tables.targets import _check_spelling, _text_labels
 from gpuforest._tables.union import among_classes
 from gpuforest.distributed._dealing import Census, Dealer, Rows, join_rows
-from gpuforest.distributed._gathering import COPIES, advise_shards, worker_memory
+from gpuforest.distributed._memory import (
+    refuse_large_shards,
+    return_freed_memory,
+    waking_paused_workers,
+)
 from gpuforest.distributed._scoring import Scorer, ShardScores
 
 FAN_IN = 8  # censuses that one task adds up
 FETCH_BYTES = 2**21  # of trees, are fetched at a time
 
 _GPU = threading.Lock()  # a batch of trees fills it
-
-# Dask moves results to disk by their size.
-sizeof.register(Trees, lambda trees: trees.nbytes)
-sizeof.register(Model, lambda model: model.host_trees().nbytes)
 
 
 class _Grown(NamedTuple):
@@ -149,9 +148,11 @@ class _Graph:
         keys = [[reference.key for reference in references] for references in wanted]
         futures = self._client.get(graph, keys, sync=False)
         try:
-            yield futures
-        finally:
-            self._client.cancel([future for some in futures for future in some])
+            with waking_paused_workers(self._client):
+                yield futures
+        finally:  # `Client.cancel` fails on a task whose dependents have no futures
+            for future in chain.from_iterable(futures):
+                future.release()
 
 
 def _settle(
@@ -204,12 +205,7 @@ def _check_sizes(client: Client, census: Census, n_shards: int) -> None:
     if n_units < n_shards:
         units = "groups" if len(census.groups) else units
         raise ValueError(f"n_shards={n_shards} is more than the {n_units} {units} to deal.")
-    if COPIES * (n_bytes := census.n_bytes // n_shards) > (room := worker_memory(client)):
-        raise ValueError(
-            f"With n_shards={n_shards}, a shard takes {format_bytes(n_bytes)}, and joining it takes "
-            f"twice that, but a worker has {format_bytes(int(room))}. Pass "
-            f"n_shards={advise_shards(client, census.n_bytes)} or more."
-        )
+    refuse_large_shards(client, census.n_bytes, n_shards)
 
 
 @dataclass(frozen=True, eq=False)
@@ -270,8 +266,11 @@ class _Grower:
     @contextmanager
     def _open_device(self) -> Iterator[Backend]:
         backend = get_backend(self.forest.device, self.forest.n_jobs)
-        with nullcontext() if backend.name == "cpu" else _GPU:
-            yield backend
+        try:
+            with nullcontext() if backend.name == "cpu" else _GPU:
+                yield backend
+        finally:
+            return_freed_memory()
 
 
 def _make_grower(

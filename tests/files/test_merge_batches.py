@@ -177,3 +177,21 @@ def test_a_warm_start_takes_a_batch_without_any_level():
     forest = regressor(warm_start=True).fit(BATCH, BATCH["x"])
     forest.set_params(n_estimators=4).fit(BATCH.assign(w=None, v=None), BATCH["x"])
     assert forest[3].feature_importances_.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("voting", ["soft", "hard"])
+def test_each_of_several_outputs_gains_and_keeps_its_classes(voting, tmp_path):
+    Y, is_low = np.c_[EFFECTS, EFFECTS % 4], EFFECTS < 3
+    forest = classifier(max_depth=2, voting=voting)
+    parts = [clone(forest).fit(BATCH[rows], Y[rows]) for rows in (is_low, EFFECTS % 2 == 1)]
+    merged = round_trip(merge(parts), tmp_path)
+    assert [own.tolist() for own in merged.classes_] == [[0, 1, 2, 3, 5, 7], [0, 1, 2, 3]]
+    for output, found in enumerate(merged.predict_proba(BATCH)):
+        expected = np.zeros((400, 8))
+        for part in parts:
+            expected[:, part.classes_[output]] += part.predict_proba(BATCH)[output] / 2
+        assert_allclose(found, expected[:, merged.classes_[output]])
+    merged.set_params(warm_start=True, n_estimators=9, max_depth=None, max_features=None)
+    assert_array_equal(merged.fit(BATCH[is_low], Y[is_low])[6:].predict(BATCH[is_low]), Y[is_low])
+    with pytest.raises(ValueError, match="they have 2 and 1 outputs"):
+        merge([merged, forest.fit(BATCH, EFFECTS)])

@@ -2,6 +2,7 @@
 
 import warnings
 from decimal import Decimal
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,7 @@ def random_table(rng):
 def test_the_parts_of_a_sorted_table_give_its_schema_and_its_warnings(seed, named):
     X = random_table(rng := np.random.default_rng(seed))
     cuts = [0, *np.sort(rng.choice(np.arange(1, N), 4, replace=False)), N]
-    schema, notes = surveyed([X.iloc[a:b] for a, b in zip(cuts, cuts[1:], strict=False)], named)
+    schema, notes = surveyed([X.iloc[a:b] for a, b in pairwise(cuts)], named)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         table, expected = read_training_table(X, named)
