@@ -1,7 +1,10 @@
 """Fits on shards. Most run on a cluster of threads, and the slow ones on processes."""
 
 import os
+import threading
 import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor, wait
 from unittest import mock
 
 import numpy as np
@@ -12,6 +15,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.metrics import confusion_matrix, mean_absolute_error, r2_score
 
+from gpuforest._model.trees import take_trees
 from gpuforest.inspection import oob_importance
 from tests.files.models import round_trip
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, make_kind, regressor
@@ -20,7 +24,7 @@ dask = pytest.importorskip("distributed")
 da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
 
 from gpuforest import distributed  # noqa: E402
-from gpuforest.distributed import _dealing  # noqa: E402
+from gpuforest.distributed import _dealing, _memory, _shards  # noqa: E402
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
 ROWS = np.arange(120)
@@ -247,6 +251,60 @@ def test_frames_and_shards_too_large_for_a_worker_are_refused(fit, client, monke
             ValueError, match=f"{start}.* a worker has 19.53 kiB. Pass n_shards=[45]\\d"
         ):
             fit(regressor(), X, X[0], n_shards)
+
+
+def test_a_partition_that_changes_between_the_readings_is_refused(fit, tmp_path):
+    def labels(block):
+        is_again = (tmp_path / "read").exists()
+        (tmp_path / "read").touch()
+        return block + is_again
+
+    y = in_dask(ROWS % 2, 120).map_blocks(labels, meta=ROWS[:0])
+    with pytest.raises(ValueError, match="other rows when it was read again"):
+        fit(classifier(), in_dask(ROWS[:, None], 120), y)
+
+
+def test_a_paused_worker_is_asked_to_return_its_freed_memory(monkeypatch):
+    monkeypatch.setattr(_memory, "WATCH_SECONDS", 0.001)
+    client, asked = mock.Mock(), threading.Event()
+    workers = {"full": {"status": "paused"}, "busy": {"status": "running"}}
+    client.scheduler_info.return_value = {"workers": workers}
+    client.run.side_effect = lambda *_, **__: asked.set()
+    with _memory.waking_paused_workers(client):
+        assert asked.wait(10)
+    assert client.run.call_args.kwargs["workers"] == ["full"]
+
+
+def test_the_caller_holds_each_tree_once(monkeypatch):
+    monkeypatch.setattr(_shards, "FETCH_BYTES", 1)
+    forest = regressor(n_estimators=40, max_features=1).fit(NORMAL, NORMAL[:, 0])
+    trees, client = forest.trees_, mock.Mock(gather=lambda some: [take_trees(trees, some)])
+    lengths = {name: len(getattr(trees, name)) for name in _shards._NODE_ARRAYS}
+    grown = _shards._Grown(lengths, 40, trees.nbytes, "cpu")
+    tracemalloc.start()
+    fetched = _shards._fetch_trees(client, range(40), [grown])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(fetched.children, trees.children)
+    assert trees.nbytes < peak < 1.3 * trees.nbytes
+
+
+@pytest.mark.slow
+@mock.patch.dict(os.environ)  # Dask sets its workers' variables here too
+def test_a_table_of_four_times_a_workers_memory_fits(tmp_path):
+    psutil, rng = pytest.importorskip("psutil"), da.random.default_rng(0)
+    X = rng.standard_normal((5_000_000, 100), chunks=(80_000, 100), dtype=np.float32)
+    y, forest = X[:, 0] > 0, classifier(n_estimators=80, max_depth=3)
+    options = {"memory_limit": X.nbytes // 4, "local_directory": tmp_path}
+    with dask.Client(n_workers=2, **options, **LOCAL), ThreadPoolExecutor(1) as pool:
+        with pytest.raises(ValueError, match="Pass n_shards=80"):
+            distributed.fit(forest, X, y)
+        used = [psutil.Process().memory_info().rss]
+        fitting = pool.submit(distributed.fit, forest, X, y, n_shards=80)
+        while wait([fitting], 0.02).not_done:
+            used.append(psutil.Process().memory_info().rss)
+    assert fitting.result().feature_importances_.argmax() == 0
+    assert max(used) - used[0] < X.nbytes / 10
 
 
 class Dies(dask.WorkerPlugin):

@@ -108,7 +108,8 @@ def _compare_splits(first: Trees, other: Trees, schema: Schema, other_schema: Sc
         return f"their feature_combinations are {n_terms} and {other_terms}"
     scales = [np.array([trees.columns.centres, trees.columns.factors]) for trees in (first, other)]
     # In a combination, a rank's value depends on the number of levels.
-    if not np.array_equal(*scales) or (n_terms > 1 and schema.encodings != other_schema.encodings):
+    has_other_levels = n_terms > 1 and schema.encodings != other_schema.encodings
+    if has_other_levels or not np.array_equal(scales[0], scales[1]):
         return "their oblique splits were standardised on different rows. Use a warm start instead"
     return None
 

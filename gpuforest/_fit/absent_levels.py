@@ -34,7 +34,7 @@ def grow_on_held_levels(
     trees = grow(backend, fewer, settings, keys, on_batch)
 
     sources, ranks = {}, np.array(trees.columns.level_ranks)
-    for column in np.flatnonzero(np.diff(own_starts)):
+    for column in np.flatnonzero(np.diff(own_starts)).tolist():
         is_held = held[level_starts[column] : level_starts[column + 1]]
         own = ranks[:, own_starts[column] : own_starts[column + 1]]
         own[:] = np.flatnonzero(is_held)[own]

@@ -175,7 +175,7 @@ def _thin(tally: Tally) -> Tally:
         return replace(_take(tally, values.argsort()[spaced]), is_sample=True)
     # All parts prefer the same values, whose rows thus still add up.
     hashes = [zlib.crc32(str(value).encode(errors="replace")) for value in values.tolist()]
-    return _take(tally, np.lexsort([hashes, -tally.counts])[:MOST_LISTED])
+    return _take(tally, np.lexsort([np.array(hashes), -tally.counts])[:MOST_LISTED])
 
 
 def _take(tally: Tally, places: np.ndarray) -> Tally:

@@ -65,7 +65,7 @@ class Dealer:
     classes: Classes | None = None
     first_groups: np.ndarray | None = None  # `Census.groups`
     keeps_places: bool = False
-    warns: bool = False  # a survey has given the columns' warnings already
+    warns: bool = False  # of odd cells, if no survey has done so
 
     def count(self, part: Partition) -> Census:
         if not (n_rows := part.n_rows):
@@ -118,8 +118,8 @@ class Dealer:
             np.unique(np.concatenate([part.groups for part in parts]))[:GROUPS_IN_TURN],
         )
 
-    def deal(self, part: Partition, first_given: int, first_kept: int) -> list[Rows]:
-        """This partition's rows for each shard, given the numbers of rows before it."""
+    def deal(self, part: Partition, n_given: int, first_given: int, first_kept: int) -> list[Rows]:
+        """This partition's rows for each shard, given what the census counted in and before it."""
         assert self.schema is not None
         weights, keep = _read_weights(part)
         kept = slice(None) if keep is None else keep
@@ -131,7 +131,13 @@ class Dealer:
         if self.classes is None:
             targets = read_targets(part.y)
         else:
-            targets = number_outputs(part.y, self.classes).astype(np.uint16)
+            targets = number_outputs(part.y, self.classes)
+        if part.n_rows != n_given or (self.has_classes and targets.min() < 0):
+            raise ValueError(
+                "A partition had other rows when it was read again. Persist the table first, or "
+                "write it to files."
+            )
+        targets = targets.astype(np.uint16) if self.has_classes else targets
         places = first_given + np.arange(part.n_rows)[kept]
         groups = self._hash_groups(part, keep)
         weights = None if weights is None else weights[kept]

@@ -10,7 +10,6 @@ from typing import Any
 
 import dask
 import dask.array
-import psutil
 from dask.sizeof import sizeof
 from dask.utils import format_bytes
 from distributed import Client, as_completed
@@ -38,8 +37,7 @@ def refuse_large_table(client: Client, X: Any) -> None:
     """ValueError if `X` cannot be gathered. One worker joins its partitions, and sends it here."""
     if not (is_dask_frame(X) or isinstance(X, dask.array.Array)):
         return
-    own = min(psutil.virtual_memory().available, MEMORY_LIMIT)
-    room, owner = min((own, "this process"), (_worker_memory(client), "a worker"))
+    room, owner = min((MEMORY_LIMIT, "this host"), (_worker_memory(client), "a worker"))
     if COPIES * (n_bytes := _estimate_bytes(client, X, room / COPIES)) > room:
         raise ValueError(
             f"X takes about {format_bytes(n_bytes)}, and gathering it takes twice that, but "

@@ -160,10 +160,10 @@ def _settle(
 ) -> tuple[Census, Dealer]:
     """The first graph, and a dealer that knows the schema and the classes."""
     fitted = forest._fitted if forest._is_warm else None
-    key = ~mix64(np.array([seed], np.uint64))[0]  # the trees' keys start from its complement
+    key = ~mix64(np.array([seed], np.uint64))[0]  # another stream than the trees' keys
     dealer = Dealer(n_shards, key, is_classifier(forest), forest.categorical_features)
     graph = _Graph(client, partitions)
-    shared = graph.share("dealer", replace(dealer, schema=fitted and fitted.schema))
+    shared = graph.share("dealer", replace(dealer, schema=fitted.schema if fitted else None))
     parts = [graph.add("count", Dealer.count, shared, part) for part in graph.partitions]
     while len(parts) > 1:
         starts = range(0, len(parts), FAN_IN)
@@ -182,13 +182,10 @@ def _settle(
             _check_spelling(_text_labels(labels))
         classes = census.outputs if len(census.outputs) > 1 else census.outputs[0]
         if fitted:
-            classes, _ = among_classes(
-                classes, np.zeros((1, len(census.outputs)), int), fitted.classes
-            )
-    settled = {"schema": schema, "classes": classes, "first_groups": census.groups}
-    return census, replace(
-        dealer, **settled, keeps_places=bool(forest.oob_score), warns=bool(fitted)
-    )
+            any_row = np.zeros((1, len(census.outputs)), np.uint16)
+            classes, _ = among_classes(classes, any_row, fitted.classes)
+    dealer = replace(dealer, schema=schema, classes=classes, first_groups=census.groups)
+    return census, replace(dealer, keeps_places=bool(forest.oob_score), warns=bool(fitted))
 
 
 def _learn_schema(census: Census) -> tuple[Census, Schema | None, list[tuple[int, str]]]:
@@ -300,13 +297,11 @@ def _add_tasks(
     graph: _Graph, census: Census, dealer: Dealer, grower: _Grower, scorer: Scorer | None
 ) -> tuple[list[Any], list[Any], list[Any]]:
     """The second graph. It gives each shard's `_Grown`, each tree, and any `ShardScores`."""
-    n_shards, dealing, growing = (
-        dealer.n_shards,
-        *map(graph.share, ["dealer", "grower"], [dealer, grower]),
-    )
+    dealing, growing = graph.share("dealer", dealer), graph.share("grower", grower)
+    n_shards = dealer.n_shards
     firsts = np.cumsum([[0, *census.n_given], [0, *census.n_kept]], axis=1).T.tolist()
     hands = [
-        graph.add("deal", Dealer.deal, dealing, part, *firsts[place])
+        graph.add("deal", Dealer.deal, dealing, part, census.n_given[place], *firsts[place])
         for place, part in enumerate(graph.partitions)
         if census.n_kept[place]
     ]
@@ -358,7 +353,7 @@ def _mark_levels(table: Any, schema: Schema) -> np.ndarray | None:
         return None
     block = table.by_columns() if isinstance(table, SparseTable) else table
     source, sizes = Source(table.shape, block=block), np.diff(starts)
-    masks = [mark_levels(source.column(j).values, sizes[j]) for j in np.flatnonzero(sizes)]
+    masks = [mark_levels(source.column(j).values, sizes[j]) for j in np.flatnonzero(sizes).tolist()]
     return None if all(map(np.all, masks)) else np.concatenate(masks)
 
 
@@ -370,7 +365,8 @@ def _fetch(client: Client, futures: list[Any], n_at_once: int = 1) -> Iterator[A
 def _fetch_trees(client: Client, futures: list[Any], grown: list[_Grown]) -> Trees:
     """As `join_trees`, but into arrays of the final size, so that no tree is held twice."""
     n_at_once = max(FETCH_BYTES * len(futures) // sum(shard.n_bytes for shard in grown), 1)
-    arrays, filled, outlines = {}, dict.fromkeys(_NODE_ARRAYS, 0), []
+    arrays: dict[str, Any] = {}
+    filled, outlines = dict.fromkeys(_NODE_ARRAYS, 0), []
     for tree in _fetch(client, futures, n_at_once):
         for name, start in filled.items():
             values = getattr(tree, name)
