@@ -25,6 +25,7 @@ from gpuforest._ensemble.parameters import (
     count_tree_columns,
     resolve_settings,
 )
+from gpuforest._fit.absent_levels import grow_on_held_levels
 from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.checksum import Checksum
 from gpuforest._fit.dataset import Dataset, read_dataset
@@ -124,7 +125,7 @@ class BaseForest(BaseEnsemble):
             bags = self._bags.followed_by(added) if self._is_warm else added
             if self.oob_score:
                 bags.check_out_of_bag()
-            trees = grow(backend, resampled, settings, added.keys, advance)
+            trees = grow_on_held_levels(grow, backend, resampled, settings, added.keys, advance)
             del resampled  # frees any synthetic rows
             model = self._finish_trees(backend, trees, data, settings, added.keys)
 
@@ -215,6 +216,7 @@ class BaseForest(BaseEnsemble):
             categorical_features=self.categorical_features,
             class_weight=vars(self).get("class_weight"),
             fitted_schema=self._fitted.schema if self._is_warm else None,
+            fitted_classes=self._fitted.classes if self._is_warm else None,
             **reuse,
         )
         return replace(data, columns=self.trees_.columns) if self._is_warm else data

@@ -25,6 +25,7 @@ from gpuforest._tables import (
 from gpuforest._tables.rows import warn_of_reordered_rows
 from gpuforest._tables.sources import chosen_columns
 from gpuforest._tables.targets import Classes, read_labels, read_targets
+from gpuforest._tables.union import among_classes
 
 TABLE_SHARE = 0.1  # of a GPU's free memory, may hold an uncoded table throughout a fit
 SAMPLED_CELLS = 2**18  # set the centres and factors, within these numbers of rows:
@@ -46,6 +47,7 @@ class Dataset:
     # What `coded` has made, by the back end's name and by whether splits are oblique. None keeps
     # nothing, so that a single fit frees its codes as soon as its trees are grown.
     codes: dict[tuple[str, bool], tuple[CodedTable, Columns]] | None = None
+    held_levels: np.ndarray | None = None  # bool (n_levels,), if the table lacks some of the levels
 
     @property
     def n_classes(self) -> int:
@@ -94,6 +96,7 @@ def read_dataset(
     categorical_features: Any,
     class_weight: Any = None,
     fitted_schema: Schema | None = None,
+    fitted_classes: Classes | None = None,
     is_reused: bool = False,
     previous: Dataset | None = None,
     are_fitted_labels: bool = False,
@@ -105,14 +108,16 @@ def read_dataset(
     has the same rows and categorical columns. The spelling of fitted labels is not checked again.
     """
     classes, targets = read_labels(y, are_fitted_labels) if has_classes else (None, read_targets(y))
-    weights = Weights()
+    if fitted_classes is not None:
+        classes, targets = among_classes(classes, targets, fitted_classes)
+    weights, held = Weights(), None
     if len(targets):  # else X has the clearer error
         weights = read_weights(sample_weight, class_weight, targets, classes)
     keep = weights.keep
 
     codes: Any = {} if is_reused else None
     if fitted_schema is not None:
-        table, schema = fitted_schema.read_more(X, categorical_features, keep)
+        table, schema, held = fitted_schema.read_more(X, categorical_features, keep)
     elif previous is not None and _reads_alike(previous, categorical_features, keep):
         table, schema, codes = previous.table, previous.schema, previous.codes
     else:
@@ -122,7 +127,7 @@ def read_dataset(
     check_sample_counts(table.shape[0], len(targets))
     warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight, groups=groups)
     columns, given = Columns(schema.level_starts), {"X": X, "y": y, "groups": groups}
-    return Dataset(table, schema, columns, targets, classes, weights, given, codes)
+    return Dataset(table, schema, columns, targets, classes, weights, given, codes, held)
 
 
 def _reads_alike(data: Dataset, categorical_features: Any, keep: np.ndarray | None) -> bool:

@@ -21,7 +21,8 @@ class Columns:
     """How trees read columns that they do not compare as they are. All on the host."""
 
     # Column j has levels level_starts[j] : level_starts[j + 1], none if it is numeric. Its values
-    # are level numbers or NaN, and a tree compares the level's rank instead.
+    # are level numbers or NaN, and a tree compares the level's rank instead. The rank MISSING_CODE
+    # marks a level that an axis-aligned tree never saw, and that it reads as NaN.
     level_starts: np.ndarray | None = None  # int32 (n_features + 1,)
     level_ranks: np.ndarray | None = None  # uint16 (n_trees, n_levels)
     # Oblique splits combine standardised columns. A categorical one has centre 0 and factor 1.

@@ -9,7 +9,7 @@ from gpuforest._fit.bagging import Bagging
 from gpuforest._fit.checksum import Checksum
 from gpuforest._fit.grow import tree_keys
 
-UNKNOWN_DATA = Checksum(bytes(32), bytes(32))  # marks trees that another library grew
+UNKNOWN_DATA = Checksum(bytes(32), bytes(32))  # marks trees that another library grew, or shards
 
 
 class UnknownBagsError(AttributeError, ValueError):
@@ -48,8 +48,9 @@ class BagRecord:
     def check_known(self) -> None:
         if UNKNOWN_DATA in self.checksums:
             raise UnknownBagsError(
-                "This forest has trees from from_sklearn, whose bags are unknown, so it has no "
-                "out-of-bag rows. Fit it with gpuforest to get them."
+                "This forest has trees from a fit on shards or from from_sklearn, whose bags are "
+                "unknown, so it has no out-of-bag rows. Call its own fit to get them. On shards, "
+                "oob_score=True still gives the scores."
             )
 
     def check_out_of_bag(self) -> None:

@@ -93,7 +93,9 @@ __device__ inline Word key_at(const PackedTrees& trees, int tree, u32 pair, u32 
         return code == MISSING_CODE ? MISSING_KEY : key_of(combination_value(code));
     } else if constexpr (RANKED) {
         const Word cell = cell_at(source >> 1);
-        return source & 1 && cell != MISSING_KEY ? key_of((Value)ranks[cell]) : cell;
+        if (!(source & 1) || cell == MISSING_KEY) return cell;
+        const u16 rank = ranks[cell];
+        return rank == MISSING_CODE ? MISSING_KEY : key_of((Value)rank);
     } else {
         return cell_at(source);
     }

@@ -77,7 +77,6 @@ def test_a_warm_start_may_learn_other_rows_with_other_limits():
         ("same classes", {}, FRAME, np.arange(200) % 3),
         ("same columns", {}, FRAME[["x"]], Y),
         ("same columns", {}, FRAME.rename(columns={"x": "z"}), Y),
-        ("'level' of X lacks 1 .* 'low'", {}, FRAME.replace("low", "lower"), Y),
         ("'x' of X holds 'high', text", {}, FRAME.assign(x="high"), Y),
         ("same categorical_features", {"categorical_features": ["x"]}, FRAME, Y),
         ("same feature_combinations", {"feature_combinations": 2}, FRAME, Y),

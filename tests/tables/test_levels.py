@@ -162,8 +162,7 @@ def test_ordered_columns_need_not_have_the_same_rows_to_merge_or_start_warm():
     ]
     both = merge(parts)
     both.set_params(warm_start=True, n_estimators=len(both) + 1).fit(second, range(10))
-    with pytest.raises(ValueError, match="read column 'x' differently"):
-        merge([parts[0], regressor().fit(next(ordered([0, 1], list("abc"))), [0, 1])])
+    assert both._fitted.schema.encodings[0].order
 
 
 @pytest.mark.parametrize(("n_values", "n_times"), [(101, 1), (1000, 1), (5000, 2)])
@@ -246,15 +245,6 @@ def test_forests_merge_whichever_of_their_levels_are_rare(tmp_path, is_ordered, 
     expected = (parts[0].predict(X) + parts[1].predict(X)) / 2
     for order in (parts, parts[::-1]):
         assert_allclose(round_trip(merge(order), tmp_path).predict(X), expected, atol=1e-9)
-
-
-def test_merges_and_warm_starts_need_the_rare_levels_too():
-    X, other = frame(x=SHOPS), frame(x=np.where(IS_RARE, SHOPS + 0.5, SHOPS))
-    forest = regressor(categorical_features=[0]).fit(X, SHOPS)
-    with pytest.raises(ValueError, match="read column 'x' differently"):
-        merge([forest, regressor(categorical_features=[0]).fit(other, SHOPS)])
-    with pytest.raises(ValueError, match="lacks .* levels, such as a rare one"):
-        forest.set_params(warm_start=True, n_estimators=99).fit(other, SHOPS)
 
 
 @pytest.mark.parametrize(("name", "value"), [("places", 0), ("places", 999), ("digests", 0)])

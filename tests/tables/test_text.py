@@ -135,7 +135,7 @@ def test_dicts_may_lack_keys_and_list_them_in_any_order():
     table, fitted = read_training_table([{"a": 1}, {"b": "x", "a": 2}, {"b": "y"}])
     assert_array_equal(table, [[1, NAN], [2, 0], [NAN, 1]])
     assert fitted.names.tolist() == ["a", "b"]
-    more, _ = fitted.read_more([{"b": "y", "a": 5}, {"b": "x"}], "from_dtype", None)
+    more, _, _ = fitted.read_more([{"b": "y", "a": 5}, {"b": "x"}], "from_dtype", None)
     assert_array_equal(more, [[5, 1], [NAN, 0]])
     with pytest.raises(TypeError, match="Some rows of X are dicts"):
         read_training_table([{"a": 1}, [2]])

@@ -111,7 +111,7 @@ def _count_kept(bagging: Bagging) -> int:
 
 
 def _read_bagging(fit: Fields, n_classes: int) -> Bagging:
-    n_rows = fit.integer("n_rows", 1, MAX_ROWS)
+    n_rows = fit.integer("n_rows", 1, MAX_ROWS if fit.has("digests") else 2**62)  # of all shards
     keep = fit.mask("keep", (n_rows,)) if fit.has("keep") else None
     n_kept = _count_kept(Bagging(n_rows, keep))
     fit.check("keep", n_kept, "marks no row")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest._core.constants import MAX_ROWS, MAX_TERMS
+from gpuforest._core.constants import MAX_ROWS, MAX_TERMS, MISSING_CODE
 from gpuforest._io.files.fields import LARGEST, Fields, narrow, pack
 from gpuforest._io.files.links import are_numbered_trees
 from gpuforest._model.trees import Columns, Trees
@@ -123,7 +123,8 @@ def _read_columns(fields: Fields, schema: Schema, n_trees: int, is_oblique: bool
     if (starts := schema.level_starts) is not None:
         ranks = fields.array("level_ranks", np.uint16, (n_trees, int(starts[-1])))
         n_levels = np.diff(starts)
-        in_range = ranks.max(axis=0) < n_levels.repeat(n_levels)
+        seen = is_oblique | (ranks != MISSING_CODE)
+        in_range = ranks.max(axis=0, initial=0, where=seen) < n_levels.repeat(n_levels)
         fields.check("level_ranks", in_range.all(), "go past a column's levels")
     if is_oblique:
         centres = fields.array("centres", np.float64, (schema.n_features,), _FINITE)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuforest._backends.prediction import Splits, kind_of_splits
 from gpuforest._core.combinations import CODE_VALUES, code_of, level_value
+from gpuforest._core.constants import MISSING_CODE
 from gpuforest._core.floats import round_down
 from gpuforest._model.leaves import LeafValues
 from gpuforest._model.trees import Trees
@@ -60,8 +61,11 @@ class PackedTrees:
         """Each tree's `ranks` are a 0 and then what its levels stand for."""
         ranks = trees.columns.level_ranks
         assert ranks is not None
+        self.has_unseen_levels = bool(ranks.max() == MISSING_CODE)
         if self.splits == Splits.OBLIQUE:
             ranks = level_value(ranks, n_levels.repeat(n_levels))
+        elif self.has_unseen_levels:
+            ranks = np.where(ranks == MISSING_CODE, np.float32(np.nan), ranks)
         padded = np.zeros((len(ranks), 1 + ranks.shape[1]), np.float32)
         padded[:, 1:] = ranks
         self.ranks = padded.ravel()

@@ -90,7 +90,7 @@ class Translator:
             is_level = categorical & (X > -1) & (n_levels > X)
             missing = categorical & ~is_level
             self._numbers = np.where(missing, np.nan, np.where(is_level, 0, X)).ravel()
-            self._has_nan = has_nan or bool(missing.any())
+            self._has_nan = has_nan or packed.has_unseen_levels or bool(missing.any())
             levels = np.where(is_level, X, 0).astype(np.intp)
             self._places = ((1 + starts[:-1] + levels) * is_level).ravel()  # in a tree's ranks
 
