@@ -21,23 +21,34 @@ def gather_rows(client: Any, **inputs: Any) -> list[Any]:
     first, index = indexed[0], gathered[indexed[0]].index
     moved = [name for name in indexed[1:] if not gathered[name].index.equals(index)]
     for name in moved:
-        gathered[name] = _reorder(gathered[name], index, name, first)
+        gathered[name] = pair_by_index(gathered[name], index, name, first)
     if local := set(indexed) - lazy:  # they show the order that the user knows
         is_reordered = not local.isdisjoint(moved)
     else:
-        is_reordered = _may_be_sorted(inputs[first], index)
+        is_reordered = may_be_sorted(inputs[first], index)
     for name, given in inputs.items():
         is_scalar = given is None or isinstance(given, Real)
         if is_reordered and not (is_scalar or name in indexed):
-            raise ValueError(
-                f"{name} has no index, so its rows cannot be paired with those of {first}, which "
-                f"Dask may have sorted. Give {name} the index that {first} had in pandas, or make "
-                "them columns of one Dask data frame."
-            )
+            raise unpaired_error(name, first)
     return list(gathered.values())
 
 
-def _reorder(rows: Any, index: Any, name: str, first: str) -> Any:
+def is_dask_frame(rows: Any) -> bool:
+    """Or a series."""
+    return hasattr(rows, "known_divisions")
+
+
+def unpaired_error(name: str, frame_name: str) -> ValueError:
+    return ValueError(
+        f"{name} has no index, so its rows cannot be paired with those of {frame_name}, which "
+        f"Dask may have sorted. Give {name} the index that {frame_name} had in pandas, or make "
+        "them columns of one Dask data frame."
+    )
+
+
+def pair_by_index(rows: Any, index: Any, name: str, first: str) -> Any:
+    if rows.index.equals(index):
+        return rows
     if len(rows) != len(index):
         raise ValueError(f"{first} has {len(index):,} rows, but {name} has {len(rows):,}.")
     if not (index.is_unique and rows.index.is_unique):
@@ -53,13 +64,14 @@ def _reorder(rows: Any, index: Any, name: str, first: str) -> Any:
     )
 
 
-def _may_be_sorted(frame: Any, index: Any) -> bool:
+def may_be_sorted(frame: Any, index: Any) -> bool:
     """`persist` forgets where a frame came from, but a shuffled one keeps no RangeIndex."""
     from dask.dataframe.dask_expr.io import FromPandas
     from pandas import RangeIndex
 
-    if not hasattr(frame, "known_divisions"):  # a delayed pandas frame
+    if not is_dask_frame(frame):  # a delayed pandas frame
         return False
     if sources := list(frame.expr.find_operations(FromPandas)):
-        return any(source.frame is not source.operand("frame") for source in sources)
+        given = (source.operand("frame").index for source in sources if source.operand("sort"))
+        return not all(index.is_monotonic_increasing for index in given)
     return bool(frame.known_divisions) and not isinstance(index, RangeIndex)

@@ -11,6 +11,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from gpuforest._core.combinations import CODE_VALUES, level_value
+from gpuforest._core.constants import MISSING_CODE
 from gpuforest._core.floats import before_rounding
 from gpuforest._ensemble.base import BaseEnsemble, _choose_trees
 from gpuforest._ensemble.forest import BaseForest
@@ -61,7 +62,7 @@ class _Reach:
     """What the splits above a node have left of a column."""
 
     low: int = 0  # the levels of ranks `low : high`
-    high: int | None = None
+    high: int = MISSING_CODE
     has_missing: bool = True
 
 
@@ -77,7 +78,7 @@ class Rules:
         classes = forest._fitted.classes
         self._classes = [classes] if isinstance(classes, np.ndarray) else classes
         self._has_shares = isinstance(forest, BaseForest)  # a boosted leaf holds one vote
-        self._levels: dict[int, list[str | None]] = {}
+        self._levels: dict[int, list[tuple[int, str | None]]] = {}
         self._ranked: set[int] = set()  # the columns whose ranks a formula has used
 
     def nodes(self, max_depth: int | None) -> Iterator[Node]:
@@ -135,7 +136,7 @@ class Rules:
         """What the ranks in the formulas so far stand for."""
         return [
             f"rank({self._names[column]}): "
-            + self._list([name and f"{name} = {n}" for n, name in enumerate(self._levels[column])])
+            + self._list([name and f"{name} = {n}" for n, name in self._levels[column]])
             for column in sorted(self._ranked)
         ]
 
@@ -156,7 +157,7 @@ class Rules:
         if isinstance(encoding, Levels):
             levels, cut = self._by_rank(column), math.floor(threshold) + 1
             reach = replace(reach, low=cut) if side else replace(reach, high=cut)
-            chosen = levels[reach.low : reach.high]
+            chosen = [name for rank, name in levels if reach.low <= rank < reach.high]
             rule = f"{name} in {{{self._list(chosen if encoding.order else _sorted(chosen))}}}"
         else:
             limit = _limit(threshold, float(tree.threshold_rest[split]), encoding)
@@ -195,20 +196,21 @@ class Rules:
         text = " ".join(terms)
         return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
-    def _by_rank(self, column: int) -> list[str | None]:
-        """A column's levels in the order of this tree, with None for those that have no name."""
+    def _by_rank(self, column: int) -> list[tuple[int, str | None]]:
+        """The levels that this tree knows, with their ranks. Those that have no name are None."""
         if column not in self._levels:
             levels, columns = self._schema.encodings[column], self._tree.columns
             assert isinstance(levels, Levels)
-            numbers: Any = range(len(levels) + levels.n_dropped if levels.order else 0)
+            ranks = np.arange(len(levels) + levels.n_dropped if levels.order else 0)
             if not levels.order and (starts := columns.level_starts) is not None:
                 assert columns.level_ranks is not None
-                numbers = columns.level_ranks[0, starts[column] : starts[column + 1]].argsort()
+                ranks = columns.level_ranks[0, starts[column] : starts[column + 1]]
             names = {
                 number: repr(level) if isinstance(level, str) else str(level)
                 for number, level in named_levels(levels).items()
             }
-            self._levels[column] = list(map(names.get, numbers))
+            known = (number for number in ranks.argsort() if ranks[number] != MISSING_CODE)
+            self._levels[column] = [(int(ranks[number]), names.get(number)) for number in known]
         return self._levels[column]
 
     def _list(self, levels: list[str | None]) -> str:

@@ -130,7 +130,7 @@ struct Walk {
         u64 key = cells[(u64)(u32)split.feature * n_rows];
         const int flags = split.height_and_flags;
         if (flags & RANKED && key != MISSING_KEY)
-            key = key_of<u64>(__double_as_longlong(ranks[key]), {'f', 64});
+            key = ranks[key] == MISSING_CODE ? MISSING_KEY : key_of<u64>(__double_as_longlong(ranks[key]), {'f', 64});
         const bool is_right = key + (flags & MISSING_LEFT) > split.limit;
         const bool has_strayed =
             split.previous >= 0 && stack[split.previous >> 1].row_case() != (split.previous & 1);

@@ -135,6 +135,14 @@ def test_a_level_that_a_tree_never_saw_goes_with_its_missing_values():
     assert_allclose(found.ravel(), expected / 8)
 
 
+def test_a_merge_of_batches_with_other_levels_and_classes_is_exported():
+    k = np.repeat(np.arange(300), np.where(np.arange(300) % 3, 3, 1))  # a third are rare
+    X, y = pd.DataFrame({"word": WORDS[k], "x": NORMAL[: len(k), 0]}), k % 3 + k // 200
+    merged = merge(classifier(n_estimators=3).fit(X[rows], y[rows]) for rows in (k < 160, k > 140))
+    assert merged._fitted.schema.encodings[0].rare
+    assert_same_in_both(merged, X)
+
+
 def test_a_forest_from_a_gpu_is_exported(device):
     X = pd.DataFrame({"word": WORDS[np.arange(200) % 9], "number": NORMAL[:200, 0]})
     assert_same_in_both(classifier(n_estimators=3, device=device).fit(X, LABELS[:200]), X)

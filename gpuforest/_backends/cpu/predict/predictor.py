@@ -27,6 +27,7 @@ from gpuforest._backends.prediction import (
 from gpuforest._backends.protocol import BaggedRows, InfiniteValueError, OobSums, Output, Scoring
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._backends.sweep import sweep_copies
+from gpuforest._core.constants import MISSING_CODE
 from gpuforest._core.threads import map_threads
 from gpuforest._model.leaves import with_hard_votes
 from gpuforest._model.traversal import node_numbers
@@ -65,7 +66,11 @@ class Predictor:
 
     def sweep(self, X: np.ndarray, column: int, values: np.ndarray, hard_votes: bool) -> np.ndarray:
         predict = partial(self.predict, output="values", hard_votes=hard_votes)
-        is_missing = values != values
+        is_missing = values != values  # to any tree
+        starts, ranks = self._trees.columns.level_starts, self._trees.columns.level_ranks
+        if starts is not None and ranks is not None and starts[column + 1] > starts[column]:
+            places = starts[column] + np.nan_to_num(values).astype(np.intp)
+            is_missing |= (ranks[:, places] == MISSING_CODE).any(axis=0)
         if self._splits == Splits.OBLIQUE or np.count_nonzero(~is_missing) < FORK_VALUES:
             return sweep_copies(predict, X, column, values)
         packed = self._packed_for(X, hard_votes)

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from gpuforest._core.constants import MISSING_CODE
 from gpuforest._core.floats import round_down
 from gpuforest._model.traversal import splits_by_depth, tree_of_splits
 from gpuforest._model.trees import Columns, Trees
@@ -99,7 +100,8 @@ def find_cases(paths: Paths, columns: np.ndarray) -> np.ndarray:
         is_level = (levels > -1) & (levels < n_levels[ranked, None])
         firsts = paths.tree * ranking.level_ranks.shape[1] + ranking.level_starts[paths.feature]
         places = firsts[ranked, None] + np.where(is_level, levels, 0).astype(np.intp)
-        values[ranked] = np.where(is_level, ranking.level_ranks.take(places), np.nan)
+        ranks = ranking.level_ranks.take(places)
+        values[ranked] = np.where(is_level & (ranks != MISSING_CODE), ranks, np.nan)
     takes_second = (values > paths.limit[:, None]) | paths.all_second[:, None]
     takes_second |= np.isnan(values) & paths.missing_second[:, None]
 
