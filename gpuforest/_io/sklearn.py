@@ -29,6 +29,7 @@ from gpuforest._tables import Schema, remember_columns
 from gpuforest._tables.categories import Levels
 from gpuforest._tables.schema import EMPTY
 from gpuforest._tables.sources import column_label
+from gpuforest._tables.targets import join_classes
 
 _KNOWS_CATEGORIES = "split_kind" in NODE_DTYPE.names  # from scikit-learn 1.10 on
 _SPLIT_LEAF, _NOT_CATEGORICAL = -1, -1  # a numeric split's kind is 0
@@ -70,6 +71,8 @@ def to_sklearn(forest: BaseForest) -> Any:
     remember_columns(exported, schema.n_features, copy.copy(schema.names))
     if trees.class_counts:
         exported.classes_ = copy.deepcopy(forest.classes_)
+        if trees.n_outputs > 1:  # scikit-learn casts every prediction to the first output's dtype
+            exported.classes_ = np.split(join_classes(forest.classes_), trees.output_starts[1:-1])
         numbers = [np.arange(count, dtype=np.float64) for count in trees.class_counts]
         blank.classes_ = numbers[0] if trees.n_classes else numbers
         blank.n_classes_ = trees.n_classes or np.array(trees.class_counts, np.intp)

@@ -171,6 +171,23 @@ def test_each_output_keeps_its_own_labels(library):
     assert forest.score(X[[0, 1, 0]], Y) == 2 / 3
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[True, 5], [False, 6]],
+        [["a", "longer"], ["b", "longest"]],
+        [["a", 1], ["b", 2]],
+        [[1, "a"], [2, "b"]],
+    ],
+    ids=str,
+)
+def test_an_export_predicts_labels_of_unlike_types(rows):
+    Y = pd.DataFrame(rows) if rows[0][0] is True else rows
+    exported = classifier(**ONE_TREE).fit(X[:2], Y).to_sklearn()
+
+    assert exported.predict(X[:2]).tolist() == rows
+
+
 def test_times_beside_other_labels_stay_times():
     Y = pd.DataFrame({"when": pd.to_datetime([5, 6], unit="ns"), "count": [1, 2]})
     when, count = classifier(**ONE_TREE).fit(X[:2], Y).predict(X[:1])[0]
