@@ -23,6 +23,10 @@ RUNNER = "import sys, numpy, pytest; numpy.random.seed(0); pytest.main(sys.argv[
 # after "test_". A case belongs to the first reason that names it.
 FAILURES = {
     "a name that scikit-learn has deprecated": ("criterion must be|DID NOT WARN", ".*friedman_mse"),
+    "a limit: balanced_subsample takes one output": (
+        'Use class_weight="balanced"',
+        "class_weight_balanced_and_bootstrap_multi_output.RandomForest",
+    ),
     "wording": (
         "Regex pattern did not match",
         "bad_monotonic_cst_raises",

@@ -40,8 +40,8 @@ _PARAMETERS = {
         or None for as many as there are. Weights may leave fewer.""",
     "class_weight": """dict, list of dict, "balanced", "balanced_subsample" or None
         A weight for each label, of each output. "balanced" gives the classes equal weight in the
-        table, and "balanced_subsample" in each bag, unless there are several outputs. They steer
-        the draws, as `sample_weight` does.""",
+        table, and "balanced_subsample" in each bag, for one output only. They steer the draws, as
+        `sample_weight` does.""",
     "sampler": """sampler or None
         One from `gpuforest.sampling`, applied inside each bag, so out-of-bag results stay honest.
         It uses the forest's device and categorical columns, and standardised distances.""",

@@ -229,10 +229,18 @@ class BaseForest(BaseEnsemble):
             vars(self), criterion, shape, data.n_classes, self._random_cuts, data.schema,
             data.n_outputs, data.output_classes,
         )  # fmt: skip
+        bagging = make_bagging(data.n_given_rows, self.bootstrap, self.max_samples, groups, keep)
+        # Without a rule each bag is the whole table, which the weights have balanced already.
+        if data.weights.balance_bags and data.n_outputs > 1 and bagging.rule is not None:
+            raise ValueError(
+                'class_weight="balanced_subsample" evens out the classes of one output in each '
+                f'bag, but y has {data.n_outputs} outputs. Use class_weight="balanced", which '
+                "takes each output's weights from the whole table."
+            )
         knows_gains = growth.criterion != Criterion.ABSOLUTE_ERROR  # whose gains need the children
         return FitSettings(
             growth,
-            make_bagging(data.n_given_rows, self.bootstrap, self.max_samples, groups, keep),
+            bagging,
             balance_bags=data.weights.balance_bags,
             min_weight_fraction_leaf=float(self.min_weight_fraction_leaf),
             n_tree_features=count_tree_columns(vars(self), data.schema.n_features),

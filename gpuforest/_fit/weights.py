@@ -69,9 +69,10 @@ def read_weights(
         _weigh_classes(by_class, labels, rows, len(own))
         for by_class, labels, own in zip(named, y.reshape(len(y), -1).T, outputs, strict=True)
     ]
+    balance_bags = class_weight == "balanced_subsample"
     if y.ndim == 2:
-        return Weights(keep, rows, outputs=_multiply_outputs(factors, y))
-    return Weights(keep, rows, factors[0], y, class_weight == "balanced_subsample")
+        return Weights(keep, rows, balance_bags=balance_bags, outputs=_multiply_outputs(factors, y))
+    return Weights(keep, rows, factors[0], y, balance_bags)
 
 
 def _read_class_weights(class_weight: Any, outputs: list[np.ndarray]) -> list[np.ndarray | None]:

@@ -204,6 +204,20 @@ def test_a_rows_class_weights_multiply(class_weight):
     assert_array_equal(weighted.apply(X), expected.apply(X))
 
 
+@pytest.mark.parametrize("bags", [{}, {"bootstrap": False, "max_samples": 0.5}], ids=str)
+def test_several_outputs_cannot_be_balanced_in_each_bag(bags):
+    with pytest.raises(ValueError, match='y has 2 outputs. Use class_weight="balanced"'):
+        classifier(class_weight="balanced_subsample", **bags).fit(X, CLASSES)
+
+
+def test_bags_of_every_row_are_balanced_as_the_table_is():
+    by_bag, by_table = (
+        classifier(class_weight=preset, bootstrap=False, max_depth=3).fit(X, CLASSES)
+        for preset in ("balanced_subsample", "balanced")
+    )
+    assert_same_trees(by_bag, by_table)
+
+
 @pytest.mark.parametrize(("make", "Y"), [(regressor, NUMBERS), (classifier, CLASSES)])
 def test_out_of_bag_results_are_those_of_the_trees_that_left_a_row_out(device, make, Y):
     weights = 1.0 + np.arange(200) % 3
