@@ -81,18 +81,26 @@ def _read_class_weights(class_weight: Any, outputs: list[np.ndarray]) -> list[np
         return []
     if isinstance(class_weight, str) and class_weight in PRESETS:
         return [None] * len(outputs)
-    dicts = [class_weight] if isinstance(class_weight, Mapping) else class_weight
-    if not (isinstance(dicts, Sequence) and dicts and all(isinstance(d, Mapping) for d in dicts)):
+    entries = [class_weight] if isinstance(class_weight, Mapping) else class_weight
+    is_entry = _is_entry if len(outputs) > 1 else lambda entry: isinstance(entry, Mapping)
+    if not (isinstance(entries, Sequence) and entries and all(map(is_entry, entries))):
         raise ValueError(
-            f"class_weight must be None, a dict or one of {list(PRESETS)}, or a list with a dict "
-            f"for each output, not {class_weight!r}."
+            f"class_weight must be None, a dict or one of {list(PRESETS)}, or a list with a dict, "
+            f"'balanced' or None for each of several outputs, not {class_weight!r}."
         )
-    if len(dicts) != len(outputs):
+    if len(entries) != len(outputs):
         raise ValueError(
             f"class_weight must be a list with a dict for each of y's {len(outputs)} outputs, but "
-            f"it has {len(dicts)}."
+            f"it has {len(entries)}."
         )
-    return list(map(_read_class_weight, dicts, outputs))
+    return [
+        None if entry == "balanced" else _read_class_weight(entry or {}, classes)
+        for entry, classes in zip(entries, outputs, strict=True)
+    ]
+
+
+def _is_entry(entry: Any) -> bool:
+    return entry == "balanced" if isinstance(entry, str) else isinstance(entry, Mapping | None)
 
 
 def _weigh_classes(

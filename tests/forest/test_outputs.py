@@ -195,13 +195,31 @@ def test_times_beside_other_labels_stay_times():
     assert (type(when), when, count) == (np.datetime64, np.datetime64(5, "ns"), 1)
 
 
-@pytest.mark.parametrize("class_weight", ["balanced", [{0: 1, 1: 4}, {0: 0, 1: 1, 2: 2, 3: 8}]])
+@pytest.mark.parametrize(
+    "class_weight",
+    [
+        "balanced",
+        [{0: 1, 1: 4}, {0: 0, 1: 1, 2: 2, 3: 8}],
+        [{0: 1, 1: 4}, None],
+        [None, "balanced"],
+    ],
+    ids=str,
+)
 def test_a_rows_class_weights_multiply(class_weight):
     weighted = classifier(class_weight=class_weight).fit(X, CLASSES)
     expected = classifier().fit(X, CLASSES, compute_sample_weight(class_weight, CLASSES))
 
     assert_allclose(*(np.hstack(f.predict_proba(NORMAL)) for f in (weighted, expected)))
     assert_array_equal(weighted.apply(X), expected.apply(X))
+
+
+def test_weights_of_some_outputs_are_saved_and_used_to_retrain(tmp_path):
+    rows, Y, class_weight = X[:50], LABELS[:50], [{0: 1, 1: 4}, None, "balanced"]
+    forest = classifier(class_weight=class_weight, max_depth=2).fit(rows, Y, np.arange(50) > 0)
+    forest.save(tmp_path / "forest")
+
+    assert load(tmp_path / "forest").class_weight == class_weight
+    assert oob_importance(forest, rows, Y, "retrain", random_state=0).importances_mean.any()
 
 
 @pytest.mark.parametrize("bags", [{}, {"bootstrap": False, "max_samples": 0.5}], ids=str)
@@ -325,6 +343,7 @@ WITH_NAN = pd.DataFrame({"a": CLASSES[:, 0], "b": np.where(X[:, 0] > 2, np.nan, 
         (regressor(monotonic_cst=[1, 0, 0, 0, 0]), NUMBERS, "multiple outputs"),
         (classifier(sampler=SMOTE()), CLASSES, "one output, but y has 2"),
         (classifier(class_weight={0: 2}), CLASSES, "a dict for each of y's 2 outputs"),
+        (classifier(class_weight=[None, "even"]), CLASSES, "'balanced' or None for each of"),
         (AdaBoostClassifier(device="cpu"), CLASSES, "Boosting takes one output"),
     ],
 )
