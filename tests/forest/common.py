@@ -50,7 +50,7 @@ OUTPUT_KINDS = [
     "outputs regression",
     "outputs regression weights categories pruned",
     "outputs regression oblique sparse",
-    "outputs hard balanced-bags",
+    "outputs hard balanced",
     "outputs multiclass categories groups pruned",
 ]
 _TRAITS = {
