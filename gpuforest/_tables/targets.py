@@ -22,6 +22,11 @@ from gpuforest._tables.text import FEW_CODES, MOST_VALUES, parse
 
 _DECLARED = ("categor", "enum", "dictionary")  # how the names of category dtypes start
 _SAMPLED_LABELS = 4096  # sorting this many finds all but the rare classes
+_UNORDERED = (set, frozenset, np.ndarray)  # `<` gives these no order, though it may not fail
+_SEVERAL_LABELS = (
+    "Give several outputs as columns. scikit-learn's MultiLabelBinarizer makes those from a "
+    "collection of labels for each row."
+)
 _MANY_CLASSES, _THIN_ROWS = 100, 10  # fractions are continuous with more classes, or thinner ones
 
 Classes = np.ndarray | list[np.ndarray]  # the sorted labels, or those of each of several outputs
@@ -106,6 +111,7 @@ def _read_outputs(
 
 def _split_outputs(y: Any) -> tuple[list[Any], Sequence[Any]]:
     """The columns of a y that has several, each in its own type, and their names or numbers."""
+    _refuse_sparse(y)
     has_text = False
     if isinstance(y, list | tuple) and len(y) and np.ndim(y[0]) == 1:
         rows = as_labels(y)
@@ -114,7 +120,7 @@ def _split_outputs(y: Any) -> tuple[list[Any], Sequence[Any]]:
     elif not hasattr(y, "shape") and hasattr(y, "__array__"):
         y = np.asarray(y)
     shape: Any = getattr(y, "shape", ())
-    if issparse(y) or len(shape) != 2 or shape[1] < 2:
+    if len(shape) != 2 or shape[1] < 2:
         return [], []
     if shape[1] > MAX_WIDTH:
         raise ValueError(f"y has {shape[1]:,} outputs, and the limit is {MAX_WIDTH:,}.")
@@ -142,6 +148,7 @@ def list_classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """As `encode_labels`, with no check of how text is spelt: for labels that a model gave."""
     examples, places = _list_labels(without_cudf(y))
     labels = _as_vector(examples)
+    _refuse_collections(labels, _UNORDERED)
     if labels.dtype.kind in "SU" and isinstance(examples, list | tuple):
         as_given = np.array(examples, object).ravel()  # NumPy has turned any numbers into text
         if not all(issubclass(kind, str | bytes) for kind in set(map(type, as_given))):
@@ -169,7 +176,12 @@ def number_labels(y: Any, classes: np.ndarray) -> np.ndarray:
 
 def as_labels(y: Any) -> Array:
     """`y` as an array where it lies. Listed integers that float64 would round stay objects."""
-    labels = as_array(y)
+    try:
+        labels = as_array(y)
+    except ValueError as error:
+        if not isinstance(y, list | tuple):
+            raise
+        raise ValueError(f"The rows of y differ in length. {_SEVERAL_LABELS}") from error
     may_be_rounded = isinstance(y, list | tuple) and labels.dtype == np.float64
     if may_be_rounded and (np.abs(labels) >= EXACT_LIMIT).any():
         given = [int(v) if isinstance(v, Integral) else v for v in np.array(y, object).flat]
@@ -199,6 +211,7 @@ def _as_numbers(y: Any) -> np.ndarray:
             raise TypeError(f"it has dtype {values.dtype}")
         targets = values.astype(np.float64)
     except (TypeError, ValueError) as error:
+        _refuse_collections(values, (list, tuple, *_UNORDERED))
         if any(type(value).__name__ == "NAType" for value in values):
             raise ValueError("y contains missing values (NA). Drop those rows.") from None
         raise ValueError(f"y must hold numbers for a regressor: {error}.") from error
@@ -235,8 +248,7 @@ def _parse_targets(texts: np.ndarray) -> np.ndarray:
 def _as_vector(y: Any) -> np.ndarray:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
-    if issparse(y):
-        raise ValueError("y is sparse, which is not supported. Pass y.toarray().")
+    _refuse_sparse(y)
     if np.ma.is_masked(y):
         raise ValueError("y contains masked values. Drop those rows.")
     vector = to_host(as_labels(y))
@@ -254,6 +266,17 @@ def _as_vector(y: Any) -> np.ndarray:
     if vector.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: y has dtype {vector.dtype}.")
     return vector
+
+
+def _refuse_sparse(y: Any) -> None:
+    if issparse(y):
+        raise ValueError("y is sparse, which is not supported. Pass y.toarray().")
+
+
+def _refuse_collections(values: np.ndarray, kinds: tuple[type, ...]) -> None:
+    found = set(map(type, values)) if values.dtype == object else ()
+    if names := sorted(kind.__name__ for kind in found if issubclass(kind, kinds)):
+        raise ValueError(f"y holds values of type {names[0]}. {_SEVERAL_LABELS}")
 
 
 def _list_labels(y: Any) -> tuple[Any, np.ndarray | None]:

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 from sklearn.exceptions import DataConversionWarning
 
 from gpuforest._tables import as_targets, encode_labels, number_labels, read_training_table
@@ -239,3 +240,30 @@ def test_text_that_spells_continuous_numbers_is_no_label_unless_it_is_declared(m
     for classes in (pd.Series(y, dtype="category"), y * 10, y[:20], [f"{n}.0" for n in range(200)]):
         assert_encodes_like_unique(classes)
     assert number_labels(y, np.unique(y)).min() == 0
+
+
+@pytest.mark.parametrize("make", [classifier, regressor])
+@pytest.mark.parametrize(
+    ("y", "cause"),
+    [
+        ([{0}, {1}, {2}, {0}], "type set"),
+        (pd.Series([frozenset("a"), frozenset("b")] * 2), "type frozenset"),
+        (pd.Series(list(np.eye(4))), "type ndarray"),
+        (pa.array([[0], [0, 1]] * 2), "type ndarray"),
+        ([[0], [0, 1]] * 2, "differ in length"),
+        ([["a", "b"], ["a"]] * 2, "differ in length"),
+    ],
+)
+def test_a_collection_of_labels_for_each_row_is_refused(make, y, cause):
+    with pytest.raises(ValueError, match=f"{cause}.*MultiLabelBinarizer"):
+        make().fit(NORMAL[:4], y)
+
+
+def test_tuples_are_labels():
+    assert_encodes_like_unique(pd.Series([(1, 0), (0,), (0, 1), (0,)]))
+
+
+def test_a_sparse_y_is_named_when_several_outputs_are_scored():
+    Y = np.eye(4)
+    with pytest.raises(ValueError, match="y is sparse"):
+        classifier().fit(NORMAL[:4], Y).score(NORMAL[:4], csr_array(Y))
