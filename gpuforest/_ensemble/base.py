@@ -74,6 +74,13 @@ class BaseEnsemble(BaseEstimator):
         """
         return _SingleTrees(self._copy())
 
+    @estimators_.setter
+    def estimators_(self, trees: object) -> None:
+        raise AttributeError(
+            "estimators_ cannot be set. Take some of the trees with a slice, such as model[:10], "
+            "and join forests or their trees with gpuforest.merge."
+        )
+
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the decrease in impurity, averaged over the trees."""
@@ -237,6 +244,9 @@ class _SingleTrees(Sequence[Any]):
         if isinstance(index, slice):
             return [self._forest[tree] for tree in range(len(self))[index]]
         return self._forest[index]
+
+    def __add__(self, other: Sequence[Any]) -> list[Any]:
+        return [*self, *other]
 
     def __repr__(self) -> str:
         return f"<the {len(self)} trees of {self._forest!r}>"
