@@ -75,7 +75,10 @@ def _copy_for_table(forest: BaseForest, rows: TrainingRows, y: np.ndarray) -> Ba
         pairs = zip(
             [named] if isinstance(named, Mapping) else named, y.reshape(len(y), -1).T, strict=True
         )
-        kept = [{label: own.get(label, 1) for label in np.unique(labels)} for own, labels in pairs]
+        kept = [
+            {c: own.get(c, 1) for c in np.unique(labels)} if isinstance(own, Mapping) else own
+            for own, labels in pairs
+        ]
         copy.set_params(class_weight=kept)
     if "sampler__categorical_features" in copy.get_params():
         copy.set_params(sampler__categorical_features="from_dtype")  # as the forest's
