@@ -132,7 +132,7 @@ class ForestClassifier(TreeClassifier, _Templated):
     _criteria = CLASSIFIER_CRITERIA
 
     _: KW_ONLY
-    class_weight: Mapping[Any, float] | Sequence[Mapping[Any, float]] | str | None = None
+    class_weight: Mapping[Any, float] | Sequence[Any] | str | None = None
     sampler: Any = None
     voting: str = "soft"
 

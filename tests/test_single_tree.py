@@ -13,7 +13,6 @@ from sklearn.inspection import partial_dependence
 from sklearn.tree import DecisionTreeClassifier, export_graphviz, export_text, plot_tree
 
 from gpuforest import AdaBoostClassifier, RandomForestClassifier, load, merge
-from gpuforest._tables import to_device, to_host
 from tests.forest.common import ESTIMATORS, LABELS, NORMAL, classifier, regressor
 
 X, Y = NORMAL[:200].astype(np.float32), LABELS[:200]
@@ -93,17 +92,6 @@ def test_a_tree_that_scikit_learn_cannot_hold_says_why_and_still_predicts(table,
     assert not hasattr(tree, "tree_")
     with pytest.raises(ValueError, match=f"no tree_.*{cause}"):
         export_text(tree)
-
-
-def test_a_trees_leaves_and_paths_have_the_shapes_of_scikit_learns(device):
-    forest = regressor(device, max_depth=3).fit(X, X[:, 0])
-    tree, theirs = forest.estimators_[1], forest.to_sklearn().estimators_[1]
-    gpu = None if device == "cpu" else forest.device_
-
-    assert_array_equal(tree.apply(X), theirs.apply(X), strict=True)
-    assert_array_equal(tree.decision_path(X).toarray(), theirs.decision_path(X).toarray())
-    assert_array_equal(to_host(tree.apply(to_device(X, gpu))), theirs.apply(X))
-    assert forest[1:2].apply(X).shape == (len(X), 1)
 
 
 def test_changing_the_list_of_trees_names_the_ways_to_do_it():

@@ -5,11 +5,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
 from sklearn.base import clone, is_classifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-
-from gpuforest._model.trees import Array
 
 
 class NoTreeError(AttributeError, ValueError):
@@ -29,14 +26,6 @@ class SingleTree:
     @property
     def max_features_(self: Any) -> int:
         return self._export().max_features_
-
-    def apply(self, X: Any) -> Array:
-        """The leaf that each row reaches, of shape (n_samples,), as an index into `tree_`."""
-        return super().apply(X).reshape(-1)  # type: ignore[misc]
-
-    def decision_path(self, X: Any) -> csr_matrix:
-        """The nodes that each row visits, as a SciPy matrix."""
-        return super().decision_path(X)[0]  # type: ignore[misc]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self._copy().save(path)

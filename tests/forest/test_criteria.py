@@ -42,7 +42,7 @@ def test_leaves_hold_the_medians_of_their_bags_also_after_pruning(device, limit,
     X, y = NORMAL[:300], np.exp(NORMAL[:300, 0] + NORMAL[300:600, 0])
     forest = regressor(device, criterion="absolute_error", **limit).fit(X, y)
     for tree, rows in zip(forest, forest.estimators_samples_, strict=True):
-        leaves = tree.apply(X[rows])
+        leaves = tree.apply(X[rows])[:, 0]
         assert 1 < tree.get_n_leaves() < 40
         assert tree.predict(X[rows]).tolist() == [np.median(y[rows][leaves == k]) for k in leaves]
 

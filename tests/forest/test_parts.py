@@ -122,7 +122,7 @@ def test_a_forest_is_the_mean_of_its_trees(device):
     forest = regressor(device).fit(FRAME, X[:, 0])
     for trees in (list(forest), forest.estimators_, [forest[i] for i in (-3, 1, np.int8(2))]):
         assert [(len(tree), tree.n_estimators) for tree in trees] == [(1, 1)] * 3
-        assert_array_equal([tree.apply(FRAME) for tree in trees], forest.apply(FRAME).T)
+        assert_array_equal(np.hstack([tree.apply(FRAME) for tree in trees]), forest.apply(FRAME))
         assert_allclose(sum(tree.predict(FRAME) for tree in trees) / 3, forest.predict(FRAME))
     assert [len(tree) for tree in forest.estimators_[1:]] == [1, 1]
     assert_array_equal(forest[::-2].apply(FRAME), forest.apply(FRAME)[:, ::-2])
