@@ -92,3 +92,12 @@ def test_a_tree_that_scikit_learn_cannot_hold_says_why_and_still_predicts(table,
     assert not hasattr(tree, "tree_")
     with pytest.raises(ValueError, match=f"no tree_.*{cause}"):
         export_text(tree)
+
+
+def test_changing_the_list_of_trees_names_the_ways_to_do_it():
+    forest = classifier().fit(X, Y)
+
+    assert len(forest.estimators_ + forest.estimators_[:1]) == 4
+    with pytest.raises(AttributeError, match=r"gpuforest\.merge"):
+        forest.estimators_ += forest.estimators_
+    assert len(forest) == 3

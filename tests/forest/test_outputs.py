@@ -171,6 +171,23 @@ def test_each_output_keeps_its_own_labels(library):
     assert forest.score(X[[0, 1, 0]], Y) == 2 / 3
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[True, 5], [False, 6]],
+        [["a", "longer"], ["b", "longest"]],
+        [["a", 1], ["b", 2]],
+        [[1, "a"], [2, "b"]],
+    ],
+    ids=str,
+)
+def test_an_export_predicts_labels_of_unlike_types(rows):
+    Y = pd.DataFrame(rows) if rows[0][0] is True else rows
+    exported = classifier(**ONE_TREE).fit(X[:2], Y).to_sklearn()
+
+    assert exported.predict(X[:2]).tolist() == rows
+
+
 def test_times_beside_other_labels_stay_times():
     Y = pd.DataFrame({"when": pd.to_datetime([5, 6], unit="ns"), "count": [1, 2]})
     when, count = classifier(**ONE_TREE).fit(X[:2], Y).predict(X[:1])[0]
@@ -178,13 +195,45 @@ def test_times_beside_other_labels_stay_times():
     assert (type(when), when, count) == (np.datetime64, np.datetime64(5, "ns"), 1)
 
 
-@pytest.mark.parametrize("class_weight", ["balanced", [{0: 1, 1: 4}, {0: 0, 1: 1, 2: 2, 3: 8}]])
+@pytest.mark.parametrize(
+    "class_weight",
+    [
+        "balanced",
+        [{0: 1, 1: 4}, {0: 0, 1: 1, 2: 2, 3: 8}],
+        [{0: 1, 1: 4}, None],
+        [None, "balanced"],
+    ],
+    ids=str,
+)
 def test_a_rows_class_weights_multiply(class_weight):
     weighted = classifier(class_weight=class_weight).fit(X, CLASSES)
     expected = classifier().fit(X, CLASSES, compute_sample_weight(class_weight, CLASSES))
 
     assert_allclose(*(np.hstack(f.predict_proba(NORMAL)) for f in (weighted, expected)))
     assert_array_equal(weighted.apply(X), expected.apply(X))
+
+
+def test_weights_of_some_outputs_are_saved_and_used_to_retrain(tmp_path):
+    rows, Y, class_weight = X[:50], LABELS[:50], [{0: 1, 1: 4}, None, "balanced"]
+    forest = classifier(class_weight=class_weight, max_depth=2).fit(rows, Y, np.arange(50) > 0)
+    forest.save(tmp_path / "forest")
+
+    assert load(tmp_path / "forest").class_weight == class_weight
+    assert oob_importance(forest, rows, Y, "retrain", random_state=0).importances_mean.any()
+
+
+@pytest.mark.parametrize("bags", [{}, {"bootstrap": False, "max_samples": 0.5}], ids=str)
+def test_several_outputs_cannot_be_balanced_in_each_bag(bags):
+    with pytest.raises(ValueError, match='y has 2 outputs. Use class_weight="balanced"'):
+        classifier(class_weight="balanced_subsample", **bags).fit(X, CLASSES)
+
+
+def test_bags_of_every_row_are_balanced_as_the_table_is():
+    by_bag, by_table = (
+        classifier(class_weight=preset, bootstrap=False, max_depth=3).fit(X, CLASSES)
+        for preset in ("balanced_subsample", "balanced")
+    )
+    assert_same_trees(by_bag, by_table)
 
 
 @pytest.mark.parametrize(("make", "Y"), [(regressor, NUMBERS), (classifier, CLASSES)])
@@ -294,6 +343,7 @@ WITH_NAN = pd.DataFrame({"a": CLASSES[:, 0], "b": np.where(X[:, 0] > 2, np.nan, 
         (regressor(monotonic_cst=[1, 0, 0, 0, 0]), NUMBERS, "multiple outputs"),
         (classifier(sampler=SMOTE()), CLASSES, "one output, but y has 2"),
         (classifier(class_weight={0: 2}), CLASSES, "a dict for each of y's 2 outputs"),
+        (classifier(class_weight=[None, "even"]), CLASSES, "'balanced' or None for each of"),
         (AdaBoostClassifier(device="cpu"), CLASSES, "Boosting takes one output"),
     ],
 )
