@@ -278,11 +278,14 @@ def test_a_paused_worker_is_asked_to_return_its_freed_memory(monkeypatch):
 def test_the_caller_holds_each_tree_once(monkeypatch):
     monkeypatch.setattr(_shards, "FETCH_BYTES", 1)
     forest = regressor(n_estimators=40, max_features=1).fit(NORMAL, NORMAL[:, 0])
-    trees, client = forest.trees_, mock.Mock(gather=lambda some: [take_trees(trees, some)])
+    trees = take_trees(
+        forest.trees_, np.arange(800) % 40
+    )  # so that other threads' memory is little
+    client = mock.Mock(gather=lambda some: [take_trees(trees, some)])
     lengths = {name: len(getattr(trees, name)) for name in _shards._NODE_ARRAYS}
-    grown = _shards._Grown(lengths, 40, trees.nbytes, "cpu")
+    grown = _shards._Grown(lengths, 800, trees.nbytes, "cpu")
     tracemalloc.start()
-    fetched = _shards._fetch_trees(client, range(40), [grown])
+    fetched = _shards._fetch_trees(client, range(800), [grown])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert_array_equal(fetched.children, trees.children)
