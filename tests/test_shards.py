@@ -242,15 +242,73 @@ def test_a_table_too_large_to_gather_is_refused_unread(fit):
         fit(regressor(), X, X[:, 0], n_shards=1)
 
 
+def set_workers(client, monkeypatch, memory_limit, nthreads=1, status="running"):
+    worker = {"memory_limit": memory_limit, "nthreads": nthreads, "status": status}
+    info = {"workers": {"only": worker | {"metrics": {"task_counts": {}}}}}
+    monkeypatch.setattr(client, "scheduler_info", lambda n_workers: info)
+
+
 def test_frames_and_shards_too_large_for_a_worker_are_refused(fit, client, monkeypatch):
-    workers = {"workers": {"only": {"memory_limit": 20_000, "status": "running"}}}
-    monkeypatch.setattr(client, "scheduler_info", lambda n_workers: workers)
+    set_workers(client, monkeypatch, 20_000)
     X = in_dask(pd.DataFrame(NORMAL), 250)
-    for n_shards, start in [(1, "X takes about 4"), (2, "a shard takes 19.53 kiB")]:
-        with pytest.raises(
-            ValueError, match=f"{start}.* a worker has 19.53 kiB. Pass n_shards=[45]\\d"
-        ):
+    for n_shards, start in [(1, "X takes about 39"), (2, "a shard takes about 125.00 kiB")]:
+        with pytest.raises(ValueError, match=rf"{start}.* 19.53 kiB. Pass n_shards=[456]\d"):
             fit(regressor(), X, X[0], n_shards)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "n_shards", "n_threads"),
+    [(3_000_000, 28, 2, 1), (3_600_000, 28, 4, 1), (5_000_000, 2, 2, 1), (3_600_000, 28, 16, 8)],
+)
+def test_shards_that_would_exhaust_a_worker_are_refused_with_a_number_that_passes(
+    monkeypatch, n_rows, n_columns, n_shards, n_threads
+):
+    set_workers(client := mock.Mock(), monkeypatch, 450e6, n_threads)
+    sizes = 4 * n_rows * n_columns, n_rows
+    with pytest.raises(ValueError, match="growing trees on") as refusal:
+        _memory.refuse_large_shards(client, *sizes, n_shards)
+    _memory.refuse_large_shards(client, *sizes, int(str(refusal.value).split("=")[-1].split()[0]))
+
+
+def test_a_forest_too_large_to_score_on_the_workers_is_refused(fit, client, monkeypatch):
+    set_workers(client, monkeypatch, 200_000)
+    forest, X = regressor(n_estimators=100, oob_score=True), in_dask(ROWS[:, None])
+    with pytest.raises(ValueError, match=r"The forest will take about .* Set oob_score=False"):
+        fit(forest, X, ROWS, 2)
+    assert len(fit(forest.set_params(oob_score=False), X, ROWS, 2)) == 100
+
+
+@pytest.mark.parametrize("n_shards", [1, 2])
+def test_a_fit_ends_if_its_worker_stays_paused(monkeypatch, n_shards):
+    monkeypatch.setattr(_memory, "WATCH_SECONDS", 0.02)
+    monkeypatch.setattr(_memory, "STALL_SECONDS", 0.2)
+
+    class Pauses(dask.WorkerPlugin):
+        def setup(self, worker):
+            self.worker = worker
+
+        def transition(self, key, start, finish, **_):
+            if finish == "memory" and "grow" in str(key) and "grower" not in str(key):
+                self.worker.status = dask.Status.paused
+
+    options = {"processes": False, "protocol": "tcp", "set_as_default": False, "memory_limit": 0}
+    with dask.Client(n_workers=1, **options, **LOCAL) as client:
+        client.register_plugin(Pauses())
+        with pytest.raises(MemoryError, match=r"paused a worker .* stood still.*shards"):
+            distributed.fit(classifier(), in_dask(NORMAL, 500), LABELS, client, n_shards=n_shards)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        dask.KilledWorker("grow", mock.Mock(), 3),
+        MemoryError("Task 'tree' has 2 GiB worth of input dependencies, but"),
+    ],
+)
+def test_dasks_errors_for_lack_of_memory_give_advice(client, error):
+    watching = _memory.watching_memory(client, [], "Do this.")
+    with pytest.raises(MemoryError, match=r"memory.*\. Do this"), watching:
+        raise error
 
 
 def test_a_partition_that_changes_between_the_readings_is_refused(fit, tmp_path):
@@ -264,15 +322,20 @@ def test_a_partition_that_changes_between_the_readings_is_refused(fit, tmp_path)
         fit(classifier(), in_dask(ROWS[:, None], 120), y)
 
 
-def test_a_paused_worker_is_asked_to_return_its_freed_memory(monkeypatch):
+def test_a_paused_worker_returns_its_freed_memory_and_busy_ones_go_on(monkeypatch):
     monkeypatch.setattr(_memory, "WATCH_SECONDS", 0.001)
-    client, asked = mock.Mock(), threading.Event()
-    workers = {"full": {"status": "paused"}, "busy": {"status": "running"}}
+    monkeypatch.setattr(_memory, "STALL_SECONDS", 0)
+    client, asked, future = mock.Mock(), threading.Semaphore(0), mock.Mock(done=lambda: False)
+    workers = {
+        "full": {"status": "paused", "metrics": {"task_counts": {}}},
+        "busy": {"status": "running", "metrics": {"task_counts": {"executing": 1}}},
+    }
     client.scheduler_info.return_value = {"workers": workers}
-    client.run.side_effect = lambda *_, **__: asked.set()
-    with _memory.waking_paused_workers(client):
-        assert asked.wait(10)
+    client.run.side_effect = lambda *_, **__: asked.release()
+    with _memory.watching_memory(client, [future], ""):
+        assert all(asked.acquire(timeout=10) for _ in range(4))
     assert client.run.call_args.kwargs["workers"] == ["full"]
+    future.release.assert_not_called()
 
 
 def test_the_caller_holds_each_tree_once(monkeypatch):

@@ -31,7 +31,7 @@ from gpuforest._model.trees import Trees, join_trees
 from gpuforest._tables import Schema, to_host
 from gpuforest._tables.targets import join_classes
 from gpuforest.distributed._gathering import gather_rows
-from gpuforest.distributed._memory import refuse_large_table
+from gpuforest.distributed._memory import refuse_large_table, watching_memory
 from gpuforest.distributed._partitions import partition_rows
 from gpuforest.distributed._shards import check_sharded_fit, fit_on_shards
 
@@ -40,6 +40,7 @@ __all__ = ["fit", "predict"]
 RANGES_PER_THREAD = 4  # so that fast workers take more, and a lost one takes little with it
 MOST_SENDINGS = 3  # of the table, which is lost if all the workers that hold it die
 NOTICE_SECONDS = 0.2  # for the scheduler to notice that a worker is gone
+ADVICE = "Each worker needs room for the whole coded table and a batch of trees, or pass n_shards."
 
 _Forest = TypeVar("_Forest", bound=BaseForest)
 
@@ -221,11 +222,12 @@ class _Cluster:
         futures = self.client.map(_Job.grow, [sent] * len(ranges), ranges.values(), pure=False)
         places, grown = dict(zip(futures, ranges, strict=True)), {}
         try:
-            for future in as_completed(futures, loop=self.client.loop):
-                with suppress(CancelledError):
-                    grown[places[future]] = future.result()
-                    on_batch(len(ranges[places[future]]))
-                future.release()
+            with watching_memory(self.client, futures, ADVICE):
+                for future in as_completed(futures, loop=self.client.loop):
+                    with suppress(CancelledError):
+                        grown[places[future]] = future.result()
+                        on_batch(len(ranges[places[future]]))
+                    future.release()
         finally:
             self.client.cancel([*futures, sent])
         return grown

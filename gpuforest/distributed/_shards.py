@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, List, Task, TaskRef
-from distributed import Client, KilledWorker, as_completed
+from distributed import Client, as_completed
 from sklearn.base import clone, is_classifier
 
 from gpuforest._backends import get_backend
@@ -42,14 +42,19 @@ from gpuforest._tables.targets import _check_spelling, _text_labels
 from gpuforest._tables.union import among_classes
 from gpuforest.distributed._dealing import Census, Dealer, Rows, join_rows
 from gpuforest.distributed._memory import (
+    refuse_large_forest,
     refuse_large_shards,
     return_freed_memory,
-    waking_paused_workers,
+    watching_memory,
 )
 from gpuforest.distributed._scoring import Scorer, ShardScores
 
 FAN_IN = 8  # censuses that one task adds up
 FETCH_BYTES = 2**21  # of trees, are fetched at a time
+ADVICE = (
+    "Use more shards, smaller partitions, or workers with more memory for each thread. With "
+    "oob_score, each also needs room for the forest."
+)
 
 _GPU = threading.Lock()  # a batch of trees fills it
 
@@ -68,32 +73,28 @@ def fit_on_shards(
 ) -> Fitted:
     """`partitions` are delayed."""
     seed, numbers = forest._number_trees()
-    try:
-        census, dealer = _settle(client, forest, partitions, n_shards, seed)
-        n_rows = sum(census.n_given)
-        # To draw the bags again, the caller would have to keep something of every row.
-        bags = BagRecord.of_fit(seed, numbers, Bagging(n_rows), UNKNOWN_DATA, None)
-        grower, n_candidates = _make_grower(forest, census, dealer, bags.keys)
-        graph, scorer = _Graph(client, partitions), None
-        if forest.oob_score:
-            has_metric = callable(forest.oob_score)
-            scorer = Scorer.of(census, dealer.has_classes, forest._hard_votes(), has_metric)
-        keys = _add_tasks(graph, census, dealer, grower, scorer)
+    census, dealer = _settle(client, forest, partitions, n_shards, seed)
+    n_rows = sum(census.n_given)
+    # To draw the bags again, the caller would have to keep something of every row.
+    bags = BagRecord.of_fit(seed, numbers, Bagging(n_rows), UNKNOWN_DATA, None)
+    grower, n_candidates = _make_grower(forest, census, dealer, bags.keys)
+    graph, scorer = _Graph(client, partitions), None
+    if forest.oob_score:
+        has_metric = callable(forest.oob_score)
+        scorer = Scorer.of(census, dealer.has_classes, forest._hard_votes(), has_metric)
+    keys = _add_tasks(graph, census, dealer, grower, scorer)
 
-        with graph.run(*keys) as (summaries, singles, scores):
-            with show_progress(len(numbers), forest.verbose) as advance:
-                for summary in as_completed(summaries, loop=client.loop):
-                    advance(summary.result().n_trees)
-            grown: list[_Grown] = client.gather(summaries)
-            trees, out_of_bag = _fetch_trees(client, singles, grown), None
-            if scorer is not None:
-                metric = forest.oob_score if callable(forest.oob_score) else None
-                out_of_bag = scorer.report(_fetch(client, scores), n_rows, metric, dealer.classes)
-    except KilledWorker as error:
-        raise RuntimeError(
-            "Workers died again and again on one task, most likely for lack of memory. Use more "
-            "shards or smaller partitions. With oob_score, each also needs room for the forest."
-        ) from error
+    with graph.run(*keys) as (summaries, singles, scores):
+        with show_progress(len(numbers), forest.verbose) as advance:
+            for summary in as_completed(summaries, loop=client.loop):
+                advance((shard := summary.result()).n_trees)
+                if scorer is not None:
+                    refuse_large_forest(client, shard.n_bytes * len(numbers) // shard.n_trees)
+        grown: list[_Grown] = client.gather(summaries)
+        trees, out_of_bag = _fetch_trees(client, singles, grown), None
+        if scorer is not None:
+            metric = forest.oob_score if callable(forest.oob_score) else None
+            out_of_bag = scorer.report(_fetch(client, scores), n_rows, metric, dealer.classes)
 
     if forest._is_warm:
         trees = join_trees([forest.trees_, trees], np.concatenate)
@@ -148,7 +149,7 @@ class _Graph:
         keys = [[reference.key for reference in references] for references in wanted]
         futures = self._client.get(graph, keys, sync=False)
         try:
-            with waking_paused_workers(self._client):
+            with watching_memory(self._client, list(chain.from_iterable(futures)), ADVICE):
                 yield futures
         finally:  # `Client.cancel` fails on a task whose dependents have no futures
             for future in chain.from_iterable(futures):
@@ -202,7 +203,7 @@ def _check_sizes(client: Client, census: Census, n_shards: int) -> None:
     if n_units < n_shards:
         units = "groups" if len(census.groups) else units
         raise ValueError(f"n_shards={n_shards} is more than the {n_units} {units} to deal.")
-    refuse_large_shards(client, census.n_bytes, n_shards)
+    refuse_large_shards(client, census.n_bytes, sum(census.n_kept), n_shards)
 
 
 @dataclass(frozen=True, eq=False)
