@@ -12,7 +12,12 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from gpuforest import AdaBoostClassifier, DeviceError
+from gpuforest import (
+    AdaBoostClassifier,
+    DeviceError,
+    IsolationForest,
+    RandomForestQuantileRegressor,
+)
 from gpuforest.sampling import SMOTE, RandomUnderSampler
 from tests.forest.common import (
     KINDS,
@@ -209,6 +214,68 @@ def test_a_table_coded_on_one_device_grows_on_the_other(kind, workers_device, ru
     assert_same_trees(forest, expected)
 
 
+@pytest.fixture(scope="module")
+def threads():
+    options = {"processes": False, "protocol": "tcp", "set_as_default": False, "memory_limit": 0}
+    with dask.Client(n_workers=1, **options, **LOCAL) as client:
+        yield client
+
+
+def check_prediction(client, forest, method="predict"):
+    """Also with an empty partition. Returns the result for a frame."""
+    X = NORMAL[:60]
+    rows, expected = da.from_array(X, chunks=((40, 0, 20), 5)), getattr(forest, method)(X)
+    lazy = distributed.predict(forest, rows, client, method=method)
+    assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
+    assert_array_equal(lazy.compute(scheduler=client), expected, strict=True)
+    lazy = distributed.predict(forest, dd.from_dask_array(rows), client, method=method)
+    found = lazy.compute(scheduler=client)
+    assert np.all(found.dtypes == lazy._meta.dtypes)
+    assert_array_equal(found, expected)
+    return found
+
+
+@pytest.mark.parametrize(
+    "method", ["predict", "score_samples", "decision_function", "path_lengths", "apply"]
+)
+def test_an_isolation_forest_predicts_on_a_cluster(threads, method):
+    check_prediction(threads, IsolationForest(n_estimators=3, random_state=0).fit(NORMAL), method)
+
+
+@pytest.mark.parametrize("quantiles", [0.3, "mean", [0.5], [0.9, 0.1]])
+def test_a_quantile_forest_predicts_its_default_quantiles_on_a_cluster(threads, quantiles):
+    forest = RandomForestQuantileRegressor(3, default_quantiles=quantiles, random_state=0)
+    found = check_prediction(threads, forest.fit(NORMAL, NORMAL[:, 0]))
+    assert found.ndim == 1 or found.columns.tolist() == quantiles
+
+
+def test_a_quantile_forest_fits_on_a_cluster_but_not_on_shards(threads):
+    forest = RandomForestQuantileRegressor(12, min_samples_leaf=5, random_state=0)
+    X, y, weights = NORMAL, NORMAL.sum(axis=1), np.arange(1000) % 3
+    expected = clone(forest).fit(X, y, sample_weight=weights)
+    distributed.fit(forest, da.from_array(X, chunks=400), y, threads, sample_weight=weights)
+    with pytest.raises(ValueError, match="needs n_shards=1"):
+        distributed.fit(forest, X, y, threads, n_shards=2)
+    for is_oob in (False, True):
+        assert_array_equal(*(f.predict(X, [0.1, 0.9], is_oob) for f in (forest, expected)))
+    assert_array_equal(forest.predict_interval(X), expected.predict_interval(X))
+
+
+@pytest.mark.parametrize("shape", [(1000,), (1000, 2)])
+def test_labels_of_text_can_be_written_to_parquet(threads, shape, tmp_path):
+    forest = classifier().fit(NORMAL, np.resize(["up", "down", "up"], shape))
+    lazy = distributed.predict(forest, dd.from_array(NORMAL, chunksize=600), threads)
+    frame = lazy.to_frame() if lazy.ndim == 1 else lazy.rename(columns=str)
+    frame.to_parquet(tmp_path, compute_kwargs={"scheduler": threads})
+    assert_array_equal(pd.read_parquet(tmp_path).squeeze(), forest.predict(NORMAL))
+
+
+@pytest.mark.parametrize("n_shards", [1, 2])
+def test_a_columns_name_is_not_taken_for_its_values(threads, n_shards):
+    with pytest.raises(TypeError, match="y is the text 'target'"):
+        distributed.fit(classifier(), NORMAL[:6], "target", threads, n_shards=n_shards)
+
+
 def test_a_subclass_with_its_own_fit_is_refused():
     class Custom(type(classifier())):
         def fit(self, X, y):
@@ -278,5 +345,5 @@ def test_rows_that_dask_has_not_moved_are_paired_by_position(shuffled):
 def test_a_fit_needs_a_client_and_independent_trees():
     with pytest.raises(ValueError, match="no Dask client"):
         distributed.fit(classifier(), NORMAL, LABELS)
-    with pytest.raises(TypeError, match="do not depend on each other"):
+    with pytest.raises(TypeError, match=r"not gpuforest.AdaBoostClassifier. Call its own fit"):
         distributed.fit(AdaBoostClassifier(), NORMAL, LABELS)

@@ -34,6 +34,8 @@ from gpuforest.distributed._gathering import gather_rows
 from gpuforest.distributed._memory import refuse_large_table, watching_memory
 from gpuforest.distributed._partitions import partition_rows
 from gpuforest.distributed._shards import check_sharded_fit, fit_on_shards
+from gpuforest.isolation import IsolationForest
+from gpuforest.quantile import QuantileRegressor, _read_quantiles
 
 __all__ = ["fit", "predict"]
 
@@ -76,8 +78,8 @@ def fit(
     """
     if not isinstance(forest, BaseForest):
         raise TypeError(
-            "distributed.fit takes one of gpuforest's random forests or extra-trees, whose trees "
-            f"do not depend on each other, not {type_name(forest)}."
+            "distributed.fit takes one of gpuforest's random forests or extra-trees, not "
+            f"{type_name(forest)}. Call its own fit."
         )
     if type(forest).fit is not BaseForest.fit:
         raise TypeError(f"distributed.fit cannot run the `fit` that {type_name(forest)} defines.")
@@ -85,6 +87,9 @@ def fit(
         raise ValueError(f"n_shards must be an integer of at least 1, but it is {n_shards!r}.")
     client = _choose_client(client)
     inputs = {"X": X, "y": y, "sample_weight": sample_weight, "groups": groups}
+    for name, given in inputs.items():
+        if isinstance(given, str):
+            raise TypeError(f"{name} is the text {given!r}. Pass the data, not a column's name.")
     if n_shards > 1:
         check_sharded_fit(forest, n_shards)
         partitions = partition_rows(client, **inputs)
@@ -117,6 +122,7 @@ def predict(
     client : distributed.Client, default=None
         The client that will compute the result. None is the current one.
     method : {"predict", "predict_proba", "predict_log_proba", "apply"}, default="predict"
+        An isolation forest has "score_samples", "decision_function" and "path_lengths" too.
 
     Returns
     -------
@@ -277,6 +283,14 @@ def _describe_output(forest: BaseEnsemble, method: str) -> tuple[np.ndarray, np.
             np.empty((0, len(classes))),
             classes,
         )
+    elif isinstance(forest, IsolationForest):
+        scores = ("score_samples", "decision_function", "path_lengths")
+        outputs |= dict.fromkeys(scores, (np.empty(0), None))
+        outputs["predict"] = np.empty(0, int), None
+    elif isinstance(forest, QuantileRegressor):
+        levels = _read_quantiles(forest.default_quantiles)
+        if levels is not None and levels.ndim:
+            outputs["predict"] = np.empty((0, len(levels))), levels
     if method not in outputs:
         kind = " for several outputs" * (n_outputs > 1)
         raise ValueError(f"method must be one of {list(outputs)}{kind}, not {method!r}.")
@@ -293,7 +307,12 @@ def _predict_frame(rows: Any, forest: BaseEnsemble, method: str) -> Any:
     import pandas as pd
 
     output, (_, columns) = _predict_rows(rows, forest, method), _describe_output(forest, method)
-    dtype = object if output.dtype.kind in "OSUT" else None  # the same with and without rows
+    dtype: Any = None
+    if output.dtype.kind in "OSUT":  # the same with and without rows
+        classes = forest._fitted.classes
+        labels = join_classes(classes) if isinstance(classes, list) else classes
+        is_text = pd.api.types.infer_dtype(labels) == "string"
+        dtype = "string" if is_text else object  # Dask cannot write objects to Parquet
     if columns is None:
         return pd.Series(output, rows.index, dtype, name="prediction")
     return pd.DataFrame(output, rows.index, columns, dtype)
