@@ -12,12 +12,12 @@ from gpuforest._ensemble.constraints import find_breach
 from gpuforest._ensemble.fitted import Model
 from gpuforest._ensemble.forest import BaseForest
 from gpuforest._fit.bagging import Bagging
-from gpuforest._model.renumbering import renumber_classes, renumber_levels
+from gpuforest._model.renumbering import renumber_classes, renumber_levels, rescale_thresholds
 from gpuforest._model.trees import Trees, join_trees
 from gpuforest._oob.bags import BagRecord
 from gpuforest._oob.held import HeldRows
 from gpuforest._tables import Schema
-from gpuforest._tables.union import place_classes, unite_classes, unite_schemas
+from gpuforest._tables.union import place_classes, unit_factors, unite_classes, unite_schemas
 
 _Forest = TypeVar("_Forest", bound=BaseForest)
 
@@ -51,7 +51,7 @@ def merge(forests: Iterable[_Forest]) -> _Forest:
         if difference := _find_difference(first, part):
             raise ValueError(f"Cannot merge forests 0 and {number}: {difference}.")
     try:
-        parts = _with_all_classes(_with_all_levels(parts))
+        parts = _with_all_classes(_with_one_schema(parts))
         for number, part in enumerate(parts[1:], 1):
             if breach := find_breach(part.trees_, first.monotonic_cst, part._fitted.schema):
                 raise ValueError(f"the trees of forest {number} {breach}")
@@ -117,14 +117,14 @@ def _compare_splits(first: Trees, other: Trees, schema: Schema, other_schema: Sc
     return None
 
 
-def _with_all_levels(parts: list[_Forest]) -> list[_Forest]:
+def _with_one_schema(parts: list[_Forest]) -> list[_Forest]:
     schema, sources = unite_schemas([part._fitted.schema for part in parts])
-    return [
-        part._copy(
-            model=Model(renumber_levels(part.trees_, schema.level_starts, own)), schema=schema
-        )
-        for part, own in zip(parts, sources, strict=True)
-    ]
+    united = []
+    for part, own in zip(parts, sources, strict=True):
+        trees = rescale_thresholds(part.trees_, unit_factors(part._fitted.schema, schema))
+        trees = renumber_levels(trees, schema.level_starts, own)
+        united.append(part._copy(model=Model(trees), schema=schema))
+    return united
 
 
 def _with_all_classes(parts: list[_Forest]) -> list[_Forest]:

@@ -1,4 +1,4 @@
-"""The same trees on the host, for a forest that knows more levels or classes than they saw."""
+"""The same trees on the host, for a forest that knows more levels, classes or finer units."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,6 +30,15 @@ def renumber_levels(
         ranks[:, level_starts[column] + known] = found
     columns = replace(trees.columns, level_starts=level_starts, level_ranks=ranks)
     return replace(trees, columns=columns)
+
+
+def rescale_thresholds(trees: Trees, factors: np.ndarray) -> Trees:
+    """For a table whose column j is multiplied by `factors[j]`. The splits are axis-aligned."""
+    if (factors == 1).all():
+        return trees
+    by_split = factors[trees.feature]
+    rests = (trees.threshold_rest * by_split).astype(np.float32)
+    return replace(trees, threshold=trees.threshold * by_split, threshold_rest=rests)
 
 
 def renumber_classes(trees: Trees, places: Sequence[np.ndarray], counts: Sequence[int]) -> Trees:

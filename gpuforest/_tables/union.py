@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import starmap
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from gpuforest._core.constants import MAX_CLASSES
 from gpuforest._tables.categories import MAX_LEVELS, Levels, _sorted
 from gpuforest._tables.columns import TEXTS, Column, ColumnError, Kind, exact_numbers, read_distinct
-from gpuforest._tables.scales import PLAIN
+from gpuforest._tables.scales import PLAIN, Scale
 from gpuforest._tables.schema import EMPTY, MAX_TOTAL_LEVELS, Encoding, Schema
 from gpuforest._tables.sources import column_label
 from gpuforest._tables.targets import are_same_classes
@@ -38,6 +39,15 @@ def unite_schemas(schemas: Sequence[Schema]) -> tuple[Schema, list[Sources]]:
         raise ValueError(f"their levels together pass the limit of {MAX_TOTAL_LEVELS:,}")
     raw_integers = any(schema.raw_integers for schema in schemas)
     return replace(first, encodings=encodings, raw_integers=raw_integers), sources
+
+
+def unit_factors(own: Schema, united: Schema) -> np.ndarray:
+    """How many of each column's united units make one of its own."""
+    factors = np.ones(own.n_features)
+    for position, scale in own.encodings.items():
+        if isinstance(scale, Scale) and isinstance(finest := united.encodings[position], Scale):
+            factors[position] = scale.unit // finest.unit
+    return factors
 
 
 def unite_classes(classes: Sequence[np.ndarray]) -> np.ndarray:
@@ -98,9 +108,9 @@ def _unite_encodings(given: list[Encoding]) -> tuple[Encoding, list[np.ndarray]]
     used = [encoding for encoding in given if encoding != EMPTY] or given
     first = used[0]
     if not all(isinstance(encoding, Levels) for encoding in used):
-        if other := next((encoding for encoding in used if encoding != first), None):
+        if other := next((e for e in used if _without_unit(e) != _without_unit(first)), None):
             raise ColumnError(_explain(first, other))
-        return first, []
+        return min(used, key=attrgetter("unit")), []
     parts: list[Levels] = given  # type: ignore[assignment]
     filled = [levels for levels in parts if levels != EMPTY] or parts
     if filled[0].order and len({levels.order for levels in filled}) == 1:
@@ -116,12 +126,21 @@ def _unite_encodings(given: list[Encoding]) -> tuple[Encoding, list[np.ndarray]]
     return _unite_levels(parts, kinds.pop() if len(kinds) == 1 else Kind.MIXED)
 
 
+def _without_unit(encoding: Encoding) -> Encoding:
+    """Times that are plain counts of a unit can be counted in a finer one."""
+    is_count = isinstance(encoding, Scale) and not (encoding.offset or encoding.anchors)
+    return Scale(encoding.kind) if is_count else encoding
+
+
 def _explain(first: Encoding, other: Encoding) -> str:
     if isinstance(first, Levels) != isinstance(other, Levels):
         return "was categorical in only some fits. Name it in categorical_features in all of them"
     if first.kind != other.kind:
         return f"held {first.kind} and {other.kind}"
-    return "was measured in different units or from different offsets. Round it alike for all fits"
+    return (
+        "was measured from different offsets, since float64 cannot hold its values. Round times to "
+        "microseconds, or subtract one offset from all batches"
+    )
 
 
 def _unite_places(parts: list[Levels]) -> Levels:

@@ -68,6 +68,27 @@ def test_a_merged_forest_predicts_the_mean_of_its_parts(seed, tmp_path):
     assert_mean_of_parts(round_trip(merged, tmp_path), parts, X)
 
 
+@pytest.mark.parametrize("start", [np.datetime64("2024-01-01", "us"), np.timedelta64(0, "us")])
+@pytest.mark.parametrize("forest", [regressor(), ExtraTreesRegressor(3, random_state=0)])
+def test_batches_whose_times_have_different_units_merge(forest, start, tmp_path):
+    rng, batches = np.random.default_rng(0), []
+    for unit in ("D", "us", "s", "ms"):
+        times = pd.Series(start + rng.integers(0, 90, 80).astype(f"m8[{unit}]"))
+        batches.append(pd.DataFrame({"x": rng.normal(size=80), "t": times.mask(times.index < 5)}))
+    batches.append(batches[0].assign(t=None))
+    parts = [clone(forest).fit(X, rng.normal(size=80)) for X in batches]
+    for merged in round_trip(merge(parts), tmp_path), merge([merge(parts[:0:-1]), parts[0]]):
+        for X in batches:
+            assert_mean_of_parts(merged, parts, X)
+
+
+def test_times_that_were_measured_from_different_offsets_are_refused():
+    times = np.datetime64("2024-01-01", "ns") + np.arange(20)
+    parts = [regressor().fit(pd.DataFrame({"t": times + n}), range(20)) for n in (0, 10**9)]
+    with pytest.raises(ValueError, match=r"'t' was measured from different offsets.*microseconds"):
+        merge(parts)
+
+
 def test_a_level_that_a_tree_never_saw_goes_where_missing_values_go(device):
     words = np.r_[WORDS[:4], None][np.arange(100) % 5]
     first = regressor(device).fit(pd.DataFrame({"w": words}), np.array([1, 2, 4, 5, 3] * 20))
