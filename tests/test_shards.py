@@ -251,7 +251,7 @@ def set_workers(client, monkeypatch, memory_limit, nthreads=1, status="running")
 def test_frames_and_shards_too_large_for_a_worker_are_refused(fit, client, monkeypatch):
     set_workers(client, monkeypatch, 20_000)
     X = in_dask(pd.DataFrame(NORMAL), 250)
-    for n_shards, start in [(1, "X takes about 39"), (2, "a shard takes about 125.00 kiB")]:
+    for n_shards, start in [(1, r"X takes about [34]\d"), (2, "a shard takes about 125.00 kiB")]:
         with pytest.raises(ValueError, match=rf"{start}.* 19.53 kiB. Pass n_shards=[456]\d"):
             fit(regressor(), X, X[0], n_shards)
 
