@@ -347,3 +347,9 @@ def test_a_fit_needs_a_client_and_independent_trees():
         distributed.fit(classifier(), NORMAL, LABELS)
     with pytest.raises(TypeError, match=r"not gpuforest.AdaBoostClassifier. Call its own fit"):
         distributed.fit(AdaBoostClassifier(), NORMAL, LABELS)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_plain_fit_names_the_module_for_dask_frames():
+    with pytest.raises(TypeError, match="Dask frame.*gpuforest.distributed"):
+        classifier().fit(dd.from_pandas(pd.DataFrame({"a": [1, 2]})), [0, 1])

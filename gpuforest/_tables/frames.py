@@ -43,6 +43,8 @@ class Columns(NamedTuple):
 def as_frame(X: Any) -> Frame | None:
     if type(X).__name__ == "RecordBatch":
         return nw.from_arrow(X, backend="pyarrow")
+    if type(X).__name__ == "DataFrame" and type(X).__module__.startswith("dask"):
+        raise TypeError("X is a Dask frame. Compute it first, or use gpuforest.distributed.")
     try:
         frame = nw.from_native(X, pass_through=True)
     except DuplicateError as error:
