@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
+from sklearn.utils._set_output import _get_output_config
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
@@ -36,7 +37,7 @@ from gpuforest._tables import (
 )
 from gpuforest._tables.categories import Levels
 from gpuforest._tables.columns import SECOND, Kind
-from gpuforest._tables.filling import Patch, fill, learn_decoder
+from gpuforest._tables.filling import convert_frame, fill, learn_decoder, make_patch
 from gpuforest._tables.scales import PLAIN, Scale
 from gpuforest._tables.sources import Source, column_label, open_table
 from gpuforest._tables.unseen import find_blanks
@@ -215,10 +216,13 @@ class ForestImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _write(self, X: Any, source: Source, table: np.ndarray, blanks: np.ndarray) -> Any:
         patches, encodings = [], self._fitted.schema.encodings
         for j, decoder in self._fitted.decoders.items():
-            if len(rows := np.flatnonzero(blanks[:, j])):
-                cells = decoder.decode(table[rows, j], encodings.get(j, PLAIN))
-                patches.append(Patch(j, rows, cells))
-        return fill(X, source, patches)
+            if (is_blank := blanks[:, j]).any():
+                numbers, encoding = table[is_blank, j], encodings.get(j, PLAIN)
+                patches.append(make_patch(X, source, j, is_blank, numbers, decoder, encoding))
+        filled, library = fill(X, source, patches), _get_output_config("transform", self)["dense"]
+        # `set_output` would take another library's frame through an array, which has one type.
+        is_converted = library in ("pandas", "polars") and source.is_frame and not source.keys
+        return convert_frame(filled, library) if is_converted else filled
 
 
 class _Rounds:

@@ -108,6 +108,33 @@ def test_a_lone_row_whose_blanks_have_no_type_is_filled(fitted, library):
             assert found[name].iloc[0] == FULL[name].iloc[1]
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_what_the_fit_had_as_text_is_filled_in_the_type_of_the_new_rows(library):
+    arrow = pytest.importorskip("pyarrow")
+    convert = {
+        "pandas": arrow.Table.to_pandas,
+        "polars": pytest.importorskip("polars").from_arrow,
+        "pyarrow": lambda table: table,
+    }[library]
+    typed = FULL[["step", "float", "int", "flag", "day", "instant", "date", "clock"]]
+    imputer = imputer_of(max_features=None).fit(typed.astype(str))
+    full = arrow.table(typed.iloc[:2].reset_index(drop=True))
+    for position, name in list(enumerate(typed))[1:]:
+        has_type_when_blank = name != "float" and library != "pandas"
+        for kept in ([0, None], [None, None])[: 1 + has_type_when_blank]:
+            holed = full.set_column(position, name, full[name].take(arrow.array(kept, "int8")))
+            filled, expected = imputer.transform(convert(holed)), convert(full)
+            assert list(filled[name]) == list(expected[name])
+
+
+def test_a_word_for_a_column_of_numbers_is_refused():
+    imputer = imputer_of().fit(pd.DataFrame({"step": STEP, "code": np.array(["1", "A"])[STEP]}))
+    rows = pd.DataFrame({"step": [0, 0], "code": [1, None]})
+    assert imputer.transform(rows)["code"].tolist() == [1, 1]
+    with pytest.raises(ValueError, match=r"Column 'code' .* filled with 'A'"):
+        imputer.transform(rows.assign(step=[0, 1]))
+
+
 def test_arrows_views_of_text_are_filled():
     arrow = pytest.importorskip("pyarrow")
     schema = arrow.schema({"step": arrow.int64(), "text": arrow.string_view()})
@@ -222,6 +249,21 @@ def test_it_works_in_a_pipeline_and_with_set_output():
     assert pipeline[0].transform(holed).columns.tolist() == ["x0", "x1", "x2", "x3", "x4"]
     filled = imputer_of(max_features=None).set_output(transform="pandas").fit_transform(HOLED)
     assert_frame_equal(filled, FULL)
+
+
+@pytest.mark.parametrize("wanted", ["pandas", "polars"])
+def test_set_output_keeps_the_types_of_another_librarys_frame(wanted):
+    arrow, polars = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
+    holed, full = (
+        arrow.table(t[["step", "float", "int", "text", "instant"]].reset_index(drop=True))
+        for t in (HOLED, FULL)
+    )
+    expected = (
+        full.to_pandas(ignore_metadata=True) if wanted == "pandas" else polars.DataFrame(full)
+    )
+    imputer = imputer_of(max_features=None).set_output(transform=wanted)
+    for frame in (holed.replace_schema_metadata(), polars.from_arrow(holed)):
+        assert imputer.fit_transform(frame).equals(expected)
 
 
 def test_a_saved_or_pickled_imputer_fills_the_same(fitted, tmp_path):

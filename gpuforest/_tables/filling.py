@@ -18,7 +18,8 @@ from gpuforest._tables.dlpack import device_of, to_device, to_host
 from gpuforest._tables.frames import as_frame
 from gpuforest._tables.scales import Scale
 from gpuforest._tables.schema import Encoding
-from gpuforest._tables.sources import Source
+from gpuforest._tables.sources import Source, column_label
+from gpuforest._tables.spelling import numbers_in
 
 MOST_EXAMPLES = 1024  # of a column whose values have an order, but cannot be computed
 
@@ -43,6 +44,8 @@ _STARTS: dict[Form, Any] = {
     Form.INSTANT: _EPOCH.replace(tzinfo=dt.UTC),
     Form.DURATION: dt.timedelta(0),
 }
+# What stands for the cells of a frame's column that has a type, but only blanks.
+_SPECIMENS = {nw.Boolean: False, nw.Time: dt.time(), nw.Date: _EPOCH.date(), nw.Datetime: _EPOCH}
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +59,7 @@ class Decoder:
     def decode(self, numbers: np.ndarray, encoding: Encoding) -> np.ndarray:
         """float64, or Python objects. Times keep the column's unit, so whole days stay whole."""
         if self.form == Form.EXAMPLE:
-            nearest = (self.numbers[:-1] / 2 + self.numbers[1:] / 2).searchsorted(numbers)
-            return np.fromiter(self.examples, object)[nearest]
+            return np.fromiter(self.examples, object)[self.nearest(numbers)]
         assert isinstance(encoding, Scale)
         if self.form == Form.FLOAT:
             return numbers.astype(np.float64) + float(encoding.offset)
@@ -66,6 +68,10 @@ class Decoder:
             ticks = (count * encoding.unit // TICKS["us"] for count in cells)
             cells = (_STARTS[self.form] + dt.timedelta(microseconds=count) for count in ticks)
         return np.fromiter(cells, object)
+
+    def nearest(self, numbers: np.ndarray) -> np.ndarray:
+        """Places among the examples."""
+        return (self.numbers[:-1] / 2 + self.numbers[1:] / 2).searchsorted(numbers)
 
 
 class Patch(NamedTuple):
@@ -102,6 +108,40 @@ def learn_decoder(
     return Decoder(Form.EXAMPLE, np.array(distinct), [spellings[number] for number in distinct])
 
 
+def make_patch(
+    X: Any,
+    source: Source,
+    position: int,
+    is_blank: np.ndarray,
+    numbers: np.ndarray,
+    decoder: Decoder,
+    encoding: Encoding,
+) -> Patch:
+    """The blanks' `numbers` as cells. What the fit had as text takes the type that `X` has."""
+    cells = decoder.decode(numbers, encoding)
+    patch = Patch(position, np.flatnonzero(is_blank), cells)
+    if not isinstance(cells[0], str) or (like := _specimen(X, source, position, is_blank)) is None:
+        return patch
+    if isinstance(encoding, Scale):
+        numbers = decoder.numbers[decoder.nearest(numbers)]
+        if isinstance(like, bool):
+            return patch._replace(cells=numbers.astype(bool).astype(object))
+        if isinstance(like, dt.time):
+            times = Decoder(Form.DATETIME).decode(numbers, encoding)
+            return patch._replace(cells=np.fromiter(map(dt.datetime.time, times), object))
+        is_fraction = isinstance(like, int) and (numbers % 1).any()  # lists may hold both kinds
+        if (form := Form.FLOAT if is_fraction else _form_of(like)) != Form.EXAMPLE:
+            return patch._replace(cells=Decoder(form).decode(numbers, encoding))
+    elif source.is_frame and _dtype_of(X, position).is_numeric():
+        texts = {cell for cell in cells if isinstance(cell, str)}
+        if words := texts - numbers_in(list(texts)).keys():
+            raise ValueError(
+                f"Column {column_label(source.names, position)} of X has a type for numbers, but "
+                f"a blank in it is to be filled with {min(words)!r}. Read it as text."
+            )
+    return patch
+
+
 def fill(X: Any, source: Source, patches: list[Patch]) -> Any:
     """A copy of `X` with these cells. Lists of rows become an array."""
     if source.keys:
@@ -128,6 +168,20 @@ def fill(X: Any, source: Source, patches: list[Patch]) -> Any:
             np.rint(cells) if column.dtype.kind in "biu" and cells.dtype == float else cells
         )
     return to_device(array, device_of(X))
+
+
+def _specimen(X: Any, source: Source, position: int, is_blank: np.ndarray) -> Any:
+    """A cell of the column's type. None if that is text, or if the column has no type."""
+    if is_blank.all():
+        return _SPECIMENS.get(type(_dtype_of(X, position))) if source.is_frame else None
+    if source.column(position).kind in TEXTS:
+        return None
+    return _read_cells(X, source, position, is_blank.argmin(keepdims=True))[0]
+
+
+def _dtype_of(X: Any, position: int) -> Any:
+    frame: Any = as_frame(X)
+    return frame[:, position].dtype
 
 
 def _form_of(cell: Any) -> Form:
@@ -178,6 +232,12 @@ def _column_of(array: np.ndarray, position: int) -> np.ndarray:
 def _is_text(cells: np.ndarray) -> bool:
     """Or anything else that a column of floats cannot hold."""
     return not isinstance(cells[0], int | float)
+
+
+def convert_frame(X: Any, library: str) -> Any:
+    """A frame of any library as one of "pandas" or "polars", with its columns' types."""
+    frame: Any = as_frame(X)
+    return frame.to_pandas() if library == "pandas" else frame.to_polars()
 
 
 def _fill_frame(X: Any, patches: list[Patch]) -> Any:
