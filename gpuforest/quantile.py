@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
+from sklearn.metrics import d2_pinball_score
 from sklearn.utils import Tags
 
 from gpuforest._backends.memory import explain_shortage
@@ -27,6 +28,8 @@ from gpuforest._tables import (
     to_device,
     to_host,
 )
+from gpuforest._tables.rows import warn_of_reordered_rows
+from gpuforest._tables.targets import read_targets
 from gpuforest.forest import ExtraTreesRegressor, ForestRegressor, RandomForestRegressor
 
 __all__ = ["ExtraTreesQuantileRegressor", "RandomForestQuantileRegressor"]
@@ -89,6 +92,23 @@ class QuantileRegressor(ForestRegressor):
             self._held.thinned = self._take(calibration.trees)._fitted
         ends = self._copy(**vars(self._held.thinned))._quantiles(X, calibration.levels)
         return to_device(calibration.widen(to_host(ends)), device_of(ends))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² if `default_quantiles` is 0.5 or "mean". Else the pinball loss's D², averaged.
+
+        R² would favour the forest whose quantile lies nearest to the mean, and not the true one.
+        """
+        levels = _read_quantiles(self.default_quantiles)
+        if levels is None or levels.tolist() == 0.5:
+            return super().score(X, y, sample_weight)
+        warn_of_reordered_rows(X=X, y=y, sample_weight=sample_weight)
+        targets, found = to_host(read_targets(y)), to_host(self._quantiles(X, levels.ravel()))
+        weights = None if sample_weight is None else to_host(sample_weight)
+        scores = [
+            d2_pinball_score(targets, column, sample_weight=weights, alpha=level)
+            for column, level in zip(found.T, levels.ravel(), strict=True)
+        ]
+        return float(np.mean(scores))
 
     def staged_predict(self, X: Any) -> Iterator[Array]:
         """What `predict` gives with the first tree, the first two, and so on."""

@@ -6,8 +6,10 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.metrics import d2_pinball_score, r2_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.utils import estimator_checks
 
 import gpuforest
@@ -17,6 +19,7 @@ from gpuforest._backends.cuda import quantiles as launcher
 from gpuforest._io.files.container import read_file, write_file
 from gpuforest._oob import held
 from gpuforest._tables import device_of, to_device, to_host
+from gpuforest.inspection import partial_dependence, shap_values
 from tests.forest.test_scikit_learn import excused_checks
 
 LEVELS = [0, 0.05, 0.1, 0.5, 0.7, 0.999, 1]
@@ -197,6 +200,42 @@ def test_without_its_targets_it_is_the_plain_forest(tmp_path):
     assert (tmp_path / "stripped").read_bytes() == (tmp_path / "plain").read_bytes()
     with pytest.raises(ValueError, match="without_targets"):
         forest.to_sklearn()
+
+
+def test_a_search_for_a_high_quantile_does_not_favour_one_near_the_mean():
+    noise = np.random.default_rng(0).normal(size=len(X))
+    forest = forest_of(1, default_quantiles=0.95)  # with leaves of one row, that is any target
+    search = GridSearchCV(forest, {"min_samples_leaf": [1, 40]}, cv=3).fit(X, noise)
+    assert search.best_params_ == {"min_samples_leaf": 40}
+
+
+def test_the_score_is_r2_for_the_middle_and_the_pinball_losss_for_other_quantiles():
+    forest, weights = forest_of().fit(X, Y), np.arange(len(X)) % 3
+    for middle in (0.5, "mean"):
+        expected = r2_score(Y, forest.predict(X, middle))
+        assert forest.set_params(default_quantiles=middle).score(X, Y) == expected
+    each = [
+        d2_pinball_score(Y, forest.predict(X, q), sample_weight=weights, alpha=q)
+        for q in (0.1, 0.9)
+    ]
+    assert forest.set_params(default_quantiles=[0.1, 0.9]).score(X, Y, weights) == np.mean(each)
+
+
+def test_shap_values_explain_the_mean(device):
+    forest = forest_of(2, device=device, default_quantiles=0.9).fit(X, Y)
+    found = shap_values(forest, NEW[:5])
+    total = found.base_values + found.values.sum(axis=1)
+    assert_allclose(total, forest.predict(NEW[:5], "mean"), atol=1e-5)
+
+
+@pytest.mark.parametrize("quantiles", [0.5, [0.1, 0.9], "mean"])
+def test_partial_dependence_has_a_curve_for_each_default_quantile(quantiles):
+    forest = forest_of(default_quantiles=quantiles).fit(X, Y)
+    found = partial_dependence(forest, NEW, 0, grid_resolution=3, kind="both")
+    for point, value in enumerate(found.grid_values[0]):
+        expected = forest.predict(np.where([1, 0, 0], value, NEW)).reshape(len(NEW), -1).T
+        assert_allclose(found.individual[:, :, point], expected)
+        assert_allclose(found.average[:, point], expected.mean(axis=1))
 
 
 def test_changing_y_after_the_fit_changes_no_quantile():
