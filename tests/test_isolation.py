@@ -17,6 +17,7 @@ from gpuforest import IsolationForest
 from gpuforest._fit import isolation
 from gpuforest._io.files.links import are_numbered_trees
 from gpuforest._tables import device_of, to_device, to_host
+from gpuforest.inspection import partial_dependence, shap_values
 from tests.backends.growing import assert_same_trees
 
 RNG = np.random.default_rng(0)
@@ -128,6 +129,25 @@ def test_a_rare_or_unseen_level_makes_a_row_more_anomalous(n_terms):
     assert unseen.mean() < rare.mean() < common.mean() - 0.03
     for side in ("middle", None):  # of two even levels, neither is rare, and no cell was blank
         assert (score(side=side) < score() - 0.03).all()
+
+
+def test_shap_values_add_up_to_the_path_lengths_and_blame_an_unseen_level(device):
+    forest, rows = forest_of(device=device).fit(FRAME), FRAME[:4].assign(town=["Ely", "Ayr"] * 2)
+    found = shap_values(forest, rows)
+    total = found.base_values + found.values.sum(axis=1)
+    assert_allclose(total, forest.path_lengths(rows), atol=1e-4)
+    assert found.values[::2].argmin(axis=1).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("size", [0, 3, None]), ("town", ["Ayr", "Ely", None])]
+)
+def test_partial_dependence_follows_the_decision_function(name, values):
+    forest, rows = forest_of(contamination=0.1).fit(FRAME), FRAME[:20]
+    found = partial_dependence(forest, rows, name, custom_values={name: values}, kind="both")
+    expected = np.array([forest.decision_function(rows.assign(**{name: v})) for v in values])
+    assert_allclose(found.individual[0], expected.T)
+    assert_allclose(found.average[0], expected.mean(axis=1))
 
 
 def test_other_libraries_frames_give_the_same_trees():
