@@ -1,7 +1,7 @@
 """Fill missing cells with forests. See docs/guide/imputation.md."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from sklearn.utils._set_output import _get_output_config
 
 from gpuforest._backends import get_backend
 from gpuforest._backends.device import follow_data
-from gpuforest._backends.protocol import InfiniteValueError
+from gpuforest._backends.protocol import Backend, BaggedRows, InfiniteValueError
 from gpuforest._core.constants import MAX_TARGET
 from gpuforest._core.random import draw_features
 from gpuforest._core.seeds import RandomState, resolve_seed
@@ -47,6 +47,7 @@ __all__ = ["ForestImputer"]
 
 PROBE_ROWS = 2048  # for each column, within these cells for all of them:
 PROBE_CELLS = 2**24
+VOTE_CELLS = 2**22  # rows times levels, beyond which only a sample of the rows is scored
 MANY_LEVELS = 64  # with more, leaves are made pure, since a mixed one holds a share of each level
 
 
@@ -246,7 +247,7 @@ class _Rounds:
         self._table, self._blanks, self._known = table, blanks, known
         self._seed, self._n_forests = resolve_seed(imputer.random_state), 0
         self.steps: list[Step] = []
-        self._first_errors: dict[int, float] = {}  # of all known rows
+        self._first_errors: dict[int, float] = {}  # of all scored rows
         self._probe_errors: dict[int, list[float]] = {}  # after each of a column's steps
 
         # Only columns with blanks have later rounds. These are their probes' places in `known`.
@@ -268,7 +269,8 @@ class _Rounds:
             advance(len(forest))
             is_own, places = self._owners == j, self._probed.get(j, np.empty(0, np.intp))
             inputs[places] = _without(probes[is_own], j)
-            guesses = _predict_out_of_bag(forest, inputs, truth)
+            scored = self._first_scored(j, forest, len(places)) if is_first else places
+            guesses = _predict_out_of_bag(forest, inputs, truth, scored)
             error = _mean_error(forest, guesses[places], truth[places])
             if is_first:
                 self._first_errors[j] = _mean_error(forest, guesses, truth)
@@ -297,6 +299,13 @@ class _Rounds:
                 error *= (encoding.unit / SECOND) ** 2
             errors[j] = error
         return errors
+
+    def _first_scored(self, column: int, forest: Any, n_probes: int) -> np.ndarray:
+        """Places in `known`. The probes begin the same sample, so they are among them."""
+        n_known, n_levels = len(self._known[column]), len(getattr(forest, "classes_", ()))
+        if n_known * n_levels <= VOTE_CELLS:
+            return np.arange(n_known)
+        return _sample(n_known, max(VOTE_CELLS // n_levels, n_probes), column)
 
     def _fit_forest(self, column: int, inputs: np.ndarray, truth: np.ndarray) -> Any:
         imputer, encodings = self._imputer, self._schema.encodings
@@ -385,23 +394,29 @@ def _fill_column(
         table[is_blank, column] = forest.predict(_without(inputs[is_blank], column))
 
 
-def _predict_out_of_bag(forest: Any, rows: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """For `rows` in the place of the training rows. NaN where every tree drew that one."""
-    model, classes = forest._fitted.model, forest._fitted.classes
+def _predict_out_of_bag(
+    forest: Any, rows: np.ndarray, truth: np.ndarray, scored: np.ndarray
+) -> np.ndarray:
+    """For `rows` in the place of the training rows. NaN unless `scored` and out of some bag."""
+    model, classes, scored = forest._fitted.model, forest._fitted.classes, np.sort(scored)
     y = truth.astype(np.float64) if classes is None else classes.searchsorted(truth).astype("u2")
     backend = model.choose_backend(forest.device, forest.n_jobs, None)
-    given, scoring = (
-        TrainingRows(backend, forest._read(rows), y, forest._bags),
-        make_scoring(y, None, False),
-    )
+    given = TrainingRows(backend, rows, y, forest._bags)
+    table, scoring = forest._read(rows[scored]), make_scoring(y[scored], None, False)
+
+    def blocks(used: Backend) -> Iterator[BaggedRows]:
+        for first_tree, bags in given.on(used).all_bags():
+            if len(scored) < len(rows):
+                bags = used.asarray(used.to_host(bags).take(scored, axis=1))
+            yield BaggedRows(table, bags, first_tree)
+
     means = model.walk(
-        backend,
-        forest.n_jobs,
-        lambda used, trees: trees.sum_out_of_bag(given.on(used).blocks(), scoring),
+        backend, forest.n_jobs, lambda used, trees: trees.sum_out_of_bag(blocks(used), scoring)
     ).means
-    if classes is None:
-        return means[:, 0]
-    return np.where(np.isnan(means[:, 0]), np.nan, classes[means.argmax(axis=1)])
+    found = means[:, 0] if classes is None else classes[means.argmax(axis=1)]
+    guesses = np.full(len(rows), np.nan)
+    guesses[scored] = np.where(np.isnan(means[:, 0]), np.nan, found)
+    return guesses
 
 
 def _mean_error(forest: Any, guesses: np.ndarray, truth: np.ndarray) -> float:

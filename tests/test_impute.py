@@ -3,6 +3,7 @@
 import datetime as dt
 import enum
 import pickle
+import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -215,6 +216,30 @@ def test_out_of_bag_errors_are_the_true_ones_after_several_rounds():
     assert once.oob_errors_.mean() == pytest.approx(first, rel=0.06)
     assert last < 0.35  # the mean would give 1.16
     assert_array_equal(imputer.transform(holed), imputer_of(20, tol=0).fit_transform(holed))
+
+
+def test_a_column_of_many_levels_takes_no_memory_for_each_row_and_level(monkeypatch):
+    monkeypatch.setattr("gpuforest.impute.VOTE_CELLS", 2**18)
+    monkeypatch.setattr("gpuforest.impute.PROBE_ROWS", 200)
+    n_rows, n_levels = 24_000, 600
+    levels = np.arange(n_rows) % n_levels
+    X = np.column_stack([levels // 2, np.where(np.arange(n_rows) % 101, levels, np.nan)])
+    tracemalloc.start()
+    imputer = imputer_of(1, max_features=None, categorical_features=[1]).fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * n_rows * n_levels
+    assert 0.4 < imputer.oob_errors_[1] < 0.7  # each row may be of two levels
+
+
+def test_scoring_some_rows_changes_no_filled_cell(device, monkeypatch):
+    monkeypatch.setattr("gpuforest.impute.PROBE_ROWS", 30)
+    holed = correlated(100, 0.2)[1][:, :3]
+    holed[:, 0] = holed[:, 0].round()
+    options = {"max_iter": 2, "max_depth": 3, "categorical_features": [0]}
+    expected = imputer_of(3, **options).fit_transform(holed)
+    monkeypatch.setattr("gpuforest.impute.VOTE_CELLS", 1)
+    assert_array_equal(imputer_of(3, device=device, **options).fit_transform(holed), expected)
 
 
 def test_a_fit_on_whole_rows_fills_new_rows_with_several_blanks():
