@@ -104,6 +104,15 @@ def test_a_sparse_table_gives_the_dense_ones_scores(options, monkeypatch):
         )
 
 
+def test_a_table_of_mostly_zeros_is_coded_once_and_gives_the_dense_ones_scores(device, monkeypatch):
+    table = sparse.csr_array((X * (X > 2)).reshape(200, 20))
+    expected = forest_of(4, max_samples=50).fit(table.toarray()).score_samples(table)
+    monkeypatch.setattr(isolation, "SPARSE_CELLS", 1)
+    monkeypatch.setattr(isolation, "_take", None)  # which a second group would call
+    forest = forest_of(4, max_samples=50, device=device).fit(table)
+    assert_array_equal(forest.score_samples(table), expected)
+
+
 def test_rows_that_no_tree_draws_are_not_read():
     forest = forest_of(2, max_samples=50).fit(FRAME)
     unread = np.setdiff1d(np.arange(1000), forest.estimators_samples_)

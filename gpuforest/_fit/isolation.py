@@ -25,7 +25,7 @@ from gpuforest._tables.sources import Source
 # code, and a tree's work does not grow with the number of trees.
 GROUP_ROWS = MISSING_CODE
 FEWEST_GROUP_TREES = 8  # with larger bags, coding the table for each group would cost too much
-SPARSE_CELLS = 2**26  # in a group's table, since the codes of a sparse one are dense
+SPARSE_CELLS = 2**26  # in a group's sparse table, if it gets a code for every cell
 NO_SINGLES = 0.5  # a bag in which no level occurs once counts as having this many such
 
 
@@ -66,7 +66,12 @@ def grow_isolation_trees(
     """One tree for each key, on the host. `table` holds the `rows` that those trees draw."""
     size, parts = GROUP_ROWS // sampling.n_samples, []
     size = size if size >= FEWEST_GROUP_TREES else len(keys)
-    if isinstance(table, SparseTable) and size * sampling.n_samples <= GROUP_ROWS:
+    is_expanded = isinstance(table, SparseTable) and (
+        sampling.settings.growth.n_terms > 1
+        or columns.level_starts is not None
+        or not table.is_mostly_zeros
+    )
+    if is_expanded and size * sampling.n_samples <= GROUP_ROWS:
         size = min(size, max(SPARSE_CELLS // (sampling.n_samples * schema.n_features), 1))
     for group in _split(keys, size):
         own, part = rows, table
