@@ -176,7 +176,7 @@ def _specimen(X: Any, source: Source, position: int, is_blank: np.ndarray) -> An
         return _SPECIMENS.get(type(_dtype_of(X, position))) if source.is_frame else None
     if source.column(position).kind in TEXTS:
         return None
-    return _read_cells(X, source, position, is_blank.argmin(keepdims=True))[0]
+    return _read_cells(X, source, position, is_blank.argmin(0, keepdims=True))[0]
 
 
 def _dtype_of(X: Any, position: int) -> Any:
