@@ -111,14 +111,15 @@ def _sort(
     members: Members, starts: np.ndarray, sizes: np.ndarray, needed: np.ndarray, n_bits: int
 ) -> np.ndarray:
     """The same places, from all the entries of each query's leaves in order."""
-    is_filled = sizes > 0
-    leaves, queries = Segments(sizes[is_filled]), Segments(sizes.sum(axis=1))
-    keys = members.entries.take(leaves.count_from(starts[is_filled]))
+    leaves, queries = Segments(sizes.ravel()), Segments(sizes.sum(axis=1))
+    keys = members.entries.take(leaves.count_from(starts.ravel()), mode="wrap")
     earlier = keys & _SHARE
-    earlier[leaves.lasts] = 0
+    earlier[leaves.lasts] = 0  # an empty leaf names another's last
     keys[1:] -= earlier[:-1]  # leaves each row its own share
     keys |= queries.spread(np.arange(len(queries)) << 32 + n_bits)
     keys.sort()
-    totals = np.count_nonzero(is_filled, axis=1) << SHARE_BITS
-    reached = (keys & _SHARE).cumsum().searchsorted(needed + (totals.cumsum() - totals)[:, None])
+    shares = np.bitwise_and(keys, _SHARE, out=earlier)
+    running = shares.cumsum()
+    before = running.take(queries.firsts) - shares.take(queries.firsts)
+    reached = running.searchsorted(needed + before[:, None])
     return keys.take(reached) >> 32 & 2**n_bits - 1
