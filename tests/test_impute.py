@@ -3,6 +3,7 @@
 import datetime as dt
 import enum
 import pickle
+import tracemalloc
 from decimal import Decimal
 
 import numpy as np
@@ -108,6 +109,33 @@ def test_a_lone_row_whose_blanks_have_no_type_is_filled(fitted, library):
             assert found[name].iloc[0] == FULL[name].iloc[1]
 
 
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_what_the_fit_had_as_text_is_filled_in_the_type_of_the_new_rows(library):
+    arrow = pytest.importorskip("pyarrow")
+    convert = {
+        "pandas": arrow.Table.to_pandas,
+        "polars": pytest.importorskip("polars").from_arrow,
+        "pyarrow": lambda table: table,
+    }[library]
+    typed = FULL[["step", "float", "int", "flag", "day", "instant", "date", "clock"]]
+    imputer = imputer_of(max_features=None).fit(typed.astype(str))
+    full = arrow.table(typed.iloc[:2].reset_index(drop=True))
+    for position, name in list(enumerate(typed))[1:]:
+        has_type_when_blank = name != "float" and library != "pandas"
+        for kept in ([0, None], [None, None])[: 1 + has_type_when_blank]:
+            holed = full.set_column(position, name, full[name].take(arrow.array(kept, "int8")))
+            filled, expected = imputer.transform(convert(holed)), convert(full)
+            assert list(filled[name]) == list(expected[name])
+
+
+def test_a_word_for_a_column_of_numbers_is_refused():
+    imputer = imputer_of().fit(pd.DataFrame({"step": STEP, "code": np.array(["1", "A"])[STEP]}))
+    rows = pd.DataFrame({"step": [0, 0], "code": [1, None]})
+    assert imputer.transform(rows)["code"].tolist() == [1, 1]
+    with pytest.raises(ValueError, match=r"Column 'code' .* filled with 'A'"):
+        imputer.transform(rows.assign(step=[0, 1]))
+
+
 def test_arrows_views_of_text_are_filled():
     arrow = pytest.importorskip("pyarrow")
     schema = arrow.schema({"step": arrow.int64(), "text": arrow.string_view()})
@@ -190,6 +218,30 @@ def test_out_of_bag_errors_are_the_true_ones_after_several_rounds():
     assert_array_equal(imputer.transform(holed), imputer_of(20, tol=0).fit_transform(holed))
 
 
+def test_a_column_of_many_levels_takes_no_memory_for_each_row_and_level(monkeypatch):
+    monkeypatch.setattr("gpuforest.impute.VOTE_CELLS", 2**18)
+    monkeypatch.setattr("gpuforest.impute.PROBE_ROWS", 200)
+    n_rows, n_levels = 24_000, 600
+    levels = np.arange(n_rows) % n_levels
+    X = np.column_stack([levels // 2, np.where(np.arange(n_rows) % 101, levels, np.nan)])
+    tracemalloc.start()
+    imputer = imputer_of(1, max_features=None, categorical_features=[1]).fit(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4 * n_rows * n_levels
+    assert 0.4 < imputer.oob_errors_[1] < 0.7  # each row may be of two levels
+
+
+def test_scoring_some_rows_changes_no_filled_cell(device, monkeypatch):
+    monkeypatch.setattr("gpuforest.impute.PROBE_ROWS", 30)
+    holed = correlated(100, 0.2)[1][:, :3]
+    holed[:, 0] = holed[:, 0].round()
+    options = {"max_iter": 2, "max_depth": 3, "categorical_features": [0]}
+    expected = imputer_of(3, **options).fit_transform(holed)
+    monkeypatch.setattr("gpuforest.impute.VOTE_CELLS", 1)
+    assert_array_equal(imputer_of(3, device=device, **options).fit_transform(holed), expected)
+
+
 def test_a_fit_on_whole_rows_fills_new_rows_with_several_blanks():
     imputer, (X, holed) = imputer_of(20).fit(correlated(1000, 0)[0]), correlated(1000, 0.4, seed=1)
     assert imputer.n_iter_ == 1
@@ -222,6 +274,21 @@ def test_it_works_in_a_pipeline_and_with_set_output():
     assert pipeline[0].transform(holed).columns.tolist() == ["x0", "x1", "x2", "x3", "x4"]
     filled = imputer_of(max_features=None).set_output(transform="pandas").fit_transform(HOLED)
     assert_frame_equal(filled, FULL)
+
+
+@pytest.mark.parametrize("wanted", ["pandas", "polars"])
+def test_set_output_keeps_the_types_of_another_librarys_frame(wanted):
+    arrow, polars = pytest.importorskip("pyarrow"), pytest.importorskip("polars")
+    holed, full = (
+        arrow.table(t[["step", "float", "int", "text", "instant"]].reset_index(drop=True))
+        for t in (HOLED, FULL)
+    )
+    expected = (
+        full.to_pandas(ignore_metadata=True) if wanted == "pandas" else polars.DataFrame(full)
+    )
+    imputer = imputer_of(max_features=None).set_output(transform=wanted)
+    for frame in (holed.replace_schema_metadata(), polars.from_arrow(holed)):
+        assert imputer.fit_transform(frame).equals(expected)
 
 
 def test_a_saved_or_pickled_imputer_fills_the_same(fitted, tmp_path):
