@@ -20,6 +20,15 @@ def test_a_histogram_adds_repeated_slots_exactly(sizes, seed):
     np.testing.assert_array_equal(segments.histogram(slots, 4, amounts), expected)
 
 
+def test_a_piece_is_divided_among_the_segments_that_it_meets():
+    segments = Segments(np.array([3, 1, 4, 2]))
+
+    found = [segments.within(slice(*ends)) for ends in [(0, 3), (2, 5), (5, 7), (4, 99)]]
+
+    assert [own for own, _ in found] == [slice(0, 1), slice(0, 3), slice(2, 3), slice(2, 4)]
+    assert [parts.sizes.tolist() for _, parts in found] == [[3], [1, 1, 1], [2], [4, 2]]
+
+
 def test_running_sums_need_room_only_for_each_segment():
     segments, items = Segments(np.full(5, 2)), np.full(10, 2**30 - 1, np.int32)
 

@@ -3,6 +3,14 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+PIECE_CELLS = 2**16
+
+
+def pieces(n_items: int, cells_per_item: int = 1) -> list[slice]:
+    """Work of many steps is faster on pieces of an array, which stay in the cache."""
+    size = max(PIECE_CELLS // cells_per_item, 1)
+    return [slice(first, first + size) for first in range(0, n_items, size)]
+
 
 class Segments:
     """Ranges of the given sizes, laid end to end."""
@@ -17,6 +25,13 @@ class Segments:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def within(self, piece: slice) -> tuple[slice, "Segments"]:
+        """The segments that have items in a piece, and how they divide it."""
+        start, stop, _ = piece.indices(self.length)
+        first, last = self.firsts.searchsorted([start, stop - 1], "right").tolist()
+        edges = np.concatenate([[start], self.firsts[first:last], [stop]])
+        return slice(first - 1, last), Segments(edges[1:] - edges[:-1])
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Give each item its segment's value."""

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpuforest._backends import get_backend
+from gpuforest._backends.cpu.grow import criteria
 from gpuforest._core.settings import Criterion
 from tests.backends.grow import test_growth_kernels as twins
 from tests.backends.grow.test_growth_variants import assert_equals_plain_trees, random_problem
@@ -40,6 +41,18 @@ def test_the_twin_follows_the_documented_rules_to_the_bit(objective, random_cuts
     y = suited(y, criterion)
 
     assert_equals_plain_trees(get_backend("cpu"), X, y, criterion, tree_keys(2, seed), **options)
+
+
+@pytest.mark.parametrize("offset", [0, 1, 1e12])
+def test_poissons_estimates_change_no_bit(monkeypatch, offset):
+    """Most pairs of equal rows have the same mean, which leaves many cuts' order to rounding."""
+    X, _ = twins.problem(1000, 4, 0, missing=0.1)
+    y = np.tile([0, 7], 1000) + (np.arange(2000) % 97 == 0) + offset
+    arguments = get_backend("cpu"), X.repeat(2, axis=0), y, Criterion.POISSON
+    found = grow(*arguments)
+    monkeypatch.setattr(criteria, "ESTIMATE_ERROR", np.inf)
+
+    assert_same_trees(found, grow(*arguments))
 
 
 @each_objective

@@ -1,10 +1,13 @@
 """Several outputs, on every back end."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu.grow import channels
+from gpuforest._backends.cpu import segments
+from gpuforest._backends.cpu.grow import channels, growth
 from gpuforest._core.settings import Criterion
 from tests.backends.grow import test_growth_kernels as twins
 from tests.backends.grow.test_growth_variants import assert_equals_plain_trees, random_problem
@@ -75,15 +78,54 @@ def test_a_thousand_outputs_give_the_same_trees_in_the_kernels(cuda_backend):
 
 
 @pytest.mark.parametrize("heavy", [1, 255])
-def test_the_twins_shortcut_changes_no_bit(monkeypatch, heavy):
-    """Heavy draws take excesses past 32 bits, and the largest nodes past the shortcut."""
+@pytest.mark.parametrize("n_outputs", [3, 40])
+def test_the_twins_shortcut_changes_no_bit(monkeypatch, heavy, n_outputs):
+    """Heavy draws make squares round, and take the largest nodes past the shortcut."""
     X, _ = twins.problem(1500, 3, 0, missing=0.1)
-    arguments = get_backend("cpu"), X, outputs_for(SQUARED_ERROR, X, 3), SQUARED_ERROR
+    arguments = get_backend("cpu"), X, outputs_for(SQUARED_ERROR, X, n_outputs), SQUARED_ERROR
     found = grow(*arguments, counts=np.full((1, 1500), heavy))
     monkeypatch.setattr(channels, "EXACT_WEIGHT", 0)
-    monkeypatch.setattr(channels, "GROUP_CELLS", 1)
 
     assert_same_trees(found, grow(*arguments, counts=np.full((1, 1500), heavy)))
+
+
+@each_criterion
+@pytest.mark.parametrize("seed", range(4))
+def test_the_twins_trees_do_not_depend_on_layout_or_pieces(monkeypatch, criterion, seed):
+    X, _, options = random_problem(seed, SQUARED_ERROR, {"random_cuts": seed == 3}, 400, 2)
+    arguments = get_backend("cpu"), X, outputs_for(criterion, X, 4), criterion, tree_keys(2, seed)
+    monkeypatch.setattr(channels, "FEW_CHANNELS", 99)
+    expected = grow(*arguments, **options)
+    monkeypatch.setattr(channels, "FEW_CHANNELS", 0)
+    monkeypatch.setattr(channels, "RUNNING_CELLS", 500)
+    monkeypatch.setattr(segments, "PIECE_CELLS", 100)
+    monkeypatch.setattr(growth, "BLOCK_CELLS", 2000)
+
+    assert_same_trees(grow(*arguments, **options), expected)
+
+
+@pytest.mark.parametrize("criterion", [SQUARED_ERROR, LABELS, POISSON], ids=lambda c: c.name)
+@pytest.mark.parametrize("n_rows", [128, 129, 257, 513])
+def test_the_twins_sums_have_room_for_the_greatest_targets(criterion, n_rows):
+    """The root's weight is just below 2**15 or just above it, and then 2**16 and 2**17."""
+    X, Y = np.arange(n_rows)[:, None], np.full((n_rows, 2), 1 if criterion == LABELS else 0.99999)
+    Y[0, 0] = 0
+    Y[0, 1] = 0.5 if criterion == POISSON else 0
+    options = {"counts": np.full((2, n_rows), 255), "max_depth": 1}
+
+    assert_equals_plain_trees(get_backend("cpu"), X, Y, criterion, tree_keys(2), **options)
+
+
+def test_the_twin_grows_on_many_outputs_in_less_room_than_they_take():
+    X, _ = twins.problem(8000, 2, 0)
+    Y = np.random.default_rng(0).random((8000, 1000))
+
+    tracemalloc.start()
+    grow(get_backend("cpu"), X, Y, SQUARED_ERROR, max_depth=1)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert peak < 1.8 * Y.nbytes  # of which one is the copy that `grow` makes
 
 
 @each_size

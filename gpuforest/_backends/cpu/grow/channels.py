@@ -1,13 +1,14 @@
 """Scores and gains of cuts with several outputs. The twin of `kernels/grow/channels.cuh`.
 
 A *channel* is an output's target, or whether an output has a certain class. Each one adds a term to
-a cut's score.
+a cut's score. All sums of targets are exact, so they may be formed in any order and type.
 """
 
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from itertools import pairwise, product
+from typing import Any, Literal
 
 import numpy as np
 from scipy.sparse import csc_array
@@ -22,63 +23,139 @@ from gpuforest._backends.cpu.grow.criteria import (
     narrowed,
     sum_in_order,
 )
-from gpuforest._backends.cpu.segments import Segments
+from gpuforest._backends.cpu.segments import Segments, pieces
 from gpuforest._core.constants import MEAN_BITS, MIN_EXPONENT, TARGET_BITS
 from gpuforest._core.floats import exponent, x_log2_x
 from gpuforest._core.settings import Criterion, GrowthSettings
 
-GROUP_CELLS = 2**15  # of the channels whose terms are computed together, and stay in the cache
+FEW_CHANNELS = 8  # up to this many, NumPy's loops are faster along the rows than across them
+RUNNING_CELLS = 2**19  # the left sums of small nodes that are held at once
 EXACT_WEIGHT = 2**18  # below it, a node's weight times any of its sums is exact in float64
+EXACT_SUM = 2.0**53  # squares of whole numbers whose sum is below it reach that in any order
+
+
+def mark_classes(y: np.ndarray, settings: GrowthSettings) -> np.ndarray:
+    """The targets of class outputs, which are the same in every node."""
+    outputs, labels = settings.channels.T
+    marks = np.ones((len(y), 1 + len(labels)), bool)
+    for piece in pieces(*marks.shape):
+        np.equal(y[piece].take(outputs, axis=1), labels.astype(y.dtype), out=marks[piece, 1:])
+    return marks
 
 
 def score_channels(
     settings: GrowthSettings, y: np.ndarray, rows: np.ndarray, weights: np.ndarray, nodes: Segments
 ) -> Scorer:
-    """The scorer of a block, given the whole table's `y`."""
-    values = np.ascontiguousarray(y.take(rows, axis=0).T)
-    step: np.ndarray | float
+    """The scorer of a block, given the whole table's `y` or the marks of its classes."""
+    weight, step = nodes.sum(weights), np.ones(len(nodes))
+    most, layout = int(weight.max()), _layout(len(settings.channels))
+    is_exact = most < EXACT_WEIGHT
+    targets: np.ndarray  # in the type with the fastest products that holds their sums
     if settings.output_classes:
-        outputs, labels = settings.channels.T
-        targets, step = values.take(outputs, axis=0) == labels[:, None].astype(y.dtype), 1.0
+        dtype = np.int16 if most < 2**15 else np.float32 if most < 2**24 else np.float64
+        targets = y.take(rows, axis=0).astype(dtype, layout)
     else:
-        firsts = nodes.spread(y.take(nodes.reduce(np.minimum, rows), axis=0).T)
-        rescale = _from_zero if settings.criterion == Criterion.POISSON else _about_first_rows
-        targets, step = rescale(values, firsts, nodes)
-        del values, firsts
-    weight = nodes.sum(weights)
-    squares = _ExactSquares if weight.max() < EXACT_WEIGHT else _Squares
+        is_poisson = settings.criterion == Criterion.POISSON
+        fits = is_exact and most << _target_bits(is_poisson) < 2**31
+        targets = np.empty((len(rows), 1 + y.shape[1]), np.int32 if fits else float, layout)
+        targets[:, 0], step = 1, _rescale(targets[:, 1:], y, rows, nodes, is_poisson)
+        if not is_exact and not is_poisson:
+            targets[:, 1:] += 2 ** (TARGET_BITS - 1)  # which cancels out where nothing rounds
+    squares = _ExactSquares if is_exact else _Squares
     kinds: dict[Criterion, Any] = {Criterion.ENTROPY: _Entropy, Criterion.POISSON: _Poisson}
-    return kinds.get(settings.criterion, squares)(
-        targets, weights, weight, nodes, step, settings.gain_divisor
-    )
+    return kinds.get(settings.criterion, squares)(targets, weights, weight, nodes, step, settings)
 
 
-def _steps(reaches: np.ndarray, nodes: Segments, n_bits: int) -> np.ndarray:
-    reach = nodes.reduce(np.maximum, reaches.max(axis=0))
-    return np.asarray(np.ldexp(1.0, np.maximum(exponent(reach), MIN_EXPONENT) - n_bits))
+def _layout(n_channels: int) -> Literal["C", "F"]:
+    return "F" if n_channels <= FEW_CHANNELS else "C"
 
 
-def _about_first_rows(
-    values: np.ndarray, firsts: np.ndarray, nodes: Segments
-) -> tuple[np.ndarray, np.ndarray]:
-    values -= firsts
-    step = _steps(np.abs(values, out=firsts), nodes, TARGET_BITS - 1)
-    values *= nodes.spread(1 / step)
-    targets = values.astype(np.int32)
-    targets += 2 ** (TARGET_BITS - 1)
-    return targets, step
+def _target_bits(is_poisson: bool) -> int:
+    """Without the sign that the targets of squared error have."""
+    return TARGET_BITS if is_poisson else TARGET_BITS - 1
 
 
-def _from_zero(
-    values: np.ndarray, firsts: np.ndarray, nodes: Segments
-) -> tuple[np.ndarray, np.ndarray]:
-    step = _steps(np.maximum(values, firsts) * (values != firsts), nodes, TARGET_BITS)
-    steps = np.minimum(values, nodes.spread(step * (2**TARGET_BITS - 1))) / nodes.spread(step)
-    return np.maximum(steps.astype(np.int32), values > 0), step
+def _rescale(
+    targets: np.ndarray, y: np.ndarray, rows: np.ndarray, nodes: Segments, is_poisson: bool
+) -> np.ndarray:
+    """Fill in the targets of a regression, and give each node's step.
+
+    A piece takes the steps that the rows so far need. It is done again if later ones need more.
+    """
+    first_rows, n_bits = nodes.reduce(np.minimum, rows), _target_bits(is_poisson)
+    exponents = np.full(len(nodes), MIN_EXPONENT, np.int32)
+
+    def fill(piece: slice) -> tuple[int, int]:
+        """Gives the last node, which may go on beyond the piece, and its exponent."""
+        own, parts = nodes.within(piece)
+        values = y.take(rows[piece], axis=0)
+        firsts = y.take(first_rows[own], axis=0).repeat(parts.sizes, axis=0)
+        if is_poisson:
+            reaches = np.maximum(values, firsts) * (values != firsts)
+        else:
+            values -= firsts
+            reaches = np.abs(values, out=firsts)
+        reach = np.maximum.reduceat(reaches.ravel(), parts.firsts * y.shape[1])
+        np.maximum(exponents[own], exponent(reach), out=exponents[own], where=reach > 0)
+        scales = parts.spread(np.ldexp(1.0, n_bits - exponents[own]))[:, None]
+        if is_poisson:
+            values = np.where(values > 0, values.clip(1 / scales, (2**n_bits - 1) / scales), 0)
+        filled = targets[piece]  # a cast to integers truncates too
+        np.multiply(values, scales, out=filled, casting="unsafe", order=_layout(y.shape[1]))
+        if filled.dtype == float:
+            np.trunc(filled, out=filled)
+        return own.stop - 1, exponents[own.stop - 1]
+
+    for piece, last, used in [(piece, *fill(piece)) for piece in pieces(*targets.shape)]:
+        if used != exponents[last]:
+            fill(piece)
+    return np.asarray(np.ldexp(1.0, exponents - n_bits))
+
+
+def _score_in_order(
+    terms: np.ndarray,
+    order: np.ndarray,
+    nodes: Segments,
+    score: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """As `score_sorted`, given each row's terms, and a way to score left sums of given nodes.
+
+    NumPy adds whole arrays many times faster than it accumulates. So the nodes, which are in order
+    of size, advance together: all their first rows, all their second rows, and so on.
+    """
+    scores, n_cells = np.zeros(order.shape), len(order) * terms.shape[1]
+    (starts,) = np.diff(nodes.firsts * n_cells // RUNNING_CELLS, prepend=-1).nonzero()
+    for first, end in pairwise([*starts, len(nodes)]):
+        sizes = nodes.sizes[first:end]
+        n_ended = sizes.searchsorted(np.arange(1, sizes[-1]), "right")
+        steps = Segments(len(sizes) - n_ended)
+        node = steps.count_from(first + n_ended)
+        places = nodes.firsts.take(node) + steps.spread(np.arange(len(steps)))
+        left = terms.take(order.take(places, axis=1).T, axis=0)
+        for start, size in zip(steps.firsts[1:].tolist(), steps.sizes[1:].tolist(), strict=True):
+            own = left[start : start + size]
+            own += left[start - size : start]
+        found = score(left.reshape(-1, terms.shape[1]), node).reshape(len(node), -1)
+        for own, column in zip(scores, found.T, strict=True):
+            own[places] = column
+    return scores
+
+
+def _sum_squares(values: np.ndarray) -> np.ndarray:
+    """Of each row of whole numbers, as if in order. That matters only where the sum rounds."""
+    sums, ones = np.empty(len(values)), np.ones(values.shape[1])
+    for piece in pieces(*values.shape):
+        squares = values[piece].astype(float)
+        squares *= squares
+        own = np.matmul(squares, ones, out=sums[piece])
+        if own.max() >= EXACT_SUM:
+            (rounded,) = (own >= EXACT_SUM).nonzero()
+            own[rounded] = sum_in_order(squares.take(rounded, axis=0).T)
+    return sums
 
 
 class _ChannelScorer(Scorer):
-    """The sums are weight, and weight times each channel's whole-number target."""
+    """The sums are weight times `targets`, whose rows hold a 1 and then the channels' numbers."""
 
     def __init__(
         self,
@@ -86,162 +163,178 @@ class _ChannelScorer(Scorer):
         weights: np.ndarray,
         weight: np.ndarray,
         nodes: Segments,
-        step: np.ndarray | float,
-        divisor: float,
+        step: np.ndarray,
+        settings: GrowthSettings,
     ) -> None:
         self.nodes, self.weights, self.weight = nodes, weights, weight
-        self.step, self.divisor = step, divisor
-        bound = self._bound(int(weight.max())) << (targets.dtype != bool) * TARGET_BITS
-        weights = narrowed(weights, bound)
-        self.terms = np.empty((1 + len(targets), nodes.length), weights.dtype)
-        self.terms[0] = weights
-        np.multiply(targets, weights, out=self.terms[1:])
-        self.totals = np.vstack([weight, nodes.sum(self.terms[1:])])
-        self.sums = self.totals[1:]
-
-    @staticmethod
-    def _bound(weight: int) -> int:
-        """On the sums of a node of this weight, if its targets were at most 1."""
-        return weight
-
-    def histogram(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
-        """One product with a matrix that has a 1 in each row's slots adds up all the sums."""
-        n_candidates, n_cells = len(slots), len(self.nodes) * n_slots
-        cells = np.empty(slots.shape[::-1], np.int32)
-        firsts = self.nodes.spread(np.arange(0, n_cells, n_slots, dtype=np.int32))
-        for candidate, own in enumerate(slots):
-            np.add(own, firsts + candidate * n_cells, out=cells[:, candidate])
-        starts = np.arange(0, slots.size + 1, n_candidates, dtype=np.int32)
-        entries = np.ones(slots.size, self._terms_by_row.dtype), cells.ravel(), starts
-        sums = csc_array(entries, (n_candidates * n_cells, self.nodes.length)) @ self._terms_by_row
-        sums = sums.T.astype(self.terms.dtype, order="C")
-        return np.asarray(sums.reshape(-1, n_candidates, len(self.nodes), n_slots))
+        self.targets, self.step, self.settings = targets, step, settings
+        self._weights = weights.astype(targets.dtype)
+        self._has_few = len(settings.channels) <= FEW_CHANNELS
+        if self._has_few:
+            self.totals = nodes.sum(targets.T * self._weights)
+        else:
+            node = nodes.spread(np.arange(len(nodes), dtype=np.int32))
+            self.totals = self._add_rows(node[:, None], len(nodes)).T
 
     @cached_property
-    def _terms_by_row(self) -> np.ndarray:
-        return self.terms.T.astype(float, order="C")  # whose products are faster, and exact here
+    def _by_row(self) -> np.ndarray:
+        return np.ascontiguousarray(self.targets)
+
+    def _add_rows(self, cells: np.ndarray, n_cells: int) -> np.ndarray:
+        """One product with a matrix that has each row's weight in its cells adds up all sums."""
+        weights = self._weights.repeat(cells.shape[1]) if cells.shape[1] > 1 else self._weights
+        starts = np.arange(0, cells.size + 1, cells.shape[1], dtype=np.int32)
+        matrix = csc_array((weights, cells.ravel(), starts), (n_cells, len(cells)))
+        return np.asarray(matrix @ self._by_row)
+
+    def histogram(self, slots: np.ndarray, n_slots: int) -> np.ndarray:
+        """In memory its axes are reversed, so that all of a slot's sums lie together."""
+        n_cells, cells = len(self.nodes) * len(slots), np.empty(slots.shape[::-1], np.int32)
+        firsts = self.nodes.spread(np.arange(0, n_cells, len(slots), dtype=np.int32))
+        for candidate, own in enumerate(slots):
+            np.add(own * np.int32(n_cells), firsts + candidate, out=cells[:, candidate])
+        sums = self._add_rows(cells, n_cells * n_slots)
+        return sums.reshape(n_slots, len(self.nodes), len(slots), -1).T
 
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
-        return self.nodes.sum(self.terms[:, None] * chosen)
+        return self.histogram(chosen, 2)[..., 1]
 
     def sums_of(self, rows: np.ndarray) -> np.ndarray:
-        return self.terms.take(rows, axis=1)
+        return np.asarray(self._by_row.take(rows, axis=0).T * self.weights.take(rows))
 
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
-        return sums[0]
+        return sums[0].astype(np.int64)
 
     def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
-        return self._score(left[1:].__getitem__, left_weight, spread)
+        node = np.broadcast_to(spread(np.arange(len(self.nodes))), left_weight.shape).T
+        return self._score_rows(left.T.reshape(node.size, -1), node.ravel()).reshape(node.shape).T
+
+    def accumulate_slots(self, sums: np.ndarray) -> np.ndarray:
+        left = sums.T.copy()
+        for before, own in pairwise(left):
+            own += before
+        return left.T
+
+    def rank_slots(
+        self, left: np.ndarray, left_weight: np.ndarray, is_barred: np.ndarray
+    ) -> np.ndarray:
+        """Most slots are empty, and a cut after one of those loses to the cut before it."""
+        left, left_weight, is_scored = left.T, left_weight.T, ~is_barred.T
+        is_scored[1:] &= left_weight[1:] != left_weight[:-1]
+        cuts = np.flatnonzero(is_scored)
+        node = np.tile(np.arange(len(self.nodes)).repeat(left.shape[2]), len(left)).take(cuts)
+        scores = np.full(is_scored.shape, -np.inf)
+        scores.reshape(-1)[cuts] = self._score_rows(
+            left.reshape(scores.size, -1).take(cuts, axis=0), node
+        )
+        return scores.T
 
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
-        def left_sums(group: slice) -> np.ndarray:
-            return self._sum_sorted(self.terms[1:][group].take(order, axis=1, mode="wrap"), group)
+        terms = np.ascontiguousarray(self.targets * self._weights[:, None])
+        return _score_in_order(
+            terms,
+            order,
+            self.nodes,
+            lambda left, node: self._score_rows(left, node.repeat(len(order))),
+        )
 
-        left_weight = self.nodes.accumulate(self.terms[0].take(order, mode="wrap"), self.weight)
-        return self._score(left_sums, left_weight, self.nodes.spread)
+    def _score_rows(self, left: np.ndarray, node: np.ndarray) -> np.ndarray:
+        """Scores, from the left sides' sums (n_cuts, n_sums) and their nodes."""
+        scores = np.empty(len(node))
+        for piece in pieces(*left.shape):
+            scores[piece] = self._score(left[piece].T.astype(float, "C"), node[piece])
+        return scores
 
-    def _sum_sorted(self, terms: np.ndarray, group: slice) -> np.ndarray:
-        return self.nodes.accumulate(terms, self.sums[group, None])
-
-    def _add_terms(self, terms_of: Callable[[slice], np.ndarray], n_cuts: int) -> np.ndarray:
-        """In the order of the channels, given a way to compute those of a group."""
-        size = max(GROUP_CELLS // n_cuts, 1)
-        total = None
-        for first in range(0, len(self.sums), size):
-            terms = terms_of(slice(first, first + size))
-            if total is not None:
-                terms[0] += total
-            total = terms[0] if len(terms) == 1 else sum_in_order(terms)
-        return np.asarray(total)
+    @cached_property
+    def _whole(self) -> np.ndarray:
+        return self.totals.astype(float, "C")
 
     @abstractmethod
-    def _score(
-        self, left_sums: Callable[[slice], np.ndarray], left_weight: np.ndarray, spread: Spread
-    ) -> np.ndarray:
-        """As `score_cuts`, given a way to compute the sums of a group of channels."""
+    def _score(self, left: np.ndarray, node: np.ndarray) -> np.ndarray:
+        """The same from float64 (n_sums, n_cuts), which it may overwrite."""
 
 
 class _Squares(_ChannelScorer):
     """Squared error. Of channels that tell classes, that is Gini impurity."""
 
-    def _score(
-        self, left_sums: Callable[[slice], np.ndarray], left_weight: np.ndarray, spread: Spread
-    ) -> np.ndarray:
-        left_weight, weight = left_weight.astype(float), spread(self.weight.astype(float))
-
-        def terms_of(group: slice) -> np.ndarray:
-            excess = left_sums(group) * weight
-            excess -= spread(self.sums[group, None].astype(float)) * left_weight
-            return np.square(excess, out=excess)
-
-        return self._add_terms(terms_of, left_weight.size) / (left_weight * (weight - left_weight))
+    def _score(self, left: np.ndarray, node: np.ndarray) -> np.ndarray:
+        whole = self._whole.take(node, axis=1, mode="wrap")
+        left_weight, weight, excess, total = left[0], whole[0], left[1:], whole[1:]
+        excess *= weight
+        total *= left_weight
+        excess -= total
+        excess *= excess
+        return np.asarray(sum_in_order(excess) / (left_weight * (weight - left_weight)))
 
     def gain(self, score: np.ndarray) -> np.ndarray:
-        return (((score / self.weight) * self.step) * self.step) / self.divisor
+        return (((score / self.weight) * self.step) * self.step) / self.settings.gain_divisor
 
 
 class _ExactSquares(_Squares):
-    """The same where nothing rounds: rows' own excesses add up to a cut's, and to 0 in all."""
+    """The same where nothing rounds, so that rows' own excesses add up to a cut's."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        of_rows = self.nodes.spread(self.totals.astype(self.terms.dtype))
-        of_rows[1:] *= self.terms[0]
-        self.terms[1:] *= of_rows[0]  # this may wrap round, but the difference does not
-        self.terms[1:] -= of_rows[1:]
-        self.sums[:] = 0
+    @cached_property
+    def _excesses(self) -> np.ndarray:
+        """(n_channels, n_rows). Products may wrap round, but their differences do not."""
+        bound = int(self.weight.max()) ** 2 // 4 + int(self.weight.max())
+        bound <<= 0 if self.settings.output_classes else TARGET_BITS
+        weight = narrowed(self.weight, bound, np.int32 if self._has_few else np.int16)
+        excesses, totals = (each[1:].astype(weight.dtype) for each in (self.targets.T, self.totals))
+        excesses *= self.nodes.spread(weight)
+        sizes = self.nodes.sizes
+        excesses -= totals.repeat(sizes, axis=1) if self._has_few else totals.T.repeat(sizes, 0).T
+        excesses *= self.weights.astype(weight.dtype)
+        return excesses
 
-    @staticmethod
-    def _bound(weight: int) -> int:
-        return weight**2 // 4 + weight
-
-    def _sum_sorted(self, terms: np.ndarray, group: slice) -> np.ndarray:
-        return terms.cumsum(-1, terms.dtype, terms)
-
-    def _score(
-        self, left_sums: Callable[[slice], np.ndarray], left_weight: np.ndarray, spread: Spread
-    ) -> np.ndarray:
-        squares = self._add_terms(lambda g: np.square(left_sums(g), dtype=float), left_weight.size)
-        squares /= left_weight * (spread(self.weight.astype(left_weight.dtype)) - left_weight)
-        return squares
+    def score_sorted(self, order: np.ndarray) -> np.ndarray:
+        nodes, excesses = self.nodes, self._excesses
+        if self._has_few:  # each node's excesses add up to 0, so one running sum serves all nodes
+            scores = np.zeros(order.shape)
+            for (own, rows), channel in product(zip(scores, order, strict=True), excesses):
+                left = channel.take(rows, mode="wrap")
+                own += np.square(left.cumsum(0, left.dtype, left), dtype=float)
+        else:
+            scores = _score_in_order(excesses.T, order, nodes, lambda left, _: _sum_squares(left))
+        weights = narrowed(self.weights, int(self.weight.max()) ** 2)
+        left_weight = nodes.accumulate(weights.take(order, mode="wrap"), self.weight)
+        scores /= left_weight * (nodes.spread(self.weight.astype(weights.dtype)) - left_weight)
+        return scores
 
 
 class _Entropy(_ChannelScorer):
-    def _score(
-        self, left_sums: Callable[[slice], np.ndarray], left_weight: np.ndarray, spread: Spread
-    ) -> np.ndarray:
-        def change(left: np.ndarray, whole: np.ndarray) -> np.ndarray:
-            terms = entropy_term(left, self.weight)
-            terms += entropy_term(spread(whole) - left, self.weight)
-            terms -= spread(entropy_term(whole, self.weight))
-            return terms
+    def _term(self, sums: np.ndarray) -> np.ndarray:
+        return entropy_term(sums.astype(np.intp), self.weight)
 
-        of_classes = self._add_terms(
-            lambda group: change(left_sums(group), self.sums[group, None]), left_weight.size
-        )
-        return of_classes - self.divisor * change(left_weight, self.weight)
+    def _score(self, left: np.ndarray, node: np.ndarray) -> np.ndarray:
+        terms = self._term(left)
+        terms += self._term(self._whole.take(node, axis=1) - left)
+        terms -= self._uncut.take(node, axis=1)
+        return np.asarray(sum_in_order(terms[1:]) - self.settings.gain_divisor * terms[0])
+
+    @cached_property
+    def _uncut(self) -> np.ndarray:
+        return self._term(self._whole)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
-        return np.maximum(score, 0) / self.divisor
+        return np.maximum(score, 0) / self.settings.gain_divisor
 
 
 class _Poisson(_ChannelScorer):
-    def _score(
-        self, left_sums: Callable[[slice], np.ndarray], left_weight: np.ndarray, spread: Spread
-    ) -> np.ndarray:
-        right_weight = spread(self.weight) - left_weight
+    @staticmethod
+    def _term(sums: np.ndarray) -> np.ndarray:
+        return np.asarray(sums[0] * in_pieces(x_log2_x, (sums[1:] / sums[0]) * 2.0**MEAN_BITS))
 
-        def term(total: np.ndarray, weight: np.ndarray) -> np.ndarray:
-            return weight * in_pieces(x_log2_x, (total / weight) * 2.0**MEAN_BITS)
+    @cached_property
+    def _uncut(self) -> np.ndarray:
+        return self._term(self._whole)
 
-        def terms_of(group: slice) -> np.ndarray:
-            left, whole = left_sums(group), self.sums[group, None]
-            right = spread(whole) - left
-            terms = term(left, left_weight) + term(right, right_weight)
-            terms -= spread(term(whole, self.weight))
-            return np.where((left == 0) != (right == 0), -np.inf, terms)
-
-        return np.maximum(self._add_terms(terms_of, left_weight.size), SCORE_PER_LACK)
+    def _score(self, left: np.ndarray, node: np.ndarray) -> np.ndarray:
+        right = self._whole.take(node, axis=1) - left
+        terms = self._term(left) + self._term(right)
+        terms -= self._uncut.take(node, axis=1)
+        np.copyto(terms, -np.inf, where=(left[1:] == 0) != (right[1:] == 0))
+        return np.maximum(sum_in_order(terms), SCORE_PER_LACK)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
-        return ((np.maximum(score, 0) * LN_2) * (self.step / 2.0**MEAN_BITS)) / self.divisor
+        scale = self.step / 2.0**MEAN_BITS
+        return ((np.maximum(score, 0) * LN_2) * scale) / self.settings.gain_divisor

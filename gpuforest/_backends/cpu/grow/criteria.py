@@ -17,10 +17,17 @@ from gpuforest._core.floats import exponent, x_log2_x
 
 SCORE_PER_LACK = -(2.0**60)  # for each row, or unit of weight, that a side lacks
 WORD_BITS = 63  # several sums share an int64 where they fit
+ESTIMATE_ERROR = 2.0**-38  # of a node's sum of targets; Poisson's scores round by about 2**-44
 LN_2 = 0.6931471805599453
+_LOW_ESTIMATE = -(2.0**100)  # for a side with a mean of 0; below that of any other cut
 _X_LOG2_X = x_log2_x(np.arange(2**14))
 
 Spread = Callable[[np.ndarray], np.ndarray]  # gives cuts the values (..., n_nodes) of their nodes
+
+
+def across_slots(of_nodes: np.ndarray) -> np.ndarray:
+    """The `Spread` of a histogram."""
+    return of_nodes[..., None]
 
 
 def rescale(y: np.ndarray, nodes: Segments, n_bits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -53,7 +60,7 @@ class Scorer(ABC):
 
     nodes: Segments
     weights: np.ndarray  # (n_rows,) in a type that holds their sums
-    totals: np.ndarray  # int64 (n_sums, n_nodes)
+    totals: np.ndarray  # (n_sums, n_nodes)
     weight: np.ndarray  # int64 (n_nodes,)
 
     @abstractmethod
@@ -84,6 +91,22 @@ class Scorer(ABC):
     @abstractmethod
     def score_sorted(self, order: np.ndarray) -> np.ndarray:
         """The score of a cut after each row, for orders (n_candidates, n_rows) within the nodes."""
+
+    def accumulate_slots(self, sums: np.ndarray) -> np.ndarray:
+        """The sums left of a cut after each slot of a histogram."""
+        return sums.cumsum(-1, sums.dtype, np.empty_like(sums, order="C"))
+
+    def rank_slots(
+        self, left: np.ndarray, left_weight: np.ndarray, is_barred: np.ndarray
+    ) -> np.ndarray:
+        """As `score_cuts`, but barred cuts get -inf, and so may any that cannot win their node."""
+        scores = self.score_cuts(left, left_weight, across_slots)
+        np.copyto(scores, -np.inf, where=is_barred)
+        return scores
+
+    def rank_sorted(self, order: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
+        """The same for `score_sorted`, where cuts that are not valid get -inf."""
+        return np.where(is_valid, self.score_sorted(order), -np.inf)
 
     @abstractmethod
     def gain(self, score: np.ndarray) -> np.ndarray:
@@ -179,7 +202,10 @@ class AbsoluteError(TwoClassGini):
 
 
 class Poisson(MeanScorer):
-    """The sums of squared error. Each mean gets back its node's least target, as an offset."""
+    """The sums of squared error. Each mean gets back its node's least target, as an offset.
+
+    The series is slow, so cuts are ranked by estimates, and only those near the best are scored.
+    """
 
     def __init__(self, y: np.ndarray, weights: np.ndarray, nodes: Segments) -> None:
         targets, self.step = rescale(y, nodes, TARGET_BITS)
@@ -202,6 +228,52 @@ class Poisson(MeanScorer):
         scores = left_weight * left_term + right_weight * in_pieces(x_log2_x, right_mean)
         is_zero = (offset == 0) & ((left_sum == 0) | (right_mean == 0))
         return np.where(is_zero, SCORE_PER_LACK, scores)
+
+    def _estimate(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
+        """By the library's logarithm, which is ten times as fast, on a scale of the node's own."""
+        offset = spread(self.offset / 2.0**MEAN_BITS)
+
+        def term(total: np.ndarray, weight: np.ndarray) -> np.ndarray:
+            total += offset * weight
+            total *= np.log2(np.divide(total, weight, out=weight), out=weight)
+            return total
+
+        left_sum, left_weight = self.sum_of(left).astype(float), left_weight.astype(float)
+        right_sum = spread(self.sum.astype(float)) - left_sum
+        scores = term(right_sum, spread(self.weight.astype(float)) - left_weight)
+        scores += term(left_sum, left_weight)
+        return np.fmax(scores, _LOW_ESTIMATE, out=scores)  # in place of NaN
+
+    def _score_near(
+        self, estimates: np.ndarray, least: np.ndarray, left: np.ndarray, node: np.ndarray
+    ) -> np.ndarray:
+        """The scores of the cuts whose estimates reach `least`. `node` is for one candidate."""
+        (near,) = (estimates >= least).ravel().nonzero()
+        left, node = left.reshape(len(left), -1).take(near, axis=1), node.take(near % len(node))
+        scores = np.full(estimates.shape, -np.inf)
+        scores.reshape(-1)[near] = self.score_cuts(left, self.weight_of(left), lambda of: of[node])
+        return scores
+
+    def _least(self, best: np.ndarray) -> np.ndarray:
+        """No cut whose estimate is below this has its node's best score."""
+        total = self.sum + self.weight * (self.offset / 2.0**MEAN_BITS)
+        return np.asarray(np.maximum(best - total * ESTIMATE_ERROR, _LOW_ESTIMATE))
+
+    def rank_slots(
+        self, left: np.ndarray, left_weight: np.ndarray, is_barred: np.ndarray
+    ) -> np.ndarray:
+        estimates = self._estimate(left, left_weight, across_slots)
+        np.copyto(estimates, -np.inf, where=is_barred)
+        least = across_slots(self._least(estimates.max(axis=0).max(axis=-1)))
+        node = np.arange(len(self.nodes)).repeat(left.shape[-1])
+        return self._score_near(estimates, least, left, node)
+
+    def rank_sorted(self, order: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
+        nodes, left = self.nodes, self.sum_sorted(order)
+        estimates = self._estimate(left, self.weight_of(left), nodes.spread)
+        np.copyto(estimates, -np.inf, where=~is_valid)
+        least = nodes.spread(self._least(nodes.reduce(np.maximum, estimates.max(axis=0))))
+        return self._score_near(estimates, least, left, nodes.spread(np.arange(len(nodes))))
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         uncut = self.weight * x_log2_x(self._mean(self.weight, self.sum, self.offset))

@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block, Nodes, form_blocks, rows_per_block
 from gpuforest._backends.cpu.grow.candidates import ColumnSource, CombinationSource
-from gpuforest._backends.cpu.grow.channels import score_channels
+from gpuforest._backends.cpu.grow.channels import mark_classes, score_channels
 from gpuforest._backends.cpu.grow.criteria import (
     AbsoluteError,
     Entropy,
@@ -37,13 +37,13 @@ from gpuforest._backends.cpu.grow.search import count_constant_candidates, find_
 from gpuforest._backends.cpu.leaves import NO_PARENT, Splits, number_nodes
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import TrainingSet, TreePlans
-from gpuforest._core.constants import SMALL_NODE
+from gpuforest._core.constants import N_BUCKETS, SMALL_NODE
 from gpuforest._core.random import child_keys, root_keys
 from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._model.trees import Trees
 
 BATCH_ROWS = 2**20  # many trees share the last rounds, whose few nodes cost mostly Python calls
-CHANNELS_PER_ROW = 24  # take about the memory of all else that a block holds for a row
+BLOCK_CELLS = 2**20  # the most rows times channels in a block of several nodes
 
 SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] = {
     Criterion.SQUARED_ERROR: SquaredError,
@@ -97,14 +97,15 @@ class _Grower:
     def __init__(
         self, data: TrainingSet, settings: GrowthSettings, plans: TreePlans, entries: np.ndarray
     ) -> None:
-        self.y, self.target_keys = data.y, data.target_keys
+        self.y = mark_classes(data.y, settings) if settings.output_classes else data.y
+        self.target_keys = data.target_keys
         self.settings, self.entries = settings, entries
         self.is_weighted, self.min_leaf_weights = is_weighted(data, plans), plans.min_leaf_weights
         self.min_gains = plans.min_gains
         source = CombinationSource if settings.n_terms > 1 else ColumnSource
         self.source = source(data, settings, plans)
-        load = -(-len(settings.channels) // CHANNELS_PER_ROW)
-        self.block_rows = max(rows_per_block(len(entries), settings.n_classes) // load, SMALL_NODE)
+        self.most_rows = rows_per_block(len(entries), settings.n_classes)
+        self.block_rows = min(self.most_rows, BLOCK_CELLS // len(settings.channels))
         self.splits = [Splits.none(settings.n_terms)]
 
     def find_splits(self, roots: Nodes) -> Splits:
@@ -125,13 +126,18 @@ class _Grower:
         ends = self.entries.take([nodes.start, nodes.start + nodes.size - 1])
         least, greatest = self.target_keys.take(rows_of(ends))
         is_open = (least != greatest) & (nodes.size >= self.settings.min_split_rows)
+        if self.settings.criterion == Criterion.POISSON and self.settings.n_outputs == 1:
+            next_greatest = self.y.take(rows_of(self.entries.take(nodes.start + nodes.size - 2)))
+            is_open &= next_greatest > 0  # each side needs a target above 0
         is_open &= nodes.depth < self.settings.max_depth
         is_open &= nodes.first_candidate < self.source.n_all_candidates
         return _take(nodes, np.flatnonzero(is_open))
 
     def _split_block(self, nodes: Nodes) -> Nodes:
         """Search, partition and add to `splits`. Returns the open children and nodes to retry."""
-        settings, block = self.settings, Block(self.entries, nodes, self.block_rows)
+        # Channels take room in a tile for each slot, so larger nodes afford wider tiles.
+        tile_rows = min(self.block_rows * max(int(nodes.size[0]) // N_BUCKETS, 1), self.most_rows)
+        settings, block = self.settings, Block(self.entries, nodes, tile_rows)
         weights, unit = self._weigh(block)
         if settings.n_outputs > 1:
             scorer = score_channels(settings, self.y, block.rows, weights, block.nodes)
@@ -178,7 +184,7 @@ class _Grower:
         place = nodes.first_candidate + n_candidates
         pending = np.arange(len(place))
         while len(pending := pending[place[pending] < end]):
-            block = Block(self.entries, _take(nodes, pending), self.block_rows)
+            block = Block(self.entries, _take(nodes, pending), self.most_rows)
             count, all_constant = count_constant_candidates(self.source, block, place[pending])
             place[pending] += count
             pending = pending[all_constant]

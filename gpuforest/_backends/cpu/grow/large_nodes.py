@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.criteria import SCORE_PER_LACK, Scorer
+from gpuforest._backends.cpu.grow.criteria import SCORE_PER_LACK, Scorer, across_slots
 from gpuforest._backends.cpu.grow.cuts import Cuts, Limits
 from gpuforest._backends.cpu.grow.tiles import Tile
 from gpuforest._core.constants import MISSING_CODE, N_BUCKETS, ZOOM_BITS
@@ -99,17 +99,20 @@ class _Histogram:
         is the weight of NaN on the right, which only constraints need.
         """
         scorer, node = self._scorer, np.arange(len(self._scorer.nodes))
-        left = self._sums.cumsum(-1, self._sums.dtype, np.empty_like(self._sums, order="C"))
+        left = scorer.accumulate_slots(self._sums)
         left_weight = scorer.weight_of(left)
-        scores = scorer.score_cuts(left, left_weight, _across_slots)
-        if self._limits.directions is not None:
-            is_against = self._limits.go_against(scorer, left, left_weight, _across_slots)
-            is_against &= left_weight != _across_slots(scorer.weight - missing_right)
-            np.copyto(scores, SCORE_PER_LACK, where=is_against)
-        if (shortfall := self._shortfall(left_weight)) is not None:
-            np.multiply(shortfall, SCORE_PER_LACK, out=scores, where=shortfall > 0)
         is_outside = (left_weight == left_weight[..., :1]) | (left_weight == left_weight[..., -1:])
-        np.copyto(scores, -np.inf, where=is_outside)
+        lacks = self._shortfall(left_weight)
+        if self._limits.directions is not None:  # a cut against its direction lacks 1
+            is_against = self._limits.go_against(scorer, left, left_weight, across_slots)
+            is_against &= left_weight != across_slots(scorer.weight - missing_right)
+            lacks = is_against if lacks is None else np.maximum(lacks, is_against)
+        if lacks is None:
+            scores = scorer.rank_slots(left, left_weight, is_outside)
+        else:
+            is_lacking = (lacks > 0) & ~is_outside
+            scores = scorer.rank_slots(left, left_weight, is_outside | is_lacking)
+            np.multiply(lacks, SCORE_PER_LACK, out=scores, where=is_lacking)
 
         n_slots = scores.shape[-1]
         scores = scores.swapaxes(0, 1).reshape(len(node), -1)
@@ -126,12 +129,8 @@ class _Histogram:
         if self._counts is not None:
             shortfalls.append(self._limits.rows - _lesser_side(self._counts.cumsum(axis=-1)))
         if self._limits.weight is not None:
-            shortfalls.append(_across_slots(self._limits.weight) - _lesser_side(left_weight))
+            shortfalls.append(across_slots(self._limits.weight) - _lesser_side(left_weight))
         return np.maximum.reduce(shortfalls) if shortfalls else None
-
-
-def _across_slots(of_nodes: np.ndarray) -> np.ndarray:
-    return of_nodes[..., None]
 
 
 def _lesser_side(left: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ def _search(codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: boo
         is_valid &= left_weight >= nodes.spread(limits.weight)
         is_valid &= left_weight <= nodes.spread(scorer.weight - limits.weight)
     if limits.directions is None:
-        scores = scorer.score_sorted(order)
+        scores = scorer.rank_sorted(order, is_valid)
     else:
         assert isinstance(scorer, MeanScorer)
         left = scorer.sum_sorted(order)
@@ -60,8 +60,7 @@ def _search(codes: np.ndarray, scorer: Scorer, limits: Limits, missing_left: boo
         is_against = limits.go_against(scorer, left, left_weight, nodes.spread)
         if not missing_left:
             is_against[:, :-1] &= keys[:, 1:] & 0xFFFF != MISSING_CODE  # NaN alone is free
-        is_valid &= ~is_against
-    scores = np.where(is_valid, scores, -np.inf)
+        scores = np.where(is_valid & ~is_against, scores, -np.inf)
 
     # Of the cuts with the best score, the earliest candidate wins, and then the lowest code.
     best = nodes.reduce(np.maximum, scores.max(axis=0))
