@@ -77,12 +77,13 @@ def test_a_thousand_outputs_give_the_same_trees_in_the_kernels(cuda_backend):
     assert_same_trees(trees, grow(get_backend("cpu"), *arguments, max_depth=2))
 
 
-@pytest.mark.parametrize("heavy", [1, 255])
+@pytest.mark.parametrize("criterion", [SQUARED_ERROR, LABELS], ids=lambda c: c.name)
+@pytest.mark.parametrize("heavy", [1, 5, 255])
 @pytest.mark.parametrize("n_outputs", [3, 40])
-def test_the_twins_shortcut_changes_no_bit(monkeypatch, heavy, n_outputs):
+def test_the_twins_shortcut_changes_no_bit(monkeypatch, criterion, heavy, n_outputs):
     """Heavy draws make squares round, and take the largest nodes past the shortcut."""
     X, _ = twins.problem(1500, 3, 0, missing=0.1)
-    arguments = get_backend("cpu"), X, outputs_for(SQUARED_ERROR, X, n_outputs), SQUARED_ERROR
+    arguments = get_backend("cpu"), X, outputs_for(criterion, X, n_outputs), criterion
     found = grow(*arguments, counts=np.full((1, 1500), heavy))
     monkeypatch.setattr(channels, "EXACT_WEIGHT", 0)
 

@@ -31,7 +31,6 @@ from gpuforest._core.settings import Criterion, GrowthSettings
 FEW_CHANNELS = 8  # up to this many, NumPy's loops are faster along the rows than across them
 RUNNING_CELLS = 2**19  # the left sums of small nodes that are held at once
 EXACT_WEIGHT = 2**18  # below it, a node's weight times any of its sums is exact in float64
-EXACT_SUM = 2.0**53  # squares of whole numbers whose sum is below it reach that in any order
 
 
 def mark_classes(y: np.ndarray, settings: GrowthSettings) -> np.ndarray:
@@ -142,15 +141,18 @@ def _score_in_order(
 
 
 def _sum_squares(values: np.ndarray) -> np.ndarray:
-    """Of each row of whole numbers, as if in order. That matters only where the sum rounds."""
-    sums, ones = np.empty(len(values)), np.ones(values.shape[1])
+    """Of each row of whole numbers, as if in order in float64. Exact sums may come any way."""
+    dtype = np.promote_types(values.dtype, np.float32)
+    sums, ones = np.empty(len(values)), np.ones(values.shape[1], dtype)
     for piece in pieces(*values.shape):
-        squares = values[piece].astype(float)
+        squares = values[piece].astype(dtype)
         squares *= squares
-        own = np.matmul(squares, ones, out=sums[piece])
-        if own.max() >= EXACT_SUM:
-            (rounded,) = (own >= EXACT_SUM).nonzero()
-            own[rounded] = sum_in_order(squares.take(rounded, axis=0).T)
+        sums[piece] = squares @ ones
+    (rounded,) = (sums >= 2 / np.finfo(dtype).eps).nonzero()  # below that, no step has rounded
+    for piece in pieces(len(rounded), values.shape[1]):
+        squares = values.take(rounded[piece], axis=0).T.astype(float, "C")
+        squares *= squares
+        sums[rounded[piece]] = sum_in_order(squares)
     return sums
 
 
@@ -210,9 +212,9 @@ class _ChannelScorer(Scorer):
         return self._score_rows(left.T.reshape(node.size, -1), node.ravel()).reshape(node.shape).T
 
     def accumulate_slots(self, sums: np.ndarray) -> np.ndarray:
-        left = sums.T.copy()
-        for before, own in pairwise(left):
-            own += before
+        left, total = np.empty(sums.T.shape, sums.dtype), 0
+        for own, slot in zip(left, sums.T, strict=True):
+            total = np.add(total, slot, out=own)
         return left.T
 
     def rank_slots(
