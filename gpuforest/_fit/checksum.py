@@ -35,7 +35,9 @@ class Checksum:
         digest.update(_canonical(sample_rows(table, n_sampled)))
         of_table = digest.digest()
         if targets is not None:
-            digest.update(_canonical(targets[_spaced(len(targets), SAMPLED_CELLS // 2)]))
+            rows = _spaced(len(targets), SAMPLED_CELLS // 2)
+            for some in np.array_split(rows, targets[:1].size // 8 + 1):  # to copy little at once
+                digest.update(_canonical(targets[some]))
         return cls(of_table, digest.digest())
 
 

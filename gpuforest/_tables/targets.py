@@ -30,11 +30,22 @@ _Read = TypeVar("_Read")
 
 def read_targets(y: Any) -> np.ndarray:
     """As `as_targets`, or (n_rows, n_outputs) if y has several columns."""
-    columns = _read_outputs(y, lambda _, column: _as_numbers(column))
-    if columns is None:
+    if _is_plain_table(y):  # in one copy, where reading by columns takes three
+        targets = np.add(y, 0.0, dtype=np.float64, order="C")  # -0.0 + 0.0 is 0.0
+    elif (columns := _read_outputs(y, lambda _, column: _as_numbers(column))) is None:
         return as_targets(y)
-    _refuse_totals(targets := np.stack(columns, axis=1))
+    else:
+        targets = np.stack(columns, axis=1)
+    _refuse_totals(targets)
     return targets
+
+
+def _is_plain_table(y: Any) -> bool:
+    """Whether y is an array of several outputs with no value to parse or refuse."""
+    if type(y) is not np.ndarray or y.ndim != 2 or not np.can_cast(y.dtype, np.float64):
+        return False
+    ends = float(y.min(initial=0)), float(y.max(initial=0))
+    return 1 < y.shape[1] <= MAX_WIDTH and all(abs(end) <= MAX_TARGET for end in ends)
 
 
 def read_labels(y: Any, are_fitted: bool = False) -> tuple[Classes, np.ndarray]:
