@@ -112,8 +112,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) find_medians(Ba
 #endif
 }
 
-// Only regression needs this step.
-extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP) rescale_chunks(Batch batch, Frontier frontier) {
+// Only regression and several outputs need this step. The latter would spill without the second bound.
+extern "C" __global__ void __launch_bounds__(BLOCK_WARPS * WARP, SEVERAL) rescale_chunks(Batch batch, Frontier frontier) {
     if (warp_in_grid() >= frontier.n_chunks) return;
     const Share share(batch, frontier, frontier.chunks[warp_in_grid()]);
     Scale scale(share.node, share.progress.extremes);
