@@ -26,7 +26,6 @@ of another column, add to that pair of columns, half on each side.
 """
 
 import math
-from itertools import pairwise
 
 import numpy as np
 from scipy.special import roots_legendre
@@ -58,12 +57,6 @@ def quadrature(n_points: int) -> tuple[np.ndarray, np.ndarray]:
     """Each point's odds `t / (1 - t)`, so that doubt is `1 / (odds + z)`, and a root's reach."""
     roots, weights = roots_legendre(n_points)
     return (1 + roots) / (1 - roots), 2 * weights / (1 - roots) ** 2
-
-
-def group_trees(trees: Trees, n_leaves: int) -> list[slice]:
-    """Runs of consecutive trees, with about this many leaves each."""
-    firsts = np.flatnonzero(np.diff(trees.leaf_starts[:-1] // max(n_leaves, 1), prepend=-1))
-    return [slice(*ends) for ends in pairwise([*firsts.tolist(), len(trees)])]
 
 
 def read_leaves(trees: Trees, group: slice, hard_votes: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,9 @@ import numpy as np
 
 from gpuforest._model.pruning import keep_splits
 from gpuforest._model.traversal import splits_by_depth, tree_of_splits
-from gpuforest._model.trees import Trees
+from gpuforest._model.trees import Trees, group_trees, join_trees, take_trees
+
+GROUP_LEAVES = 2**16  # are held at a time, in arrays that stay in the cache
 
 
 def constrain(trees: Trees, directions: np.ndarray) -> Trees:
@@ -18,6 +20,11 @@ def constrain(trees: Trees, directions: np.ndarray) -> Trees:
 
     A split is removed if that leaves all the leaves under it equal.
     """
+    groups = (take_trees(trees, group) for group in group_trees(trees, GROUP_LEAVES))
+    return join_trees([_constrain_group(group, directions) for group in groups], np.concatenate)
+
+
+def _constrain_group(trees: Trees, directions: np.ndarray) -> Trees:
     if not len(trees.feature):
         return trees
     n_splits, children, signs = len(trees.feature), _children(trees), _signs(trees, directions)

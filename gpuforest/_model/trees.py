@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -150,6 +151,12 @@ def take_trees(trees: Trees, indices: ArrayLike | slice) -> Trees:
         shares=trees.shares[shares],
         columns=replace(trees.columns, level_ranks=None if ranks is None else ranks[chosen]),
     )
+
+
+def group_trees(trees: Trees, n_leaves: int) -> list[slice]:
+    """Runs of consecutive trees, with about this many leaves each."""
+    firsts = np.flatnonzero(np.diff(trees.leaf_starts[:-1] // max(n_leaves, 1), prepend=-1))
+    return [slice(*ends) for ends in pairwise([*firsts.tolist(), len(trees)])]
 
 
 def split_arrays(trees: Trees, splits: np.ndarray) -> dict[str, Array]:

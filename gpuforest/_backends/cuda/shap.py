@@ -13,9 +13,9 @@ from gpuforest._backends.cuda.runtime import (
 from gpuforest._backends.cuda.source import C_TYPES
 from gpuforest._backends.protocol import InfiniteValueError
 from gpuforest._backends.protocol.shap import Readout
-from gpuforest._backends.shap import count_points, group_trees, quadrature, read_leaves
+from gpuforest._backends.shap import count_points, quadrature, read_leaves
 from gpuforest._core.floats import round_down
-from gpuforest._model.trees import Array, Trees
+from gpuforest._model.trees import Array, Trees, group_trees
 
 TRACE_THREADS = 512
 THREADS = 128  # rows in a block

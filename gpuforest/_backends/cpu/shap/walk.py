@@ -16,12 +16,11 @@ from gpuforest._backends.protocol.shap import Readout
 from gpuforest._backends.shap import (
     count_points,
     explained_columns,
-    group_trees,
     quadrature,
     read_leaves,
 )
 from gpuforest._core.threads import map_threads, stop_if_abandoned
-from gpuforest._model.trees import Trees, take_trees
+from gpuforest._model.trees import Trees, group_trees, take_trees
 
 GROUP_LEAVES = 2**12  # small trees are walked together
 BLOCK_CELLS = 2**19  # means times rows times points in one walk, which should stay in the cache
