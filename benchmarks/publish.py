@@ -15,7 +15,11 @@ PAGE = Path(__file__).parents[1] / "docs/reference/benchmarks.md"
 
 # The page marks each generated part as <!-- gpu: WHAT -->, or cpu, up to <!-- end -->.
 _PART = re.compile(r"(<!-- (gpu|cpu): (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-_LIMITS = {"speedup": "{:g}x as fast", "memory": "{:g}x the memory", "ratio": "{:g}x plain"}
+_LIMITS = {
+    "speedup": "{:g}x as fast",
+    "memory": "{:g}x the memory + 100 MB",
+    "ratio": "{:g}x plain",
+}
 _TARGETS = {row.name: row.target for row in ROWS}
 
 

@@ -40,9 +40,9 @@ def test_the_manuals_tables_are_those_of_the_records():
 )
 def test_each_part_of_a_target_is_judged_against_its_own_peer(target, verdicts):
     found = {
-        OURS: Measurement(1.0, peak_bytes=150),
-        "sklearn": Measurement(2.0, peak_bytes=100),
-        "xgboost": Measurement(0.5, peak_bytes=999),
+        OURS: Measurement(1.0, peak_bytes=250_000_000),
+        "sklearn": Measurement(2.0, peak_bytes=100_000_000),
+        "xgboost": Measurement(0.5, peak_bytes=999_000_000),
     }
     row = Result("fit", "a job", "cpu", found, target, "sklearn", "plain", baseline_seconds=0.5)
     assert row.verdicts() == verdicts

@@ -17,6 +17,7 @@ from gpuforest._core.constants import COUNT_BITS
 from gpuforest._core.threads import map_threads, stop_if_abandoned
 
 BLOCK_LEAVES = 2**17  # of the queries that one thread takes at a time
+SEARCHED_LEAVES = 2**21  # the same for large leaves, so that many search one while it is cached
 SORTED_ENTRIES = 2**15  # are sorted together, and stay in the cache
 SEARCH_COST = 4  # of one search in a leaf, in entries that could be sorted in that time
 
@@ -49,6 +50,7 @@ def find_quantiles(
     """A query with small leaves sorts their rows, and one with large leaves bisects."""
     found = np.full((len(leaves), len(quantiles)), np.nan)
     n_steps = len(members.targets).bit_length()
+    most_sorted = SEARCH_COST * n_steps * len(quantiles)  # entries of a leaf
 
     def find_block(block: slice) -> None:
         numbers = leaves[block] + members.first_leaves
@@ -60,7 +62,7 @@ def find_quantiles(
         needed = np.ceil(quantiles * SHORTFALL * (n_trees[:, None] << SHARE_BITS))
         needed = np.maximum(needed, 1).astype(np.int64)
 
-        is_large = n_entries > SEARCH_COST * n_steps * len(quantiles) * n_trees
+        is_large = n_entries > most_sorted * n_trees
         if is_large.any():
             places = _bisect(members, leaves[block].compress(is_large, axis=0), needed[is_large])
             found[block][is_large] = members.targets.take(places)
@@ -72,7 +74,9 @@ def find_quantiles(
             places = _sort(members, starts[part], sizes[part], needed[part], n_steps)
             found[block][part] = members.targets.take(places)
 
-    size = max(BLOCK_LEAVES // leaves.shape[1], 1)
+    are_large = len(members.entries) > most_sorted * len(members.starts)  # on average
+    size = max((SEARCHED_LEAVES if are_large else BLOCK_LEAVES) // leaves.shape[1], 1)
+    size = min(size, len(leaves) // n_threads + 1) if are_large else size
     blocks = [slice(start, start + size) for start in range(0, len(leaves), size)]
     list(map_threads(find_block, blocks, min(n_threads, len(blocks))))
     return found
