@@ -42,7 +42,7 @@ def answers(forest, X):
     names = ["predict", "apply"] + ["predict_proba"] * is_classifier(forest)
     found = {name: getattr(forest, name)(X) for name in names}
     results = (name for name in dir(forest) if name.startswith("oob_") and name.endswith("_"))
-    return found | {name: getattr(forest, name, None) for name in results}
+    return found | {name: getattr(forest, name) for name in results if hasattr(forest, name)}
 
 
 @pytest.mark.parametrize("kind", OUTPUT_KINDS[1::2])
