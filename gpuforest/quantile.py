@@ -173,11 +173,11 @@ class QuantileRegressor(ForestRegressor):
         if self._is_warm:
             model = Model(take_trees(model.host_trees(), slice(len(self), None)))
 
-        def find_leaves(backend: Backend, predictor: Predictor) -> list[np.ndarray]:
+        def find_leaves(backend: Backend, predictor: Predictor) -> np.ndarray:
             table = move_to(backend, data.table) if device_of(data.table) else data.table
-            return [backend.to_host(predictor.predict(c, "leaves")) for c in dense_chunks(table)]
+            return backend.to_host(predictor.predict(table, "leaves"))
 
-        leaves = _join(model.walk(backend, self.n_jobs, find_leaves))
+        leaves = model.walk(backend, self.n_jobs, find_leaves)
         fit = HeldFit(data.targets.copy(), settings.weights, leaves, settings.bagging, keys)
         return HeldRows((*self._held.fits, fit) if self._is_warm else (fit,))
 
