@@ -1,6 +1,9 @@
 """Sums over ranges of an array, against a loop over the ranges."""
 
+from unittest import mock
+
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,6 +21,29 @@ def test_a_histogram_adds_repeated_slots_exactly(sizes, seed):
         expected[candidate, np.repeat(range(len(sizes)), sizes)[item], slot] += amounts[item]
 
     np.testing.assert_array_equal(segments.histogram(slots, 4, amounts), expected)
+
+
+@pytest.mark.parametrize("costs", [0, 10**9], ids=["slices and reduceat", "numbers and windows"])
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=8), st.integers(0, 99))
+def test_either_way_of_reducing_and_moving_equals_the_loop(costs, sizes, seed):
+    rng, segments = np.random.default_rng(seed), Segments(np.array(sizes))
+    items = rng.integers(0, 2**16, (3, segments.length), np.uint16)
+    parts = np.split(items, segments.firsts[1:], axis=1)
+    starts, array = rng.permutation(len(sizes)) * 70, np.zeros(70 * len(sizes), np.uint16)
+    expected = array.copy()
+    for start, part in zip(starts, parts, strict=True):
+        expected[start : start + part.shape[1]] = part[0]
+
+    with mock.patch.multiple(Segments.__module__, BYTES_PER_SEGMENT=costs, LONG_SEGMENT=costs):
+        least, greatest = segments.reduce(np.minimum, items), segments.reduce(np.maximum, items[0])
+        segments.scatter(array, starts, items[0])
+        gathered = segments.gather(array, starts)
+
+    assert least.T.tolist() == [part.min(axis=1).tolist() for part in parts]
+    assert greatest.tolist() == [part[0].max() for part in parts]
+    np.testing.assert_array_equal(array, expected)
+    np.testing.assert_array_equal(gathered, items[0])
 
 
 def test_a_piece_is_divided_among_the_segments_that_it_meets():

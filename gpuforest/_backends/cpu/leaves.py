@@ -97,7 +97,9 @@ def _link(splits: Splits, trees: Segments) -> tuple[np.ndarray, np.ndarray]:
 
     children = ~np.stack([link, link + 1], axis=1)
     side = splits.position > splits.parent
-    place = 2 * splits.position.searchsorted(splits.parent) + side
+    split_at = np.zeros(splits.position.max(initial=0) + 1, np.int32)
+    split_at[splits.position] = np.arange(len(link))
+    place = 2 * split_at.take(splits.parent).astype(np.intp) + side
     children.put(place[~is_root], link[~is_root])
     return root, children
 

@@ -1,9 +1,15 @@
 """Arrays whose last axis is divided into consecutive ranges, such as the rows of several nodes."""
 
+from collections.abc import Iterator
+from functools import cached_property
+
 import numpy as np
 from scipy.sparse import csr_array
 
 PIECE_CELLS = 2**16
+BYTES_PER_SEGMENT = 400  # `reduceat` takes as long to start a segment as a pass over this many
+LONG_SEGMENT = 256  # from this size on, a slice is copied faster than its items are numbered
+BYTES_PER_CALL = 2**16  # and so does any call of NumPy
 
 
 def pieces(n_items: int, cells_per_item: int = 1) -> list[slice]:
@@ -43,13 +49,59 @@ class Segments:
         numbers += np.arange(self.length)
         return numbers
 
+    def gather(self, array: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """The ranges of `array` that have these starts, laid end to end."""
+        if self.length < LONG_SEGMENT * len(self):
+            return array.take(self.count_from(starts), mode="wrap")
+        return np.concatenate([array[own] for own in self._slices(starts)])
+
+    def scatter(self, array: np.ndarray, starts: np.ndarray, items: np.ndarray) -> None:
+        """The reverse of `gather`."""
+        if self.length < LONG_SEGMENT * len(self):
+            array[self.count_from(starts)] = items
+            return
+        for there, here in zip(self._slices(starts), self._slices(self.firsts), strict=True):
+            array[there] = items[here]
+
+    def _slices(self, starts: np.ndarray) -> Iterator[slice]:
+        return map(slice, starts.tolist(), (starts + self.sizes).tolist())
+
     def reduce(self, ufunc: np.ufunc, items: np.ndarray) -> np.ndarray:
-        """One value for each segment. No segment may be empty."""
-        return ufunc.reduceat(items, self.firsts, axis=-1)
+        """Each segment's least or greatest item. No segment may be empty.
+
+        Short segments are covered by two windows of `2**level` items, which may overlap.
+        """
+        n_levels, n_lines = self._n_levels, items.size // self.length
+        if n_levels * (items.nbytes + BYTES_PER_CALL) > BYTES_PER_SEGMENT * n_lines * len(self):
+            return ufunc.reduceat(items, self.firsts, axis=-1)
+        windows = np.empty((*items.shape[:-1], n_levels, self.length), items.dtype)
+        windows[..., 0, :] = items
+        for level in range(1, n_levels):
+            width, n_windows = 2 ** (level - 1), self.length + 1 - 2**level
+            left, right = (windows[..., level - 1, at : at + n_windows] for at in (0, width))
+            ufunc(left, right, out=windows[..., level, :n_windows])
+        windows = windows.reshape(*items.shape[:-1], -1)
+        return ufunc(*(windows.take(each, axis=-1, mode="wrap") for each in self._windows))
+
+    @cached_property
+    def _n_levels(self) -> int:
+        return int(self.sizes.max()).bit_length()
+
+    @cached_property
+    def _windows(self) -> tuple[np.ndarray, np.ndarray]:
+        levels = np.frexp(self.sizes)[1].astype(np.intp) - 1
+        firsts = levels * self.length + self.firsts
+        return firsts, firsts + (self.sizes - (1 << levels))
 
     def sum(self, items: np.ndarray) -> np.ndarray:
-        """As `reduce` with `add`, in the items' own type, which must hold the sums."""
+        """Each segment's sum, in the items' own type, which must hold the sums."""
         return np.add.reduceat(items, self.firsts, axis=-1, dtype=items.dtype)
+
+    def sum_where(self, items: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """The same of the items that are chosen, by each of any number of masks."""
+        kept = chosen.astype(items.dtype)  # far faster than a product of mixed types
+        kept *= items
+        return self.sum(kept)
 
     def accumulate(self, items: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """Running sums of integers within each segment, given the segments' totals.

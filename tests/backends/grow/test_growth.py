@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu.grow import block, criteria
+from gpuforest._backends.cpu.grow import block, criteria, growth
 from gpuforest._core.floats import x_log2_x
 from gpuforest._core.random import draw_features, root_keys
 from gpuforest._core.settings import Criterion
@@ -236,7 +236,7 @@ def test_cpu_trees_do_not_depend_on_blocks_tiles_or_packing(criterion, min_leaf_
     arguments = get_backend("cpu"), *noisy_table(criterion, 2500), criterion, tree_keys(12)
     changes = {"n_candidates": 3, "counts": bags(12, 2500), "min_leaf_rows": min_leaf_rows}
     expected = grow(*arguments, **changes)
-    monkeypatch.setattr(block, "MAX_BLOCK_ROWS", 3000)
+    monkeypatch.setattr(growth, "BLOCK_ROWS", 3000)
     monkeypatch.setattr(block, "TILE_CANDIDATES", 0)
     monkeypatch.setattr(criteria, "WORD_BITS", 0)
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from gpuforest import RandomForestClassifier
 from gpuforest._backends import get_backend
 from gpuforest._backends import sparse as sparse_tables
-from gpuforest._backends.cpu.grow import block, tiles
+from gpuforest._backends.cpu.grow import growth, tiles
 from gpuforest._backends.protocol import SparseCodes, TrainingSet, TreePlans
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.settings import Criterion
@@ -38,7 +38,7 @@ def mostly_zeros(rng):
 def test_entries_give_the_trees_of_the_dense_table(monkeypatch, criterion, random_cuts, seed):
     monkeypatch.setattr(sparse_tables, "SPARSE_SHARE", 1)
     monkeypatch.setattr(tiles, "CELLS_PER_ENTRY", 0)  # so they are read in every node
-    monkeypatch.setattr(block, "MAX_BLOCK_ROWS", [300, 2**17][seed % 2])
+    monkeypatch.setattr(growth, "BLOCK_ROWS", [300, 2**17][seed % 2])
     rng, backend = np.random.default_rng(seed), get_backend("cpu")
     matrix = mostly_zeros(rng)
     y = np.nan_to_num(matrix.toarray()).sum(axis=1) + rng.normal(size=N_ROWS)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from gpuforest._backends import get_backend
-from gpuforest._backends.cpu.grow import block, criteria
+from gpuforest._backends.cpu.grow import block, criteria, growth
 from gpuforest._core.combinations import CODE_VALUES, code_of, combine
 from gpuforest._core.constants import MISSING_CODE
 from tests.backends.grow.plain_tree import COMBINATION_VALUES, PlainTree, combination_code
@@ -106,7 +106,7 @@ def test_cpu_variants_do_not_depend_on_blocks_tiles_or_packing(criterion, kind, 
     X, y, options = random_problem(criterion + 4 * len(kind), criterion, kind, 1200, 4)
     arguments = get_backend("cpu"), X, y, criterion, tree_keys(4)
     expected = grow(*arguments, **options)
-    monkeypatch.setattr(block, "MAX_BLOCK_ROWS", 1000)
+    monkeypatch.setattr(growth, "BLOCK_ROWS", 1000)
     monkeypatch.setattr(block, "TILE_CANDIDATES", 0)
     monkeypatch.setattr(criteria, "WORD_BITS", 0)
 

@@ -10,8 +10,6 @@ from gpuforest._backends.cpu.segments import Segments
 from gpuforest._core.constants import N_BUCKETS
 from gpuforest._core.threads import stop_if_abandoned
 
-# A block costs about a millisecond in Python calls, and up to 50 bytes for each code of a tile.
-MIN_BLOCK_ROWS, MAX_BLOCK_ROWS = 2**14, 2**17  # unless one node has more
 TILE_CANDIDATES = 6  # a full block searches this many candidates at once
 _SUMS_PER_ROW = 16  # this many class weights take about the memory of one row
 
@@ -35,7 +33,7 @@ class Block:
         stop_if_abandoned()
         self.starts, self.trees, self.keys = nodes.start, nodes.tree, nodes.key
         self.nodes, self._most_rows = Segments(nodes.size), most_rows
-        self.entries = entries.take(self.nodes.count_from(nodes.start))
+        self.entries = self.nodes.gather(entries, nodes.start)
         self.rows = rows_of(self.entries)
 
     def tile_width(self, n_candidates: int, n_classes: int, entry_cost: int | None = None) -> int:
@@ -56,12 +54,6 @@ class Block:
             slice(first, min(first + width, n_candidates))
             for first in range(0, n_candidates, width)
         ]
-
-
-def rows_per_block(n_positions: int, n_classes: int) -> int:
-    """So that a block's arrays stay in proportion to the batch's trees."""
-    share = n_positions // (8 if n_classes else 3)
-    return min(max(share, MIN_BLOCK_ROWS), MAX_BLOCK_ROWS)
 
 
 def form_blocks(sizes: np.ndarray, n_classes: int, most_rows: int) -> list[np.ndarray]:

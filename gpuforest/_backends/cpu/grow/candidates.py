@@ -50,6 +50,8 @@ class ColumnSource:
         places = first_candidates + np.arange(n_candidates)[:, None]
         places = np.minimum(places, self.n_all_candidates - 1).astype(np.uint32)
         candidates = Candidates(*self._terms_at(block, places), places)
+        if self.entries is not None:
+            return candidates.only(self.entries.may_vary(block, candidates.features[0]))
         if self._is_mostly_constant:
             return candidates.only(self.table.may_vary.take(candidates.features[0]))
         return candidates
@@ -66,7 +68,7 @@ class ColumnSource:
             return codes
         slots = block.nodes.spread(self.levels.starts(block.trees, features))
         slots += codes + 1  # NaN wraps round to 0
-        return self.levels.lookup.take(slots)
+        return self.levels.lookup.take(slots, mode="wrap")
 
     def _features(self, block: Block, columns: np.ndarray) -> np.ndarray:
         features = columns if self.subspaces is None else self.subspaces[block.trees, columns]

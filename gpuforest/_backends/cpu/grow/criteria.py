@@ -75,11 +75,6 @@ class Scorer(ABC):
     def sums_of(self, rows: np.ndarray) -> np.ndarray:
         """The sums (n_sums, len(rows)) of single rows."""
 
-    def weight_where(self, chosen: np.ndarray) -> np.ndarray:
-        """Each node's weight in the rows that are chosen (n_rows,)."""
-        weights = narrowed(self.weights, self.weight.max(), np.int8)
-        return self.nodes.sum(weights * chosen).astype(np.int64)
-
     @abstractmethod
     def weight_of(self, sums: np.ndarray) -> np.ndarray:
         """The weight of the rows that have these sums."""
@@ -135,7 +130,8 @@ class MeanScorer(Scorer):
         return sums[0][None] if len(sums) == 1 else np.stack(sums)
 
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
-        return self.nodes.sum(narrowed(self.terms, self.totals.max(), np.int8)[:, None] * chosen)
+        terms = narrowed(self.terms, self.totals.max(), np.int8)
+        return np.array([self.nodes.sum_where(term, chosen) for term in terms])
 
     def sums_of(self, rows: np.ndarray) -> np.ndarray:
         return self.terms.take(rows, axis=1)
@@ -343,7 +339,7 @@ class _ClassScorer(Scorer):
     def sum_where(self, chosen: np.ndarray) -> np.ndarray:
         weights = narrowed(self.weights, self.weight.max(), np.int8)
         sums = np.zeros((len(self.totals), len(chosen), len(self.nodes)), weights.dtype)
-        sums[self.run_class, :, self.run_node] = self.runs.sum(weights * chosen).T
+        sums[self.run_class, :, self.run_node] = self.runs.sum_where(weights, chosen).T
         return sums
 
     def sums_of(self, rows: np.ndarray) -> np.ndarray:
@@ -412,7 +408,7 @@ class Gini(_ClassScorer):
             field = self.run_class - first
             # NumPy gives 0 for a shift by 64, which leaves out the classes of other words.
             run_shift = np.where((field >= 0) & (field < per_word), field * n_bits, 64)
-            totals = self.node_runs.reduce(np.add, self.run_weight << run_shift)
+            totals = self.node_runs.sum(self.run_weight << run_shift)
             shift = self.runs.spread(run_shift)
             words = self.nodes.accumulate((self.weights << shift).take(order), totals)
             words >>= shift.take(order)

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpuforest._backends.cpu.grow.block import Block, Nodes, form_blocks, rows_per_block
+from gpuforest._backends.cpu.grow.block import Block, Nodes, form_blocks
 from gpuforest._backends.cpu.grow.candidates import ColumnSource, CombinationSource
 from gpuforest._backends.cpu.grow.channels import mark_classes, score_channels
 from gpuforest._backends.cpu.grow.criteria import (
@@ -43,7 +43,9 @@ from gpuforest._core.settings import Criterion, GrowthSettings
 from gpuforest._model.trees import Trees
 
 BATCH_ROWS = 2**20  # many trees share the last rounds, whose few nodes cost mostly Python calls
-BLOCK_CELLS = 2**20  # the most rows times channels in a block of several nodes
+# A block costs about a millisecond in Python calls, and up to 50 bytes for each code of a tile.
+BLOCK_ROWS = 2**17  # the most rows in a block of several nodes
+BLOCK_CELLS = 2**20  # and the most rows times channels
 
 SCORERS: dict[Criterion, Callable[[np.ndarray, np.ndarray, Segments], Scorer]] = {
     Criterion.SQUARED_ERROR: SquaredError,
@@ -104,8 +106,7 @@ class _Grower:
         self.min_gains = plans.min_gains
         source = CombinationSource if settings.n_terms > 1 else ColumnSource
         self.source = source(data, settings, plans)
-        self.most_rows = rows_per_block(len(entries), settings.n_classes)
-        self.block_rows = min(self.most_rows, BLOCK_CELLS // len(settings.channels))
+        self.block_rows = min(BLOCK_ROWS, BLOCK_CELLS // len(settings.channels))
         self.splits = [Splits.none(settings.n_terms)]
 
     def find_splits(self, roots: Nodes) -> Splits:
@@ -115,9 +116,9 @@ class _Grower:
             waiting = []
             while (is_larger := nodes.size > most_rows).any():
                 waiting.append(_take(nodes, np.flatnonzero(~is_larger)))
-                larger = _take(nodes, np.flatnonzero(is_larger))
-                blocks = form_blocks(larger.size, self.settings.n_classes, self.block_rows)
-                nodes = _join([self._split_block(_take(larger, members)) for members in blocks])
+                larger = np.flatnonzero(is_larger)
+                blocks = form_blocks(nodes.size[larger], self.settings.n_classes, self.block_rows)
+                nodes = _join([self._split_block(_take(nodes, larger[each])) for each in blocks])
             nodes = _join([nodes, *waiting])
         return _join(self.splits)
 
@@ -136,7 +137,7 @@ class _Grower:
     def _split_block(self, nodes: Nodes) -> Nodes:
         """Search, partition and add to `splits`. Returns the open children and nodes to retry."""
         # Channels take room in a tile for each slot, so larger nodes afford wider tiles.
-        tile_rows = min(self.block_rows * max(int(nodes.size[0]) // N_BUCKETS, 1), self.most_rows)
+        tile_rows = min(self.block_rows * max(int(nodes.size[0]) // N_BUCKETS, 1), BLOCK_ROWS)
         settings, block = self.settings, Block(self.entries, nodes, tile_rows)
         weights, unit = self._weigh(block)
         if settings.n_outputs > 1:
@@ -184,7 +185,7 @@ class _Grower:
         place = nodes.first_candidate + n_candidates
         pending = np.arange(len(place))
         while len(pending := pending[place[pending] < end]):
-            block = Block(self.entries, _take(nodes, pending), self.most_rows)
+            block = Block(self.entries, _take(nodes, pending), BLOCK_ROWS)
             count, all_constant = count_constant_candidates(self.source, block, place[pending])
             place[pending] += count
             pending = pending[all_constant]

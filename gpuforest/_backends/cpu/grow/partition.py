@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block
-from gpuforest._backends.cpu.grow.criteria import Scorer
+from gpuforest._backends.cpu.grow.criteria import Scorer, narrowed
 from gpuforest._backends.cpu.grow.cuts import Cuts
 from gpuforest._backends.cpu.segments import Segments
 from gpuforest._core.constants import MISSING_CODE
@@ -38,10 +38,11 @@ def partition_rows(
         has_missing = nodes.reduce(np.logical_or, is_missing)
 
     n_left = nodes.sum(goes_left.astype(np.int32)).astype(np.intp)
-    entries[Segments(n_left).count_from(block.starts)] = block.entries.compress(goes_left)
-    right_positions = Segments(nodes.sizes - n_left).count_from(block.starts + n_left)
-    entries[right_positions] = block.entries.compress(~goes_left)
+    Segments(n_left).scatter(entries, block.starts, block.entries.compress(goes_left))
+    right_entries = block.entries.compress(~goes_left)
+    Segments(nodes.sizes - n_left).scatter(entries, block.starts + n_left, right_entries)
 
-    left_is_heavier = 2 * scorer.weight_where(goes_left) > scorer.weight
+    weights = narrowed(scorer.weights, 2 * scorer.weight.max(), np.int8)
+    left_is_heavier = 2 * nodes.sum_where(weights, goes_left) > scorer.weight
     missing_left = np.where(has_missing, cuts.missing_left, left_is_heavier)
     return Sides(n_left, left_code, right_code, missing_left.view(np.uint8))

@@ -1,6 +1,6 @@
 """Choose the candidate and the cut of each node in a block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import reduce
 
 import numpy as np
@@ -17,6 +17,8 @@ from gpuforest._core.constants import SMALL_NODE
 from gpuforest._core.random import cut_fractions
 from gpuforest._core.settings import GrowthSettings
 
+LOOK_AHEAD = 2  # candidates that are tested at once, for each that a node has passed
+
 
 def find_cuts(
     source: ColumnSource,
@@ -32,7 +34,7 @@ def find_cuts(
     is_small, entries = nodes.sizes[0] <= SMALL_NODE, source.entries
     candidates, entry_cost = source.draw(block, first_candidates, n_candidates), None
     if entries is not None and (settings.random_cuts or not is_small):
-        entry_cost = entries.open(block, candidates.features[0], len(scorer.totals))
+        entry_cost = entries.cost(block, candidates.features[0], len(scorer.totals))
     elif entries is not None:
         candidates = _without_constants(source, block, candidates)
 
@@ -40,26 +42,34 @@ def find_cuts(
         directions = settings.directions
         return limits if directions is None else limits._replace(directions=directions[features])
 
-    def search(part: slice) -> Iterator[Cuts]:
-        tried = candidates.pick(part)
+    def search(tile: Tile, tried: Candidates) -> Iterable[Cuts]:
         own = limits_of(tried.features[0])
-        if entries is None or entry_cost is None:
-            tile = Tile(source.codes(block, tried), scorer)
-        else:
-            tile = entries.read(block, tried.features[0], scorer)
-        if settings.random_cuts:
-            features = tried.features[0] * (settings.n_terms == 1)  # combinations share one scale
-            fractions = cut_fractions(block.keys, tried.places)
-            found = iter([search_random_cuts(tile, own, source.table, features, fractions)])
-        else:
-            found = (search_small_nodes if is_small else search_large_nodes)(tile, own)
-        return (cuts._replace(candidate=part.start + cuts.candidate) for cuts in found)
+        if not settings.random_cuts:
+            return (search_small_nodes if is_small else search_large_nodes)(tile, own)
+        features = tried.features[0] * (settings.n_terms == 1)  # combinations share one scale
+        fractions = cut_fractions(block.keys, tried.places)
+        return [search_random_cuts(tile, own, source.table, features, fractions)]
 
-    tiles = block.tiles(candidates.features.shape[1], settings.n_classes, entry_cost)
+    found = []
     with np.errstate(divide="ignore", invalid="ignore"):  # cuts with an empty side are scored too
-        cuts = reduce(Cuts.best, (cuts for part in tiles for cuts in search(part)))
+        for part in block.tiles(len(candidates.places), settings.n_classes, entry_cost):
+            tried = candidates.pick(part)
+            if entries is None or entry_cost is None:
+                tile = Tile(source.codes(block, tried), scorer)
+            else:
+                tile = entries.read(block, tried.features[0], scorer)
+            found += [
+                own._replace(candidate=part.start + own.candidate) for own in search(tile, tried)
+            ]
+        cuts = reduce(Cuts.best, found)
         winners = candidates.pick(cuts.candidate, node)
-        codes = source.codes(block, winners)
+        if tile.codes.shape == (
+            len(candidates.places),
+            nodes.length,
+        ):  # it has all the winners
+            codes = nodes.gather(tile.codes.ravel(), cuts.candidate * nodes.length + nodes.firsts)
+        else:
+            codes = source.codes(block, winners)
         if settings.random_cuts:  # move each cut down to the greatest code that its left side holds
             held = codes * (codes <= nodes.spread(cuts.code.astype(np.uint16)))
             cuts = cuts._replace(code=nodes.reduce(np.maximum, held))
@@ -88,7 +98,8 @@ def count_constant_candidates(
 
     A constant candidate has no cut, and finding that out this way costs far less than a search.
     """
-    n_ahead = block.tile_width(source.n_all_candidates - int(first_candidates.min()), 0)
+    n_behind = int(first_candidates.min())
+    n_ahead = block.tile_width(min(source.n_all_candidates - n_behind, LOOK_AHEAD * n_behind), 0)
     ahead = source.draw(block, first_candidates, n_ahead)
     varies = _varies(source, block, ahead)
     all_constant = ~np.logical_or.reduce(varies)

@@ -114,7 +114,9 @@ class EntrySource:
     def __init__(self, codes: SparseCodes, n_trees: int) -> None:
         self._codes, self._n_rows, self._lengths = codes, len(codes), np.diff(codes.starts)
         self._cells = StoredCells(codes.starts, codes.rows, len(codes))
-        self._places = np.zeros(n_trees * self._n_rows, np.int32)  # in a tree's row's latest block
+        # Each tree's rows are numbered anew in every block, on from those of all earlier blocks.
+        self._places, self._n_placed = np.full(n_trees * self._n_rows, -1), 0
+        self._latest: Block | None = None
 
     def gather(self, block: Block, features: np.ndarray) -> np.ndarray:
         """Each row's codes (..., n_rows) in its node's columns (..., n_nodes)."""
@@ -125,27 +127,48 @@ class EntrySource:
         codes.reshape(-1)[places] += self._codes.steps.take(entries)
         return codes
 
-    def open(self, block: Block, features: np.ndarray, n_sums: int) -> int | None:
-        """Prepare to read these columns (candidates, nodes) if that pays. Gives one's cost."""
+    def may_vary(self, block: Block, features: np.ndarray) -> np.ndarray:
+        """False for the columns (candidates, nodes) that are seen to have no entry in their node.
+
+        A column is not looked through if the node's rows are fewer, or are likely to hold an entry.
+        """
+        lengths, sizes = self._lengths.take(features), block.nodes.sizes
+        may_vary = lengths > np.minimum(sizes // CELLS_PER_ENTRY, self._n_rows // sizes)
+        short = np.flatnonzero(~may_vary & (lengths > 0))
+        if len(short):
+            columns, _, _, kept = self._find(block, features.take(short), short % len(block.nodes))
+            may_vary.put(columns.spread(short).take(kept), True)
+        return may_vary
+
+    def cost(self, block: Block, features: np.ndarray, n_sums: int) -> int | None:
+        """What one of these candidates costs to `read`, if that is less than its rows do."""
         n_entries = int(self._lengths.take(features).sum()) // len(features)
         cost = (CELLS_PER_ENTRY + n_sums // _SUMS_PER_CELL) * n_entries
-        if cost >= block.nodes.length:
-            return None
-        cells = block.nodes.spread(block.trees * self._n_rows) + block.rows
-        self._places[cells] = np.arange(block.nodes.length)
-        return cost
+        return cost if cost < block.nodes.length else None
 
     def read(self, block: Block, features: np.ndarray, scorer: Scorer) -> SparseTile:
-        """The tile of some of the columns for which the block is open."""
-        columns = Segments(self._lengths.take(features.ravel()))
-        entries = columns.count_from(self._codes.starts.take(features.ravel()))
-        of_nodes = np.array([block.trees * self._n_rows, block.nodes.firsts, block.nodes.lasts])
-        offsets, firsts, lasts = columns.spread(np.tile(of_nodes, len(features)))
-        rows = self._codes.rows.take(entries)
-        places = self._places.take(offsets + rows).clip(firsts, lasts)
-        kept = np.flatnonzero(block.rows.take(places) == rows)
-
+        """The tile of these columns (candidates, nodes)."""
+        node = np.tile(np.arange(len(block.nodes)), len(features))
+        columns, entries, places, kept = self._find(block, features.ravel(), node)
         counts = np.diff(kept.searchsorted(columns.firsts), append=len(kept))
         bases = self._codes.bases.take(features)
         codes = self._codes.steps.take(entries.take(kept)) + bases.repeat(counts)
         return SparseTile(codes, scorer, places.take(kept), counts.reshape(features.shape), bases)
+
+    def _find(
+        self, block: Block, features: np.ndarray, node: np.ndarray
+    ) -> tuple[Segments, np.ndarray, np.ndarray, np.ndarray]:
+        """The columns' entries and their places in the block, and which lie in the given nodes."""
+        offsets = block.trees * self._n_rows
+        if self._latest is not block:
+            self._latest, cells = block, block.nodes.spread(offsets) + block.rows
+            self._places[cells] = np.arange(self._n_placed, self._n_placed + block.nodes.length)
+            self._n_placed += block.nodes.length
+        columns = Segments(self._lengths.take(features))
+        entries = columns.count_from(self._codes.starts.take(features))
+        cells = columns.spread(offsets.take(node))
+        cells += self._codes.rows.take(entries, mode="wrap")
+        places = self._places.take(cells, mode="wrap") - (self._n_placed - block.nodes.length)
+        is_kept = places >= columns.spread(block.nodes.firsts.take(node))
+        is_kept &= places <= columns.spread(block.nodes.lasts.take(node))
+        return columns, entries, places, np.flatnonzero(is_kept)
