@@ -90,6 +90,22 @@ def test_the_twins_shortcut_changes_no_bit(monkeypatch, criterion, heavy, n_outp
     assert_same_trees(found, grow(*arguments, counts=np.full((1, 1500), heavy)))
 
 
+@pytest.mark.parametrize("criterion", [SQUARED_ERROR, LABELS, POISSON], ids=lambda c: c.name)
+@pytest.mark.parametrize("heavy", [1, 255])
+@pytest.mark.parametrize("n_outputs", [3, 40])
+def test_the_twins_estimates_change_no_bit(monkeypatch, criterion, heavy, n_outputs):
+    """Most pairs of equal rows have the same means, which leaves many cuts' order to rounding."""
+    X, _ = twins.problem(700, 3, 0, missing=0.1)
+    Y = np.random.default_rng(0).random((1400, n_outputs)) < 0.002
+    Y ^= np.arange(1400)[:, None] % 2 == np.arange(n_outputs) % 2
+    Y = Y.astype(int) if criterion == LABELS else Y * np.linspace(1, 7, n_outputs)
+    arguments = get_backend("cpu"), X.repeat(2, axis=0), Y, criterion
+    found = grow(*arguments, counts=np.full((1, 1400), heavy))
+    monkeypatch.setattr(channels, "_may_win", lambda estimates, errors, node, is_valid: is_valid)
+
+    assert_same_trees(found, grow(*arguments, counts=np.full((1, 1400), heavy)))
+
+
 @each_criterion
 @pytest.mark.parametrize("seed", range(4))
 def test_the_twins_trees_do_not_depend_on_layout_or_pieces(monkeypatch, criterion, seed):

@@ -46,7 +46,7 @@ def test_entries_give_the_trees_of_the_dense_table(monkeypatch, criterion, rando
         n_classes = 2 if criterion == Criterion.TWO_CLASS_GINI else 5
         y = (y.argsort().argsort() * n_classes // N_ROWS).astype(np.uint16)
     options = {"n_candidates": int(rng.integers(1, 20)), "min_leaf_rows": int(rng.choice([1, 7]))}
-    growth = make_settings(matrix, y, criterion, random_cuts=random_cuts, max_depth=9, **options)
+    settings = make_settings(matrix, y, criterion, random_cuts=random_cuts, max_depth=9, **options)
     weights = rng.lognormal(8, 2, N_ROWS) if rng.random() < 0.5 else None
     plans = TreePlans(tree_keys(N_TREES, seed), bags(N_TREES, N_ROWS, seed).astype(np.uint8))
     if weights is not None:
@@ -54,7 +54,7 @@ def test_entries_give_the_trees_of_the_dense_table(monkeypatch, criterion, rando
 
     tables = backend.code_table(SparseTable(matrix)), backend.code_table(matrix.toarray())
     found, expected = (
-        backend.grow_trees(TrainingSet(table, y, weights), growth, plans) for table in tables
+        backend.grow_trees(TrainingSet(table, y, weights), settings, plans) for table in tables
     )
 
     assert isinstance(tables[0].codes, SparseCodes)

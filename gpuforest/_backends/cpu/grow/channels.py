@@ -14,6 +14,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from gpuforest._backends.cpu.grow.criteria import (
+    ESTIMATE_ERROR,
     LN_2,
     SCORE_PER_LACK,
     Scorer,
@@ -29,8 +30,13 @@ from gpuforest._core.floats import exponent, x_log2_x
 from gpuforest._core.settings import Criterion, GrowthSettings
 
 FEW_CHANNELS = 8  # up to this many, NumPy's loops are faster along the rows than across them
+MANY_CHANNELS = 32  # above this many, BLAS pays for its call on each row
 RUNNING_CELLS = 2**19  # the left sums of small nodes that are held at once
 EXACT_WEIGHT = 2**18  # below it, a node's weight times any of its sums is exact in float64
+ROUNDING = 2.0**-48  # bounds what a channel adds to the relative error of a sum of products
+
+# From cuts' left sums (n_cuts, n_sums), their nodes, and which are valid, as `Scorer.rank_slots`.
+Rank = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 def mark_classes(y: np.ndarray, settings: GrowthSettings) -> np.ndarray:
@@ -49,14 +55,15 @@ def score_channels(
     weight, step = nodes.sum(weights), np.ones(len(nodes))
     most, layout = int(weight.max()), _layout(len(settings.channels))
     is_exact = most < EXACT_WEIGHT
-    targets: np.ndarray  # in the type with the fastest products that holds their sums
+    dtype: type  # the one with the fastest products that holds the targets' sums
     if settings.output_classes:
         dtype = np.int16 if most < 2**15 else np.float32 if most < 2**24 else np.float64
         targets = y.take(rows, axis=0).astype(dtype, layout)
     else:
         is_poisson = settings.criterion == Criterion.POISSON
-        fits = is_exact and most << _target_bits(is_poisson) < 2**31
-        targets = np.empty((len(rows), 1 + y.shape[1]), np.int32 if fits else float, layout)
+        bound = most << _target_bits(is_poisson)
+        dtype = np.float32 if bound < 2**24 else np.int32 if bound < 2**31 else np.float64
+        targets = np.empty((len(rows), 1 + y.shape[1]), dtype if is_exact else float, layout)
         targets[:, 0], step = 1, _rescale(targets[:, 1:], y, rows, nodes, is_poisson)
         if not is_exact and not is_poisson:
             targets[:, 1:] += 2 ** (TARGET_BITS - 1)  # which cancels out where nothing rounds
@@ -96,13 +103,11 @@ def _rescale(
             reaches = np.abs(values, out=firsts)
         reach = np.maximum.reduceat(reaches.ravel(), parts.firsts * y.shape[1])
         np.maximum(exponents[own], exponent(reach), out=exponents[own], where=reach > 0)
-        scales = parts.spread(np.ldexp(1.0, n_bits - exponents[own]))[:, None]
+        scales = np.ldexp(1.0, n_bits - exponents[own]).repeat(parts.sizes * y.shape[1])
+        steps = np.multiply(values.ravel(), scales, out=scales)
         if is_poisson:
-            values = np.where(values > 0, values.clip(1 / scales, (2**n_bits - 1) / scales), 0)
-        filled = targets[piece]  # a cast to integers truncates too
-        np.multiply(values, scales, out=filled, casting="unsafe", order=_layout(y.shape[1]))
-        if filled.dtype == float:
-            np.trunc(filled, out=filled)
+            np.maximum(np.minimum(steps, 2**n_bits - 1, out=steps), values.ravel() > 0, out=steps)
+        targets[piece] = np.trunc(steps, out=steps).reshape(values.shape)
         return own.stop - 1, exponents[own.stop - 1]
 
     for piece, last, used in [(piece, *fill(piece)) for piece in pieces(*targets.shape)]:
@@ -111,18 +116,15 @@ def _rescale(
     return np.asarray(np.ldexp(1.0, exponents - n_bits))
 
 
-def _score_in_order(
-    terms: np.ndarray,
-    order: np.ndarray,
-    nodes: Segments,
-    score: Callable[[np.ndarray, np.ndarray], np.ndarray],
+def _rank_in_order(
+    terms: np.ndarray, order: np.ndarray, is_valid: np.ndarray, nodes: Segments, rank: Rank
 ) -> np.ndarray:
-    """As `score_sorted`, given each row's terms, and a way to score left sums of given nodes.
+    """As `rank_sorted`, given each row's terms, and a way to rank cuts by their left sums.
 
     NumPy adds whole arrays many times faster than it accumulates. So the nodes, which are in order
     of size, advance together: all their first rows, all their second rows, and so on.
     """
-    scores, n_cells = np.zeros(order.shape), len(order) * terms.shape[1]
+    scores, n_cells = np.full(order.shape, -np.inf), len(order) * terms.shape[1]
     (starts,) = np.diff(nodes.firsts * n_cells // RUNNING_CELLS, prepend=-1).nonzero()
     for first, end in pairwise([*starts, len(nodes)]):
         sizes = nodes.sizes[first:end]
@@ -130,30 +132,22 @@ def _score_in_order(
         steps = Segments(len(sizes) - n_ended)
         node = steps.count_from(first + n_ended)
         places = nodes.firsts.take(node) + steps.spread(np.arange(len(steps)))
-        left = terms.take(order.take(places, axis=1).T, axis=0)
-        for start, size in zip(steps.firsts[1:].tolist(), steps.sizes[1:].tolist(), strict=True):
+        cuts = np.add.outer(places, np.arange(0, order.size, nodes.length)).ravel()
+        left = terms.take(order.take(cuts), axis=0, mode="wrap")
+        for start, size in (np.stack([steps.firsts, steps.sizes], 1)[1:] * len(order)).tolist():
             own = left[start : start + size]
             own += left[start - size : start]
-        found = score(left.reshape(-1, terms.shape[1]), node).reshape(len(node), -1)
-        for own, column in zip(scores, found.T, strict=True):
-            own[places] = column
+        scores.reshape(-1)[cuts] = rank(left, node.repeat(len(order)), is_valid.take(cuts))
     return scores
 
 
-def _sum_squares(values: np.ndarray) -> np.ndarray:
-    """Of each row of whole numbers, as if in order in float64. Exact sums may come any way."""
-    dtype = np.promote_types(values.dtype, np.float32)
-    sums, ones = np.empty(len(values)), np.ones(values.shape[1], dtype)
-    for piece in pieces(*values.shape):
-        squares = values[piece].astype(dtype)
-        squares *= squares
-        sums[piece] = squares @ ones
-    (rounded,) = (sums >= 2 / np.finfo(dtype).eps).nonzero()  # below that, no step has rounded
-    for piece in pieces(len(rounded), values.shape[1]):
-        squares = values.take(rounded[piece], axis=0).T.astype(float, "C")
-        squares *= squares
-        sums[rounded[piece]] = sum_in_order(squares)
-    return sums
+def _may_win(
+    estimates: np.ndarray, errors: np.ndarray, node: np.ndarray, is_valid: np.ndarray
+) -> np.ndarray:
+    """The valid cuts whose estimates, given their errors, may hide their node's best score."""
+    best = np.full(node.max() + 1, -np.inf)
+    np.maximum.at(best, node, np.where(is_valid, estimates - errors, -np.inf))
+    return np.asarray(is_valid & (estimates + errors >= best.take(node)))
 
 
 class _ChannelScorer(Scorer):
@@ -209,7 +203,8 @@ class _ChannelScorer(Scorer):
 
     def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
         node = np.broadcast_to(spread(np.arange(len(self.nodes))), left_weight.shape).T
-        return self._score_rows(left.T.reshape(node.size, -1), node.ravel()).reshape(node.shape).T
+        cuts = left.T.reshape(node.size, -1), node.ravel(), np.ones(node.size, bool)
+        return self._apply(self._score, *cuts).reshape(node.shape).T
 
     def accumulate_slots(self, sums: np.ndarray) -> np.ndarray:
         left, total = np.empty(sums.T.shape, sums.dtype), 0
@@ -221,30 +216,31 @@ class _ChannelScorer(Scorer):
         self, left: np.ndarray, left_weight: np.ndarray, is_barred: np.ndarray
     ) -> np.ndarray:
         """Most slots are empty, and a cut after one of those loses to the cut before it."""
-        left, left_weight, is_scored = left.T, left_weight.T, ~is_barred.T
-        is_scored[1:] &= left_weight[1:] != left_weight[:-1]
-        cuts = np.flatnonzero(is_scored)
-        node = np.tile(np.arange(len(self.nodes)).repeat(left.shape[2]), len(left)).take(cuts)
-        scores = np.full(is_scored.shape, -np.inf)
-        scores.reshape(-1)[cuts] = self._score_rows(
-            left.reshape(scores.size, -1).take(cuts, axis=0), node
-        )
-        return scores.T
+        left, left_weight, is_valid = left.T, left_weight.T, ~is_barred.T
+        is_valid[1:] &= left_weight[1:] != left_weight[:-1]
+        node = np.tile(np.arange(len(self.nodes)).repeat(left.shape[2]), len(left))
+        scores = self._rank(left.reshape(len(node), -1), node, is_valid.ravel())
+        return scores.reshape(is_valid.shape).T
 
-    def score_sorted(self, order: np.ndarray) -> np.ndarray:
+    def rank_sorted(self, order: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
         terms = np.ascontiguousarray(self.targets * self._weights[:, None])
-        return _score_in_order(
-            terms,
-            order,
-            self.nodes,
-            lambda left, node: self._score_rows(left, node.repeat(len(order))),
-        )
+        return _rank_in_order(terms, order, is_valid, self.nodes, self._rank)
 
-    def _score_rows(self, left: np.ndarray, node: np.ndarray) -> np.ndarray:
-        """Scores, from the left sides' sums (n_cuts, n_sums) and their nodes."""
-        scores = np.empty(len(node))
-        for piece in pieces(*left.shape):
-            scores[piece] = self._score(left[piece].T.astype(float, "C"), node[piece])
+    def _rank(self, left: np.ndarray, node: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
+        return self._apply(self._score, left, node, is_valid)
+
+    @staticmethod
+    def _apply(
+        score: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        left: np.ndarray,
+        node: np.ndarray,
+        is_chosen: np.ndarray,
+    ) -> np.ndarray:
+        """Call a function such as `_score` on the chosen cuts. The others get -inf."""
+        scores, chosen = np.full(len(node), -np.inf), np.flatnonzero(is_chosen)
+        for piece in pieces(len(chosen), left.shape[1]):
+            cuts = chosen[piece]
+            scores[cuts] = score(left.take(cuts, axis=0).T.astype(float, "C"), node.take(cuts))
         return scores
 
     @cached_property
@@ -253,7 +249,7 @@ class _ChannelScorer(Scorer):
 
     @abstractmethod
     def _score(self, left: np.ndarray, node: np.ndarray) -> np.ndarray:
-        """The same from float64 (n_sums, n_cuts), which it may overwrite."""
+        """Scores, from the left sums as float64 (n_sums, n_cuts), which it may overwrite."""
 
 
 class _Squares(_ChannelScorer):
@@ -267,6 +263,23 @@ class _Squares(_ChannelScorer):
         excess -= total
         excess *= excess
         return np.asarray(sum_in_order(excess) / (left_weight * (weight - left_weight)))
+
+    def _rank(self, left: np.ndarray, node: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
+        """Estimates expand the squares, which leaves two dot products for each cut."""
+        if left.shape[1] <= MANY_CHANNELS:
+            return super()._rank(left, node, is_valid)
+        totals, valid = self.totals[1:].T.astype(float, "C"), np.flatnonzero(is_valid)
+        squares, products = np.zeros((2, len(node)))
+        for cuts in (valid[piece] for piece in pieces(len(valid), left.shape[1])):
+            sums = left.take(cuts, axis=0).astype(float, copy=False)[:, 1:]
+            squares[cuts] = np.vecdot(sums, sums)
+            products[cuts] = np.vecdot(sums, totals.take(node[cuts], axis=0))
+        left_weight, weight = left[:, 0].astype(float), self._whole[0].take(node)
+        squares = squares * weight**2 + np.vecdot(totals, totals).take(node) * left_weight**2
+        sides = left_weight * (weight - left_weight)
+        estimates = (squares - 2 * weight * left_weight * products) / sides
+        errors = squares / sides * (ROUNDING * left.shape[1])
+        return super()._rank(left, node, _may_win(estimates, errors, node, is_valid))
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return (((score / self.weight) * self.step) * self.step) / self.settings.gain_divisor
@@ -288,7 +301,7 @@ class _ExactSquares(_Squares):
         excesses *= self.weights.astype(weight.dtype)
         return excesses
 
-    def score_sorted(self, order: np.ndarray) -> np.ndarray:
+    def rank_sorted(self, order: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
         nodes, excesses = self.nodes, self._excesses
         if self._has_few:  # each node's excesses add up to 0, so one running sum serves all nodes
             scores = np.zeros(order.shape)
@@ -296,11 +309,30 @@ class _ExactSquares(_Squares):
                 left = channel.take(rows, mode="wrap")
                 own += np.square(left.cumsum(0, left.dtype, left), dtype=float)
         else:
-            scores = _score_in_order(excesses.T, order, nodes, lambda left, _: _sum_squares(left))
+            scores = _rank_in_order(
+                excesses.T, order, is_valid, nodes, lambda left, *_: _sum_squares(left)
+            )
         weights = narrowed(self.weights, int(self.weight.max()) ** 2)
         left_weight = nodes.accumulate(weights.take(order, mode="wrap"), self.weight)
         scores /= left_weight * (nodes.spread(self.weight.astype(weights.dtype)) - left_weight)
-        return scores
+        return np.where(is_valid, scores, -np.inf)
+
+
+def _sum_squares(values: np.ndarray) -> np.ndarray:
+    """Of each row of whole numbers, as if in order in float64. Exact sums may come any way."""
+    dtype, sums = np.promote_types(values.dtype, np.float32), np.empty(len(values))
+    for piece in pieces(*values.shape):
+        floats = values[piece].astype(dtype)
+        is_wide = floats.shape[1] > MANY_CHANNELS
+        sums[piece] = (
+            np.vecdot(floats, floats) if is_wide else np.einsum("ij,ij->i", floats, floats)
+        )
+    (rounded,) = (sums >= 2 / np.finfo(dtype).eps).nonzero()  # below that, no step has rounded
+    for piece in pieces(len(rounded), values.shape[1]):
+        squares = values.take(rounded[piece], axis=0).T.astype(float, "C")
+        squares *= squares
+        sums[rounded[piece]] = sum_in_order(squares)
+    return sums
 
 
 class _Entropy(_ChannelScorer):
@@ -336,6 +368,26 @@ class _Poisson(_ChannelScorer):
         terms -= self._uncut.take(node, axis=1)
         np.copyto(terms, -np.inf, where=(left[1:] == 0) != (right[1:] == 0))
         return np.maximum(sum_in_order(terms), SCORE_PER_LACK)
+
+    def _estimate(self, left: np.ndarray, node: np.ndarray) -> np.ndarray:
+        """By the library's logarithm, on a scale of the node's own. A mean of 0 gives NaN."""
+        whole, estimates = self._whole.take(node, axis=1), np.zeros(len(node))
+        is_zero = whole[1:] == 0
+        for side in left, np.subtract(whole, left, out=whole):
+            means = side[1:] / side[0]
+            means += is_zero
+            estimates += np.einsum("ij,ij->j", side[1:], np.log2(means, out=means))
+        return estimates
+
+    def _rank(self, left: np.ndarray, node: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
+        estimates = self._apply(self._estimate, left, node, is_valid)
+        errors = self._whole[1:].sum(axis=0) * (ESTIMATE_ERROR * len(self._whole))
+        near = _may_win(estimates, errors.take(node), node, estimates > -np.inf)
+        return np.where(np.isnan(estimates), SCORE_PER_LACK, super()._rank(left, node, near))
+
+    def may_have_cut(self) -> np.ndarray:
+        """Not if just one row is above 0 in some channel."""
+        return np.asarray((self.nodes.sum((self.targets.T > 0).astype(np.int32)) != 1).all(axis=0))
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         scale = self.step / 2.0**MEAN_BITS

@@ -83,10 +83,6 @@ class Scorer(ABC):
     def score_cuts(self, left: np.ndarray, left_weight: np.ndarray, spread: Spread) -> np.ndarray:
         """Scores, from the sums (n_sums, n_candidates, ...) and the weights of the left sides."""
 
-    @abstractmethod
-    def score_sorted(self, order: np.ndarray) -> np.ndarray:
-        """The score of a cut after each row, for orders (n_candidates, n_rows) within the nodes."""
-
     def accumulate_slots(self, sums: np.ndarray) -> np.ndarray:
         """The sums left of a cut after each slot of a histogram."""
         return sums.cumsum(-1, sums.dtype, np.empty_like(sums, order="C"))
@@ -99,9 +95,13 @@ class Scorer(ABC):
         np.copyto(scores, -np.inf, where=is_barred)
         return scores
 
+    @abstractmethod
     def rank_sorted(self, order: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
-        """The same for `score_sorted`, where cuts that are not valid get -inf."""
-        return np.where(is_valid, self.score_sorted(order), -np.inf)
+        """The same of a cut after each row, for orders (n_candidates, n_rows) within the nodes."""
+
+    def may_have_cut(self) -> np.ndarray | bool:
+        """False for nodes whose targets allow no cut in any candidate."""
+        return True
 
     @abstractmethod
     def gain(self, score: np.ndarray) -> np.ndarray:
@@ -144,12 +144,13 @@ class MeanScorer(Scorer):
         return sums[0] >> self.weight_bits if len(sums) == 1 else sums[1]
 
     def sum_sorted(self, order: np.ndarray) -> np.ndarray:
-        """The sums left of a cut after each row, for orders as in `score_sorted`."""
+        """The sums left of a cut after each row, for orders as in `rank_sorted`."""
         return self.nodes.accumulate(self.terms.take(order, axis=1), self.totals[:, None])
 
-    def score_sorted(self, order: np.ndarray) -> np.ndarray:
+    def rank_sorted(self, order: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
         left = self.sum_sorted(order)
-        return self.score_cuts(left, self.weight_of(left), self.nodes.spread)
+        scores = self.score_cuts(left, self.weight_of(left), self.nodes.spread)
+        return np.where(is_valid, scores, -np.inf)
 
     def excess(
         self, left: np.ndarray, left_weight: np.ndarray, weight: np.ndarray, spread: Spread
@@ -383,7 +384,7 @@ class Gini(_ClassScorer):
     def gain(self, score: np.ndarray) -> np.ndarray:
         return np.maximum(score - self._sum_terms(self.totals) / self.weight, 0)
 
-    def score_sorted(self, order: np.ndarray) -> np.ndarray:
+    def rank_sorted(self, order: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
         """A row changes only its own class's square, and a small node's sums are exact."""
         nodes, weights = self.nodes, narrowed(self.weights, 2 * int(self.weight.max()) ** 2)
         squares = self.node_runs.sum(self.run_weight**2)
@@ -395,9 +396,9 @@ class Gini(_ClassScorer):
         left_sum = nodes.accumulate(steps, squares)
         steps -= products.take(order)
         right_sum = nodes.accumulate(steps, -squares) + nodes.spread(squares.astype(steps.dtype))
-        return self._score(
-            nodes.accumulate(weights, self.weight), left_sum, right_sum, nodes.spread
-        )
+        left_weight = nodes.accumulate(weights, self.weight)
+        scores = self._score(left_weight, left_sum, right_sum, nodes.spread)
+        return np.where(is_valid, scores, -np.inf)
 
     def _own_class_weights(self, order: np.ndarray) -> np.ndarray:
         """The weight of each row's class up to that row. Several classes count in each word."""
@@ -429,10 +430,11 @@ class Entropy(_ClassScorer):
         right_weight = spread(self.weight) - left_weight
         return (left_sum + right_sum) - (self._term(left_weight) + self._term(right_weight))
 
-    def score_sorted(self, order: np.ndarray) -> np.ndarray:
+    def rank_sorted(self, order: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
         terms = self.sums_of(np.arange(self.nodes.length)).take(order, axis=1)
         left = self.nodes.accumulate(terms, self.totals[:, None])
-        return self.score_cuts(left, self.weight_of(left), self.nodes.spread)
+        scores = self.score_cuts(left, self.weight_of(left), self.nodes.spread)
+        return np.where(is_valid, scores, -np.inf)
 
     def gain(self, score: np.ndarray) -> np.ndarray:
         return np.maximum(score - (self._sum_terms(self.totals) - self._term(self.weight)), 0)

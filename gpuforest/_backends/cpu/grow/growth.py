@@ -160,6 +160,8 @@ class _Grower:
         features = winners.features.T.astype(np.int32)
         splits = Splits(middle, nodes.parent, features, winners.weights.T, gain, *sides)
         cut = np.flatnonzero(cuts.score > -np.inf)
+        if may_have_cut.any():
+            may_have_cut &= scorer.may_have_cut()
         if limits.weight is not None:
             may_have_cut &= scorer.weight >= 2 * limits.weight
         uncut = self._try_again(_take(nodes, np.flatnonzero(may_have_cut)), n_candidates)

@@ -133,7 +133,7 @@ class EntrySource:
         A column is not looked through if the node's rows are fewer, or are likely to hold an entry.
         """
         lengths, sizes = self._lengths.take(features), block.nodes.sizes
-        may_vary = lengths > np.minimum(sizes // CELLS_PER_ENTRY, self._n_rows // sizes)
+        may_vary = (lengths * CELLS_PER_ENTRY > sizes) | (lengths > self._n_rows // sizes)
         short = np.flatnonzero(~may_vary & (lengths > 0))
         if len(short):
             columns, _, _, kept = self._find(block, features.take(short), short % len(block.nodes))
