@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from gpuforest._backends.memory import explain_shortage
 from gpuforest._backends.protocol import Backend, Predictor
 from gpuforest._backends.protocol.quantiles import SHARE_BITS, Members
+from gpuforest._backends.sparse import SparseTable
 from gpuforest._ensemble.declarations import declares_parameters
 from gpuforest._ensemble.fitted import Model
 from gpuforest._ensemble.forest import training_rows
@@ -21,7 +22,6 @@ from gpuforest._model.trees import Array, take_trees
 from gpuforest._oob.held import HeldFit, HeldRows, check_held_rows
 from gpuforest._oob.intervals import Calibration, calibrate, calibration_rows
 from gpuforest._tables import (
-    dense_chunks,
     device_of,
     move_to,
     name_infinite_column,
@@ -31,6 +31,7 @@ from gpuforest._tables import (
 from gpuforest._tables.rows import warn_of_reordered_rows
 from gpuforest._tables.targets import read_targets
 from gpuforest.forest import ExtraTreesRegressor, ForestRegressor, RandomForestRegressor
+from gpuforest.inspection._leaves import check_host_room
 
 __all__ = ["ExtraTreesQuantileRegressor", "RandomForestQuantileRegressor"]
 
@@ -185,17 +186,18 @@ class QuantileRegressor(ForestRegressor):
         """(n_rows, n_levels), on the host or on the GPU that holds X."""
         model, table = self._fitted.model, self._read(X, by_column=True)
         data_device = device_of(table)
-        size = max(CHUNK_CELLS // max(len(self), table.shape[1]), 1)
+        _check_room(table.shape[0], levels)
+        is_sparse = isinstance(table, SparseTable)  # the predictor reads those as it sees fit
+        size = max(CHUNK_CELLS // max(len(self), 0 if is_sparse else table.shape[1]), 1)
+        table = table.by_rows() if is_sparse else table
 
         def find(backend: Backend, predictor: Predictor) -> Array:
             members, parts = self._members(backend), []
-            for chunk in dense_chunks(table):
-                for start in range(0, len(chunk), size):
-                    rows = move_to(backend, chunk[start : start + size])
-                    found = backend.find_quantiles(
-                        members, predictor.predict(rows, "leaves"), levels
-                    )
-                    parts.append(found if data_device else backend.to_host(found))
+            for start in range(0, len(table), size):
+                rows = table[start : start + size]
+                leaves = predictor.predict(rows if is_sparse else move_to(backend, rows), "leaves")
+                found = backend.find_quantiles(members, move_to(backend, leaves), levels)
+                parts.append(found if data_device else backend.to_host(found))
             return backend.concatenate(parts) if data_device else _join(parts)
 
         backend = self._backend(data_device)
@@ -254,6 +256,7 @@ class QuantileRegressor(ForestRegressor):
 
     def _out_of_bag_quantiles(self, X: Any, levels: np.ndarray) -> Array:
         rows = training_rows(self, X)
+        _check_room(rows.table.shape[0], levels)
         leaves = self._held.out_of_bag_leaves(rows.backend, np.arange(rows.table.shape[0]))
         found = np.full((self._bags.baggings[0].n_rows, len(levels)), np.nan)
         found[slice(None) if rows.keep is None else rows.keep] = self._quantiles_in(leaves, levels)
@@ -287,6 +290,11 @@ def _read_quantiles(quantiles: Any) -> np.ndarray | None:
     if (outside := levels[~((levels >= 0) & (levels <= 1))]).size:
         raise ValueError(f"A quantile must be from 0 to 1, but one is {outside[0]}.")
     return levels.astype(np.float64)
+
+
+def _check_room(n_rows: int, levels: np.ndarray) -> None:
+    what = f"{len(levels):,} quantiles of {n_rows:,} rows"
+    check_host_room(8 * n_rows * len(levels), what, "Predict fewer rows at a time.")
 
 
 def _join(parts: list[np.ndarray]) -> np.ndarray:

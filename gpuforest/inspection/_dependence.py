@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,8 @@ from gpuforest._tables import Schema, device_of, name_infinite_column, to_device
 from gpuforest.forest import ForestRegressor, TreeClassifier
 from gpuforest.inspection._grids import Grid
 from gpuforest.inspection._leaves import check_host_room
-from gpuforest.inspection._terms import ColumnFinder, as_ensemble
+from gpuforest.inspection._terms import ColumnFinder, as_ensemble, column_name
+from gpuforest.inspection._used import narrow_forest, narrow_table, used_columns
 
 KINDS = ("average", "individual", "both")
 BLOCK_CELLS = 2**22  # of a block's rows, and of their predictions at one column's values
@@ -104,7 +106,8 @@ def make_grids(
     given = custom_values or {}
     custom = dict(zip(finder.find(given, "custom_values"), given.values(), strict=True))
     if unused := sorted(custom.keys() - positions):
-        raise ValueError(f"custom_values holds {finder.names[unused[0]]!r}, but features does not.")
+        name = column_name(schema, unused[0])
+        raise ValueError(f"custom_values holds {name!r}, but features does not.")
 
     source = open_like(to_host(X) if device_of(X) else X, schema, type(forest).__name__)
     table = schema.read(source, type(forest).__name__)
@@ -141,6 +144,11 @@ def find_curves(
         'Use fewer points or rows, or kind="average".',
     )
     totals, individual = np.zeros((len(shown), *sizes)), np.empty((len(shown), n_kept, *sizes))
+    if isinstance(table, SparseTable):
+        columns = np.union1d(used_columns(forest.trees_), [grid.position for grid in grids])
+        table = narrow_table(table, columns, forest._fitted.schema)
+        forest = narrow_forest(forest, columns)
+        grids = [replace(grid, position=int(columns.searchsorted(grid.position))) for grid in grids]
 
     # The column with more values is swept, once for each value of the other.
     *outer, swept = sorted(grids, key=lambda grid: len(grid.numbers))
@@ -149,7 +157,8 @@ def find_curves(
     n_rows = max(BLOCK_CELLS // max(table.shape[1], width * len(swept.numbers)), 1)
     for first in range(0, len(table), n_rows):
         block = slice(first, first + n_rows)
-        rows = np.array(dense_rows(table, block), dtype, order="C")
+        rows = table.matrix[block].toarray() if isinstance(table, SparseTable) else table[block]
+        rows = np.array(rows, dtype, order="C")
         for place in range(len(outer[0].numbers) if outer else 1):
             where = tuple(slice(None) if grid is swept else place for grid in grids)
             for grid in outer:
@@ -205,7 +214,3 @@ def _holding(dtype: np.dtype, numbers: np.ndarray) -> np.dtype:
     with np.errstate(all="ignore"):
         is_held = np.array_equal(numbers.astype(dtype), numbers, equal_nan=True)
     return dtype if is_held else np.result_type(dtype, numbers)
-
-
-def dense_rows(table: Array, rows: slice) -> np.ndarray:
-    return table.matrix[rows].toarray() if isinstance(table, SparseTable) else table[rows]

@@ -14,7 +14,7 @@ from gpuforest._tables.categories import Levels
 from gpuforest._tables.columns import TEXTS, Column, Kind, are_exact_floats, is_wide
 from gpuforest._tables.scales import PLAIN, Scale
 from gpuforest._tables.sources import Source, open_table
-from gpuforest.inspection._terms import as_times, column_names, named_levels
+from gpuforest.inspection._terms import as_times, column_name, named_levels
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Grid:
     @classmethod
     def of_values(cls, schema: Schema, position: int, values: Any) -> "Grid":
         """Values are read as they would be in a table to predict."""
-        name = column_names(schema)[position]
+        name = column_name(schema, position)
         values = np.array(values, object) if isinstance(values, list | tuple) else to_host(values)
         if values.ndim != 1 or not len(values):
             raise ValueError(f"custom_values needs a list of one or more values for {name!r}.")

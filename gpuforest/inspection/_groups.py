@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuforest._core.random import hash64
 from gpuforest._tables import Schema
-from gpuforest.inspection._terms import ColumnFinder
+from gpuforest.inspection._terms import ColumnFinder, column_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +26,7 @@ class ColumnGroups:
                 "column_groups must be None or a dict from a name to columns, such as "
                 f"{{'size': ['height', 'weight']}}, not {given!r}."
             )
-        finder = ColumnFinder(schema)
-        columns = finder.names
+        finder, columns = ColumnFinder(schema), np.array(column_names(schema), object)
         leaders = np.arange(len(columns), dtype=np.int32)
         owners: dict[int, Any] = {}
         names, firsts = [], []
@@ -43,22 +42,22 @@ class ColumnGroups:
             leaders[list(members)] = min(members)
             names.append(str(name))
             firsts.append(min(members))
-        alone = [j for j in range(len(columns)) if j not in owners]
-        if taken := sorted({*names} & {columns[j] for j in alone}):
+        alone = np.delete(np.arange(len(columns)), list(owners))
+        if taken := sorted({*names}.intersection(columns[alone])):
             raise ValueError(f"The group {taken[0]!r} has the name of a column that is in none.")
-        names += [columns[j] for j in alone]
-        has_groups = len(names) < len(columns)
         return cls(
-            np.array(names, object), np.array(firsts + alone), leaders if has_groups else None
+            np.append(np.array(names, object), columns[alone]),
+            np.append(np.array(firsts, int), alone),
+            leaders if len(names) < len(owners) else None,
         )
 
     def led_by(self, first: int) -> np.ndarray:
         return np.array([first]) if self.leaders is None else np.flatnonzero(self.leaders == first)
 
-    def decouple(self, noise: np.ndarray, key: np.ndarray) -> None:
-        """Shuffle the quantiles of all columns but the first, or a group's would rise together."""
+    def decouple(self, noise: np.ndarray, columns: np.ndarray, key: np.ndarray) -> None:
+        """Shuffle the noise of these `columns`, but not of leaders, or a group's would rise as one."""
         if self.leaders is not None:
             rows = np.arange(len(noise), dtype=np.uint64)
-            for column in np.flatnonzero(self.leaders != np.arange(len(self.leaders))):
-                own_key = hash64(~key, np.array([column], np.uint64))
-                noise[:, column] = noise[hash64(own_key, rows).argsort(), column]
+            for place in np.flatnonzero(self.leaders[columns] != columns):
+                own_key = hash64(~key, columns[[place]].astype(np.uint64))
+                noise[:, place] = noise[hash64(own_key, rows).argsort(), place]

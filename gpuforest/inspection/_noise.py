@@ -5,29 +5,39 @@ import numpy as np
 from gpuforest._backends.moments import column_moments, finite_ranges, refuse_large_values
 from gpuforest._backends.protocol import Backend
 from gpuforest._model.trees import Array
+from gpuforest._tables import dense_chunks
 
 MOST_ROWS, LEAST_ROWS, CELLS = 4096, 256, 2**22
 BINOMIAL_SD = 64  # of the binomial distribution that stands for the normal one
 
 
 def noise_rows(
-    backend: Backend, table: Array, level_starts: np.ndarray | None, gaussian: bool
+    backend: Backend,
+    table: Array,
+    level_starts: np.ndarray | None,
+    gaussian: bool,
+    is_held: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Evenly spaced quantiles of each column's noise, for a table on the back end's device."""
-    ranges = finite_ranges(backend, [table])
-    lows, highs = np.nan_to_num([ranges.lows, ranges.highs])
-    refuse_large_values(np.array([lows, highs]), "noise")
-    n_rows = min(max(CELLS // table.shape[1], LEAST_ROWS), MOST_ROWS)
+    """Evenly spaced quantiles of each column's noise, for a table on the back end's device.
+
+    `is_held` marks which of the fitted columns it has.
+    """
+    is_held = np.ones(table.shape[1], bool) if is_held is None else is_held
+    ranges = finite_ranges(backend, dense_chunks(table))
+    ends = np.zeros((2, len(is_held)))  # so that an error names the user's column
+    lows, highs = ends[:, is_held] = np.nan_to_num([ranges.lows, ranges.highs])
+    refuse_large_values(ends, "noise")
+    n_rows = min(max(CELLS // len(is_held), LEAST_ROWS), MOST_ROWS)
     shares = ((np.arange(n_rows) + 0.5) / n_rows)[:, None]
     if gaussian:
-        means, deviations = column_moments(backend, [table], ranges)
+        means, deviations = column_moments(backend, dense_chunks(table), ranges)
         noise = means + deviations * normal_quantiles(shares)
     else:
         noise = lows + (highs - lows) * shares
     if table.dtype.kind != "f":
         noise = np.rint(noise)
     if level_starts is not None:
-        n_levels = np.diff(level_starts)
+        n_levels = np.diff(level_starts)[is_held]
         noise = np.where(n_levels > 0, np.floor(shares * n_levels), noise)
     return np.asarray(noise)
 

@@ -21,7 +21,7 @@ from gpuforest._model.trees import take_trees
 from gpuforest._tables.categories import Levels
 from gpuforest._tables.columns import TICKS, Kind
 from gpuforest._tables.scales import FLOAT32_LIMIT, PLAIN, Scale
-from gpuforest.inspection._terms import as_ensemble, as_times, column_names, named_levels
+from gpuforest.inspection._terms import as_ensemble, as_times, column_name, named_levels
 
 INDENT = "|   "
 DIGITS = 6  # of a prediction or a factor
@@ -74,7 +74,6 @@ class Rules:
             raise TypeError(f"tree must be an integer, not {tree!r}.")
         self._tree = take_trees(forest.trees_, _choose_trees(len(forest), tree))
         self._schema, self._most_levels = forest._fitted.schema, most_levels
-        self._names = list(map(_plain, column_names(self._schema)))
         classes = forest._fitted.classes
         self._classes = [classes] if isinstance(classes, np.ndarray) else classes
         self._has_shares = isinstance(forest, BaseForest)  # a boosted leaf holds one vote
@@ -135,15 +134,18 @@ class Rules:
     def notes(self) -> list[str]:
         """What the ranks in the formulas so far stand for."""
         return [
-            f"rank({self._names[column]}): "
+            f"rank({self._name(column)}): "
             + self._list([name and f"{name} = {n}" for n, name in self._levels[column]])
             for column in sorted(self._ranked)
         ]
 
+    def _name(self, column: int) -> str:
+        return _plain(column_name(self._schema, column))
+
     def _side(self, split: int, side: int, reach: _Reach) -> tuple[str, _Reach]:
         """The rule of the left child, side 0, or of the right, and what it leaves of the column."""
         tree, column = self._tree, int(self._tree.feature[split])
-        name, encoding = self._names[column], self._schema.encodings.get(column, PLAIN)
+        name, encoding = self._name(column), self._schema.encodings.get(column, PLAIN)
         threshold, sign = float(tree.threshold[split]), ("<=", ">")[side]
         takes_missing = reach.has_missing and side != int(tree.missing_left[split])
         reach = replace(reach, has_missing=takes_missing)
@@ -171,7 +173,7 @@ class Rules:
         assert centres is not None and factors is not None
         columns, weights = tree.term_features[split].tolist(), tree.term_weights[split].tolist()
         for column, weight in zip(columns, weights, strict=True):
-            name, encoding = self._names[column], self._schema.encodings.get(column, PLAIN)
+            name, encoding = self._name(column), self._schema.encodings.get(column, PLAIN)
             centre, factor, unit = float(centres[column]), float(factors[column]), ""
             if isinstance(encoding, Levels):
                 if not (n_levels := len(self._by_rank(column))):

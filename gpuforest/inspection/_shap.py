@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,9 +15,11 @@ from gpuforest._backends.prediction import Splits, kind_of_splits
 from gpuforest._backends.protocol import Backend, Predictor
 from gpuforest._backends.protocol.shap import Explainer, Readout
 from gpuforest._backends.shap import exact_dtype, explained_columns
+from gpuforest._backends.sparse import SparseTable
 from gpuforest._ensemble.base import BaseEnsemble, open_like, show_progress
 from gpuforest._model.trees import Array
 from gpuforest._tables import (
+    Schema,
     dense_chunks,
     device_of,
     move_to,
@@ -28,9 +31,11 @@ from gpuforest.boosting import AdaBoostClassifier
 from gpuforest.inspection._cells import Cells, DrawnName, read_cells
 from gpuforest.inspection._leaves import check_host_room
 from gpuforest.inspection._terms import as_ensemble, column_names
+from gpuforest.inspection._used import narrow_table, narrow_trees, used_columns
 
 # A model's latest explainer lives as long as its predictor, which stands for its trees and device.
-_prepared: WeakKeyDictionary[Predictor, tuple[tuple[np.dtype, bool], Explainer]]
+# It reads all columns, or those of a sparse table that the trees use.
+_prepared: WeakKeyDictionary[Predictor, tuple[tuple[object, ...], Explainer, np.ndarray | None]]
 _prepared = WeakKeyDictionary()
 
 
@@ -52,9 +57,14 @@ class ShapValues:
 
     values: Array
     base_values: Array
-    feature_names: list[str]
     output_names: list[str] | None
     _cells: Cells = field(repr=False)
+    _headings: Schema = field(repr=False)
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        """A million of them would take longer than a row's values."""
+        return column_names(self._headings)
 
     def to_shap(self) -> Any:
         """A `shap.Explanation` with the rows' own values, for the plots of the shap package.
@@ -112,18 +122,24 @@ def shap_values(forest: Any, X: Any, interactions: bool = False) -> ShapValues:
     backend = model.choose_backend(forest.device, forest.n_jobs, data_device)
     _check_room(shape if scale.names else shape[:-1], backend if data_device else None)
     table = schema.read(source, type(forest).__name__)
-    kind = exact_dtype(trees, table.dtype), forest._hard_votes()
+    dtype, hard_votes = exact_dtype(trees, table.dtype), forest._hard_votes()
+    kind = dtype, hard_votes, isinstance(table, SparseTable)
 
     def explain(backend: Backend, predictor: Predictor) -> tuple[Array, np.ndarray]:
         found = _prepared.get(predictor)
         if found is None or found[0] != kind:
-            found = _prepared[predictor] = kind, backend.explainer(trees, *kind)
-        explainer = found[1]
+            used = used_columns(trees) if isinstance(table, SparseTable) else None
+            own = trees if used is None else narrow_trees(trees, used)
+            found = _prepared[predictor] = kind, backend.explainer(own, dtype, hard_votes), used
+        _, explainer, used = found
+        read, cells = table, ()
+        if used is not None:
+            read, cells = narrow_table(table, used, schema), np.ix_(*[used] * (1 + interactions))
 
         def parts() -> Iterator[Array]:
-            size = explainer.chunk_rows(schema.n_features, interactions)
+            size = explainer.chunk_rows(read.shape[1], interactions)
             with show_progress(n_rows, forest.verbose, "row") as advance:
-                for rows in dense_chunks(move_to(backend, table) if data_device else table):
+                for rows in dense_chunks(move_to(backend, read) if data_device else read):
                     for start in range(0, len(rows), size):
                         chunk = rows[start : start + size]
                         yield explainer.shap_values(chunk, interactions, scale.readout)
@@ -131,9 +147,9 @@ def shap_values(forest: Any, X: Any, interactions: bool = False) -> ShapValues:
 
         if data_device and backend.name != "cpu":
             return backend.concatenate(list(parts())), explainer.expected
-        values, start = np.empty(shape), 0
+        values, start = np.zeros(shape), 0
         for part in parts():
-            values[start : start + len(part)] = part
+            values[start : start + len(part), *cells] = part
             start += len(part)
         return values, explainer.expected
 
@@ -143,8 +159,8 @@ def shap_values(forest: Any, X: Any, interactions: bool = False) -> ShapValues:
         if scale.names is None:
             values, base_values = values.reshape(shape[:-1]), base_values[:, 0]
         values, base_values = to_device(values, data_device), to_device(base_values, data_device)
-    cells = read_cells(source, schema)
-    return ShapValues(values, base_values, column_names(schema), scale.names, cells)
+    headings = Schema(schema.names, schema.n_features)
+    return ShapValues(values, base_values, scale.names, read_cells(source, schema), headings)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Columns and their values in the user's terms, from the numbers that trees read."""
 
 import datetime as dt
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,19 +26,24 @@ def as_ensemble(forest: Any) -> BaseEnsemble:
     return from_sklearn(forest)
 
 
+def column_name(schema: Schema, position: int) -> str:
+    """Where the table had no names, they are "x0", "x1" and so on."""
+    return f"x{position}" if schema.names is None else str(schema.names[position])
+
+
 def column_names(schema: Schema) -> list[str]:
-    """Where the table had none, they are "x0", "x1" and so on."""
-    if schema.names is None:
-        return [f"x{j}" for j in range(schema.n_features)]
-    return list(map(str, schema.names))
+    return [column_name(schema, position) for position in range(schema.n_features)]
 
 
 class ColumnFinder:
     """Finds the columns that a parameter gives by name or by position."""
 
     def __init__(self, schema: Schema) -> None:
-        self.names = column_names(schema)
-        self._by_name = {name: j for j, name in reversed(list(enumerate(self.names)))}
+        self._schema = schema
+
+    @cached_property
+    def _by_name(self) -> dict[str, int]:
+        return {name: j for j, name in reversed(list(enumerate(column_names(self._schema))))}
 
     def find(self, columns: Any, parameter: str) -> list[int]:
         """The positions of one column, or of a sequence of them."""
@@ -45,7 +51,7 @@ class ColumnFinder:
         return [self._find(column, parameter) for column in (columns if is_sequence else [columns])]
 
     def _find(self, column: Any, parameter: str) -> int:
-        n_columns = len(self.names)
+        n_columns = self._schema.n_features
         if isinstance(column, str) and column in self._by_name:
             return self._by_name[column]
         if _is_count(column, -n_columns) and column < n_columns:

@@ -17,7 +17,6 @@ from gpuforest._tables.columns import TICKS, Kind, is_wide, read_objects
 from gpuforest._tables.scales import PLAIN as PLAIN_NUMBERS
 from gpuforest.inspection._dependence import (
     check_kind,
-    dense_rows,
     find_curves,
     list_curves,
     make_grids,
@@ -87,7 +86,7 @@ def partial_dependence(
     elif sample_weight is not None:
         raise ValueError('sample_weight weighs the average, which kind="individual" leaves out.')
     if kind != "average":
-        rows = dense_rows(table, slice(None, None, -(-len(table) // MOST_ROWS)))
+        rows = table[:: -(-len(table) // MOST_ROWS)]
         found |= find_curves(forest, rows, grids, shown, "individual")
 
     size = [6.4, 4.4]

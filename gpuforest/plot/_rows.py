@@ -10,6 +10,7 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.patches import Patch
 from sklearn.base import clone
 
+from gpuforest._backends.sparse import SparseTable
 from gpuforest._ensemble.parameters import _is_count
 from gpuforest._tables import (
     Schema,
@@ -22,6 +23,7 @@ from gpuforest._tables import (
 )
 from gpuforest.forest import TreeClassifier
 from gpuforest.inspection import embed
+from gpuforest.inspection._used import narrow_forest, narrow_table, used_columns
 from gpuforest.plot._plane import Plane, typical_row
 from gpuforest.plot._style import (
     COLOURS,
@@ -121,7 +123,12 @@ def decision_boundary(
         raise ValueError(f"y holds labels other than the forest's classes, {classes.tolist()}.")
     low, high = _limits(points)
     grid = low + (high - low) * (np.indices((resolution,) * 2).T.reshape(-1, 2) + 0.5) / resolution
-    row = typical_row(table, forest._fitted.schema)
+    if isinstance(table, SparseTable):
+        columns = np.union1d(used_columns(forest.trees_), plane.positions)
+        table = narrow_table(table, columns, forest._fitted.schema)
+        forest = narrow_forest(forest, columns)
+        plane = Plane(columns.searchsorted(plane.positions).tolist(), plane.names)
+    row = typical_row(table, forest.trees_.columns.level_starts)
     tints = to_rgba_array([colour(number) for number in range(len(classes))], TINT)
 
     panels = _panels(ax, len(counts))

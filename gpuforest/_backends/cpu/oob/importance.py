@@ -8,15 +8,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
 from gpuforest._backends.cpu.coding import standardize
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
 from gpuforest._backends.cpu.predict.walk import Read, Translator, make_reader, walk
 from gpuforest._backends.importance import Permutation, cast_noise, loss_divisor
 from gpuforest._backends.prediction import Splits
+from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.random import below, draw_features, hash64
 from gpuforest._core.threads import map_threads
-from gpuforest._model.trees import Trees
+from gpuforest._model.trees import Array, Trees
 
 LOSS_CELLS = 2**16  # of several outputs' values are compared at once
 BATCH_DRAWS = 2**22  # trees times rows
@@ -47,7 +49,8 @@ def permute_rows(rows: list[np.ndarray], keys: np.ndarray, permutation: Permutat
             places = np.arange(len(own), dtype=np.uint32)
             permuted_rows += 2 * [own.take(draw_features(key.astype(np.uint32), places, len(own)))]
     sizes = np.array([len(own) for own in rows], np.uint64)[:, None]
-    shifts = below(hash64(~keys[:, None], np.arange(n_features, dtype=np.uint64)), sizes)
+    positions = np.arange(n_features) if permutation.positions is None else permutation.positions
+    shifts = below(hash64(~keys[:, None], positions.astype(np.uint64)), sizes)
     return Shuffle(np.concatenate(permuted_rows), shifts.astype(np.intp).ravel())
 
 
@@ -105,9 +108,7 @@ class _Walker:
             tables = [standardize(table, centres, factors) for table in tables]
         elif permutation.noise is not None:
             tables[1] = cast_noise(permutation.noise, packed.limit.dtype)
-        X = tables[0] if len(tables) == 1 else np.concatenate(tables, dtype=packed.limit.dtype)
-        X = np.require(X, packed.limit.dtype, ["C_CONTIGUOUS", "ALIGNED"])
-        has_nan = bool(np.isnan(X.min()))
+        X, has_nan = _stack(tables, packed.limit.dtype)
         reader = make_reader(packed, X, has_nan)
         self._read, self._row_size = reader.read, reader.row_size
         # For each term of a split, the leader of its column.
@@ -228,6 +229,16 @@ class _ChangingTranslator(Translator):
         columns = feature.take(slots, mode="wrap")
         leaders = columns if self._leaders is None else self._leaders.take(columns)
         return super()._read_columns(feature, slots, _row_starts(leaders, row_starts))
+
+
+def _stack(tables: list[Array], dtype: np.dtype) -> tuple[Array, bool]:
+    """The table's rows and then any noise, as a reader takes them, and whether any is NaN."""
+    if isinstance(tables[0], SparseTable):
+        rows = vstack([tables[0].matrix, *map(csr_array, tables[1:])], "csr", dtype)
+        return SparseTable(rows), bool(np.isnan(rows.data).any())
+    X = tables[0] if len(tables) == 1 else np.concatenate(tables, dtype=dtype)
+    X = np.require(X, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+    return X, bool(np.isnan(X.min()))
 
 
 def _class_losses(packed: PackedTrees, n_classes: int) -> np.ndarray:
