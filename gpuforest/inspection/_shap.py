@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,7 +21,6 @@ from gpuforest._ensemble.base import BaseEnsemble, open_like, show_progress
 from gpuforest._model.trees import Array
 from gpuforest._tables import (
     Schema,
-    dense_chunks,
     device_of,
     move_to,
     name_infinite_column,
@@ -137,13 +137,14 @@ def shap_values(forest: Any, X: Any, interactions: bool = False) -> ShapValues:
             read, cells = narrow_table(table, used, schema), np.ix_(*[used] * (1 + interactions))
 
         def parts() -> Iterator[Array]:
-            size = explainer.chunk_rows(read.shape[1], interactions)
+            rows = move_to(backend, read) if data_device else read
+            n_chunks = -(-n_rows // explainer.chunk_rows(read.shape[1], interactions))
             with show_progress(n_rows, forest.verbose, "row") as advance:
-                for rows in dense_chunks(move_to(backend, read) if data_device else read):
-                    for start in range(0, len(rows), size):
-                        chunk = rows[start : start + size]
-                        yield explainer.shap_values(chunk, interactions, scale.readout)
-                        advance(len(chunk))
+                # Even chunks, since the CPU would prepare the trees anew for a last few rows.
+                for start, stop in pairwise(n_rows * k // n_chunks for k in range(n_chunks + 1)):
+                    chunk = rows[start:stop] if used is None else rows.matrix[start:stop].toarray()
+                    yield explainer.shap_values(chunk, interactions, scale.readout)
+                    advance(len(chunk))
 
         if data_device and backend.name != "cpu":
             return backend.concatenate(list(parts())), explainer.expected

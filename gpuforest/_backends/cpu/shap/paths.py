@@ -27,7 +27,9 @@ class Paths:
     missing_second: np.ndarray  # bool
     children: np.ndarray  # (n_splits, 2) a split, or ~(a leaf of these trees)
     parent: np.ndarray  # the edge that leads here
-    previous: np.ndarray  # the path's last edge out of a split on the same column
+    # The splits whose paths have met their column once before, twice, and so on. With them come
+    # the path's last split on that column, and the uint8 side that it took there.
+    repeats: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
     shares: np.ndarray  # (n_splits, 2) of the split's training weight
     cover: np.ndarray  # z
     n_columns: int  # the most distinct ones on a path
@@ -59,18 +61,24 @@ def trace_paths(trees: Trees, dtype: np.dtype) -> Paths:
     )
 
     previous = _previous_edges(parent, feature)
-    cover, n_columns = np.ones(len(order)), np.ones(len(order), np.int32)
+    is_known = previous == NO_EDGE
+    n_columns = is_known.astype(np.int32)
     for depth in depths[1:]:
-        edges = previous[depth]
-        cover[depth] = np.where(edges == NO_EDGE, 1, cover.take(edges >> 1) * shares.take(edges))
-        n_columns[depth] = n_columns.take(parent[depth] >> 1) + (edges == NO_EDGE)
+        n_columns[depth] += n_columns.take(parent[depth] >> 1)
+    cover, repeats, waiting = np.ones(len(order)), [], np.flatnonzero(~is_known)
+    while len(waiting):
+        is_next = is_known.take(previous.take(waiting) >> 1)
+        splits, waiting = waiting.compress(is_next), waiting.compress(~is_next)
+        edges = previous.take(splits)
+        cover[splits], is_known[splits] = cover.take(edges >> 1) * shares.take(edges), True
+        repeats.append((splits, edges >> 1, (edges & 1).astype(np.uint8)[:, None]))
 
     limit, all_second = round_down(
         trees.threshold.take(order), trees.threshold_rest.take(order), dtype
     )
     return Paths(
         trees.columns, depths, tree, feature, limit, all_second, trees.missing_left[order] == 0,
-        children, parent, previous, shares, cover, int(n_columns.max()),
+        children, parent, repeats, shares, cover, int(n_columns.max()),
     )  # fmt: skip
 
 
@@ -106,9 +114,7 @@ def find_cases(paths: Paths, columns: np.ndarray) -> np.ndarray:
     takes_second |= np.isnan(values) & paths.missing_second[:, None]
 
     cases = takes_second.view(np.uint8)
-    for depth in paths.depths[1:]:
-        splits = depth.start + np.flatnonzero(paths.previous[depth] != NO_EDGE)
-        edges = paths.previous.take(splits)
-        strayed = cases.take(edges >> 1, axis=0) != (edges & 1).astype(np.uint8)[:, None]
+    for splits, earlier, sides in paths.repeats:
+        strayed = cases.take(earlier, axis=0) != sides
         cases[splits] = np.maximum(cases.take(splits, axis=0), strayed * np.uint8(STRAYED))
     return cases

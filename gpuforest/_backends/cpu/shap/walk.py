@@ -3,8 +3,9 @@
 The names are those of `_backends/shap.py`. The walk's arrays are (nodes, rows, points).
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -23,6 +24,9 @@ from gpuforest._core.threads import map_threads, stop_if_abandoned
 from gpuforest._model.trees import Trees, group_trees, take_trees
 
 GROUP_LEAVES = 2**12  # small trees are walked together
+FEW_ROWS = 6  # share no tables, and need larger groups to make up for the cost of a NumPy call
+FEW_ROWS_LEAVES = 2**15
+GROUP_CELLS = 2**20  # of the leaves' table in a larger group
 BLOCK_CELLS = 2**19  # means times rows times points in one walk, which should stay in the cache
 BLOCK_ROWS = 32  # fewer are slower still, so a block of large trees may grow to
 MOST_BLOCK_CELLS = 2**22
@@ -30,6 +34,9 @@ CASE_CELLS = 2**21  # splits times rows whose cases are found at once
 CHUNK_PAIRS = 2**25  # leaves times rows in a thread's part of a chunk
 LEAST_CHUNK_ROWS = 128  # a chunk sets up each tree anew, which costs as much as several rows
 CHUNK_CELLS = 2**22  # of a chunk's result
+
+# From the last depth to the first, each mean's `chance`, and its `slope * doubt**2 * reach`.
+Steps = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,11 +47,15 @@ class _Depth:
     """
 
     splits: slice
+    edges: np.ndarray  # those into the next depth, among the first edges and then the second
     owner: np.ndarray  # of each mean, among this depth's splits
     value: np.ndarray  # which of the explained values it is
     first: np.ndarray  # where its children's means are in that array
     second: np.ndarray
     leaf_values: np.ndarray
+
+    def by_mean(self, by_split: np.ndarray) -> np.ndarray:
+        return by_split.take(self.owner, axis=0) if len(self.owner) > len(by_split) else by_split
 
 
 class Explainer:
@@ -52,18 +63,14 @@ class Explainer:
         self._dtype, self._n_threads, self._n_trees = dtype, n_threads, len(trees)
         self._n_leaves = int(trees.leaf_starts[-1])
         self._n_values = len(range(trees.width)[explained_columns(trees)])
-        groups = group_trees(trees, GROUP_LEAVES)
-        self.expected = np.sum([read_leaves(trees, run, hard_votes)[1] for run in groups], axis=0)
-        # Targets far from zero would lose digits. The zeros of classes must stay zeros.
-        centre = np.zeros(1) if trees.class_counts else self.expected
-        self._groups = [
-            _Group(
-                trace_paths(take_trees(trees, run), dtype),
-                read_leaves(trees, run, hard_votes)[0] - centre,
-            )
-            for run in groups
-            if trees.split_starts[run.stop] > trees.split_starts[run.start]
-        ]
+        self._trees, self._hard_votes = trees, hard_votes
+        self._few_rows_leaves = min(max(GROUP_CELLS // trees.width, GROUP_LEAVES), FEW_ROWS_LEAVES)
+        if self._n_leaves >= FEW_ROWS_LEAVES * len(trees):  # either way, each tree is a group
+            self._few_rows_leaves = GROUP_LEAVES
+        runs = group_trees(trees, GROUP_LEAVES)
+        self.expected = np.sum([read_leaves(trees, run, hard_votes)[1] for run in runs], axis=0)
+        self._groups: dict[int, list[_Group]] = {}  # by their size, once they are needed
+        _free_a_large_block()
 
     def chunk_rows(self, n_features: int, interactions: bool) -> int:
         row_cells = self._n_values * n_features ** (1 + interactions)
@@ -75,7 +82,10 @@ class Explainer:
         if (infinite := np.isinf(columns).any(axis=1)).any():
             raise InfiniteValueError(int(infinite.argmax()))
         parts = np.array_split(columns, min(self._n_threads, len(X)), axis=1)
-        explain = partial(self._sum_groups, interactions=interactions)
+        are_few = parts[0].shape[1] <= FEW_ROWS and not interactions
+        if (size := self._few_rows_leaves if are_few else GROUP_LEAVES) not in self._groups:
+            self._groups[size] = self._prepare(size)
+        explain = partial(self._sum_groups, self._groups[size], interactions, are_few)
         sums = np.concatenate(list(map_threads(explain, parts, len(parts))))
         if interactions:  # so far, the diagonal holds the SHAP values
             diagonal = np.arange(len(columns))
@@ -85,29 +95,47 @@ class Explainer:
             sums[:, diagonal, diagonal] = totals - sums.sum(axis=2)
         return sums.take(readout.sources, axis=-1) * (readout.factors / self._n_trees)
 
-    def _sum_groups(self, columns: np.ndarray, interactions: bool) -> np.ndarray:
+    def _prepare(self, n_leaves: int) -> list["_Group"]:
+        trees = self._trees
+        # Targets far from zero would lose digits. The zeros of classes must stay zeros.
+        centre = np.zeros(1) if trees.class_counts else self.expected
+        return [
+            _Group(
+                trace_paths(take_trees(trees, run), self._dtype),
+                read_leaves(trees, run, self._hard_votes)[0] - centre,
+            )
+            for run in group_trees(trees, n_leaves)
+            if trees.split_starts[run.stop] > trees.split_starts[run.start]
+        ]
+
+    def _sum_groups(
+        self, groups: list["_Group"], interactions: bool, are_few: bool, columns: np.ndarray
+    ) -> np.ndarray:
         n_features, n_rows = columns.shape
         sums = np.zeros((*[n_features] * (1 + interactions), self._n_values, n_rows))
-        for group in self._groups:
+        for group in groups:
             stop_if_abandoned()
-            group.add_shap_values(columns, sums)
+            group.add_shap_values(columns, sums, are_few)
         return np.moveaxis(sums, -1, 0)
 
 
 class _Group:
+    """A split's *kind* is three times its number, plus a row's case."""
+
     def __init__(self, paths: Paths, values: np.ndarray) -> None:
         self._paths = paths
         self._depths = _plan_depths(paths, values)
         self._odds, self._root_reach = quadrature(count_points(paths.n_columns))
-        # These would take a fifth of one row's time. Those of interactions are too many to keep.
+        # Those of interactions are too many to keep.
         self._plain = self._destinations((int(paths.feature.max()) + 1, values.shape[1]), None)
 
-    def add_shap_values(self, columns: np.ndarray, sums: np.ndarray) -> None:
+    def add_shap_values(self, columns: np.ndarray, sums: np.ndarray, are_few: bool) -> None:
         """Add to (features, values, rows). With interactions, the features come twice."""
         paths, interactions = self._paths, sums.ndim == 4
         earlier = _earlier_edges(paths) if interactions else None
         cells, spread = self._destinations(sums.shape[:-1], earlier) if earlier else self._plain
-        tables = _Tables(paths, self._odds, interactions)
+        first_kinds = np.arange(0, 3 * len(paths), 3)[:, None]
+        chances = self._chances if are_few else _Tables(paths, self._odds, interactions)
         sums = sums.reshape(-1, columns.shape[1])
         row_cells = spread.shape[1] * len(self._odds)
         size = max(BLOCK_CELLS // row_cells, min(BLOCK_ROWS, MOST_BLOCK_CELLS // row_cells), 1)
@@ -115,46 +143,41 @@ class _Group:
         for start in range(0, columns.shape[1], run):
             cases = find_cases(paths, columns[:, start : start + run])
             parts = [
-                spread @ self._walk(tables, cases[:, row : row + size], earlier)
+                spread @ self._walk(chances, cases[:, row : row + size] + first_kinds, earlier)
                 for row in range(0, cases.shape[1], size)
             ]
             sums[cells, start : start + run] += np.hstack(parts)
 
-    def _walk(
-        self, tables: "_Tables", cases: np.ndarray, earlier: list[np.ndarray] | None
-    ) -> np.ndarray:
-        """What each mean adds for each row, from the last depth to the first."""
-        paths, shape = self._paths, (cases.shape[1], len(self._odds))
-        kinds = cases + 3 * np.arange(len(cases))[:, None]  # rows of the tables
-        reaches = [np.broadcast_to(self._root_reach, (paths.depths[0].stop, *shape)).copy()]
-        for above, splits in pairwise(paths.depths):
-            parents = paths.parent[splits] >> 1
-            reach = reaches[-1].take(parents - above.start, axis=0, mode="wrap")
-            edge_kinds = _edge_kinds(kinds, paths.parent[splits])
-            reach *= tables.chance.take(edge_kinds, axis=0, mode="wrap")
-            reaches.append(reach)
+    @cached_property
+    def _chances(self) -> "_Chances":
+        """Kept only for few rows, whose walk takes less time than this."""
+        return _Chances(self._paths, self._odds)
 
+    def _walk(
+        self, chances: "_Chances | _Tables", kinds: np.ndarray, earlier: list[np.ndarray] | None
+    ) -> np.ndarray:
+        """What each mean takes from its column for each row, from the last depth to the first."""
+        shape, ones = (kinds.shape[1], len(self._odds)), np.ones(len(self._odds))
+        reach = np.tile(self._root_reach, (self._depths[0].splits.stop, shape[0], 1))
+        steps = chances.descend(self._depths, kinds, reach)
         added = []
         below = np.empty((len(self._depths[-1].leaf_values), *shape))
         for number in reversed(range(len(self._depths))):
-            depth, reach = self._depths[number], reaches.pop()
-            n_means, depth_kinds = len(depth.owner), kinds[depth.splits]
-            below[len(below) - len(depth.leaf_values) :] = depth.leaf_values[:, None, None]
+            depth, (chance, terms) = self._depths[number], next(steps)
+            n_means, n_leaves = len(depth.owner), len(depth.leaf_values)
+            below[len(below) - n_leaves :] = depth.leaf_values[:, None, None]
             means = np.empty((n_means + len(self._depths[number - 1].leaf_values), *shape))
             first = below.take(depth.first, axis=0, out=means[:n_means], mode="wrap")
             gap = below.take(depth.second, axis=0, mode="wrap")
             gap -= first
 
-            reach *= tables.effect.take(depth_kinds, axis=0, mode="wrap")
-            if n_means > len(reach):
-                reach, depth_kinds = reach.take(depth.owner, axis=0), depth_kinds[depth.owner]
-            reach *= gap
-            added.append((reach.reshape(-1, shape[1]) @ np.ones(shape[1])).reshape(n_means, -1))
-            if earlier is not None:
-                lifts = tables.lift.take(_edge_kinds(kinds, earlier[number][depth.owner]), axis=0)
-                added.append(np.einsum("merp,mrp->mer", lifts, reach).reshape(-1, shape[0]))
+            terms *= gap
+            added.append((terms.reshape(-1, shape[1]) @ ones).reshape(n_means, -1))
+            if earlier and isinstance(chances, _Tables):
+                lifts = chances.lift.take(_edge_kinds(kinds, earlier[number][depth.owner]), axis=0)
+                added.append(np.einsum("merp,mrp->mer", lifts, terms).reshape(-1, shape[0]))
 
-            gap *= tables.second_chance.take(depth_kinds, axis=0, out=reach, mode="wrap")
+            gap *= chance
             first += gap
             below = means
         return np.concatenate(added)
@@ -162,7 +185,7 @@ class _Group:
     def _destinations(
         self, shape: tuple[int, ...], earlier: list[np.ndarray] | None
     ) -> tuple[np.ndarray, csc_array]:
-        """The cells that a row's sums have in use, and what adds up a walk's results for them."""
+        """The cells that a row's sums have in use, and what subtracts a walk's results there."""
         feature, cells, counted = self._paths.feature.astype(np.intp), [], []
         for number, depth in reversed(list(enumerate(self._depths))):
             own = feature[depth.splits][depth.owner]
@@ -176,26 +199,74 @@ class _Group:
         flat = np.concatenate(cells)
         is_used = np.bincount(flat) > 0
         places = (is_used.cumsum() - 1).take(flat)
-        spread = csc_array((np.concatenate(counted), places, np.arange(len(flat) + 1)))
+        spread = csc_array((-np.concatenate(counted), places, np.arange(len(flat) + 1)))
         return np.flatnonzero(is_used), spread
 
 
+class _Chances:
+    """Each kind's `offset` and `slope`, from which a few rows work out their own chances."""
+
+    def __init__(self, paths: Paths, odds: np.ndarray) -> None:
+        (first_share, second_share), zeros = paths.shares.T, np.zeros(len(paths))
+        self.slope = np.stack([paths.cover * second_share, -paths.cover * first_share, zeros], 1)
+        self.offset = np.stack([zeros, zeros + 1, second_share], axis=1)
+        self.doubt = np.add(odds, paths.cover[:, None])
+        np.reciprocal(self.doubt, out=self.doubt)
+
+    def descend(self, depths: list[_Depth], kinds: np.ndarray, reach: np.ndarray) -> Steps:
+        slope, offset, steps = self.slope.take(kinds), self.offset.take(kinds), []
+        for depth in depths:
+            doubt = self.doubt[depth.splits]
+            terms = np.einsum("sr,sp->srp", slope[depth.splits], doubt)
+            chance = offset[depth.splits].repeat(doubt.shape[1]).reshape(terms.shape)
+            chance += terms
+            terms *= doubt[:, None]
+            terms *= reach
+            sides = np.empty((2, *reach.shape))
+            np.subtract(reach, np.multiply(reach, chance, out=sides[1]), out=sides[0])
+            reach = sides.reshape(-1, *reach.shape[1:]).take(depth.edges, axis=0, mode="wrap")
+            steps.append((chance, terms))
+        for depth in reversed(depths):
+            chance, terms = steps.pop()
+            yield depth.by_mean(chance), depth.by_mean(terms)
+
+
 class _Tables:
-    """A row of points for each case of each split, or of each edge: first edges, then second."""
+    """A row of points for each kind, or for each edge of each: first edges, then second."""
 
     def __init__(self, paths: Paths, odds: np.ndarray, interactions: bool) -> None:
-        (first_share, second_share), zeros = paths.shares.T, np.zeros(len(paths))
-        slope = np.stack([paths.cover * second_share, -paths.cover * first_share, zeros], axis=1)
-        offset = np.stack([zeros, zeros + 1, second_share], axis=1).reshape(-1, 1)
-        doubt = 1 / (odds + paths.cover[:, None, None])
-        sloped = slope[:, :, None] * doubt
-        self.effect = (sloped * -doubt).reshape(-1, len(odds))
+        given, self._parent = _Chances(paths, odds), paths.parent
+        offset, doubt = given.offset.reshape(-1, 1), given.doubt[:, None]
+        sloped = given.slope[:, :, None] * doubt
+        self._effect = (sloped * doubt).reshape(-1, len(odds))
         sloped = sloped.reshape(-1, len(odds))
-        self.chance = np.concatenate([(1 - offset) - sloped, offset + sloped])
-        self.second_chance = self.chance[len(sloped) :]
+        self._chance = np.concatenate([(1 - offset) - sloped, offset + sloped])
+        self._second_chance = self._chance[len(sloped) :]
         if interactions:
-            change = np.concatenate([-self.effect, self.effect]) * (1 + odds) ** 2
-            self.lift = np.divide(change, self.chance, out=0 * change, where=self.chance > 0)
+            change = np.concatenate([self._effect, -self._effect]) * (1 + odds) ** 2
+            self.lift = np.divide(change, self._chance, out=0 * change, where=self._chance > 0)
+
+    def descend(self, depths: list[_Depth], kinds: np.ndarray, reach: np.ndarray) -> Steps:
+        reaches = [reach]
+        for above, depth in pairwise(depths):
+            edges = self._parent[depth.splits]
+            reach = reach.take((edges >> 1) - above.splits.start, axis=0, mode="wrap")
+            reach *= self._chance.take(_edge_kinds(kinds, edges), axis=0, mode="wrap")
+            reaches.append(reach)
+        for depth in reversed(depths):
+            terms, own = reaches.pop(), kinds[depth.splits]
+            terms *= self._effect.take(own, axis=0, mode="wrap")
+            chance = self._second_chance.take(depth.by_mean(own), axis=0, mode="wrap")
+            yield chance, depth.by_mean(terms)
+
+
+@cache
+def _free_a_large_block() -> None:
+    """glibc reuses freed memory up to twice the largest block so far, of at most 32 MB.
+
+    Without one, as after a mere `load`, walks spend half their time on page faults.
+    """
+    np.empty(30 * 2**20, np.uint8)
 
 
 def _edge_kinds(kinds: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -228,7 +299,10 @@ def _plan_depths(paths: Paths, values: np.ndarray) -> list[_Depth]:
         has_mean[:, 0] |= ~has_mean.any(axis=1)  # so that every split has one
         owner, value = has_mean.nonzero()
         leaf_values = np.append(leaf_values[is_held], 0)
-        depths.append(_Depth(splits, owner, value, first[has_mean], second[has_mean], leaf_values))
+        (inner,) = (children >= 0).nonzero()
+        edges = (inner >> 1) + len(first) * (inner & 1)
+        first, second = first[has_mean], second[has_mean]
+        depths.append(_Depth(splits, edges, owner, value, first, second, leaf_values))
         below, n_below = _number(has_mean, 0), len(owner)
     return depths[::-1]
 
