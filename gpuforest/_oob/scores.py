@@ -4,10 +4,12 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
 from gpuforest._backends.protocol import OobSums, Scoring
 from gpuforest._core.constants import LOSS_REST_BITS, MIN_EXPONENT
@@ -22,7 +24,11 @@ TOTAL_BITS = 61  # the rows' weights together
 @dataclass(frozen=True, eq=False)
 class ClassErrors:
     curve: np.ndarray  # (n_trees, n_classes)
-    confusion: np.ndarray  # (n_classes, n_classes) rows, or weights whose mean is 1
+    counts: Any  # (n_classes, n_classes) rows, or weights whose mean is 1; sparse after a fit
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        return np.asarray(self.counts.toarray() if issparse(self.counts) else self.counts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,11 +87,11 @@ def describe(sums: OobSums, scoring: Scoring) -> OutOfBag:
     curve, tree_errors = _mean_loss(by_class.sum(axis=1)), _mean_loss(sums.totals[:, -1])
     n_scored = len(scoring.y) - sums.n_unscored
     if sums.confusion is not None:
-        weights, confusion = scoring.weights, sums.confusion
+        weights, confusion = scoring.weights, csr_array(sums.confusion, copy=True)
         if weights is None:
-            confusion = confusion // int(scoring.weight_scale)
+            confusion.data = confusion.data // int(scoring.weight_scale)
         else:
-            confusion = confusion / (scoring.weight_scale * weights.mean())
+            confusion.data = confusion.data / (scoring.weight_scale * weights.mean())
         errors = ClassErrors(_mean_loss(by_class), confusion)
         return OutOfBag(float(1 - curve[-1]), sums.means, n_scored, curve, tree_errors, errors)
     if scoring.y.dtype.kind != "f":

@@ -4,6 +4,7 @@ import threading
 from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from gpuforest._backends.protocol import OobSums, Scoring
 from gpuforest._core.constants import LOSS_REST_BITS
@@ -62,8 +63,8 @@ class RunningSums:
         means[~is_scored] = np.nan
         means /= np.maximum(self._counts, 1)[:, None]
         if self._n_classes:
-            confusion = np.zeros((self._n_classes, self._n_classes), np.int64)
-            np.add.at(confusion, (self._scoring.y, means.argmax(axis=1)), self._weights * is_scored)
+            cells, shape = (self._scoring.y, means.argmax(axis=1)), (self._n_classes,) * 2
+            confusion = csr_array((self._weights * is_scored, cells), shape)  # adds up each cell
         totals = self._totals.T.reshape(-1, self._n_groups + 1, 3)
         return OobSums(means, len(means) - int(is_scored.sum()), totals, confusion)
 
