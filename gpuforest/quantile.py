@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY
+from functools import partial
 from numbers import Real
 from typing import Any, NoReturn, SupportsIndex
 
@@ -19,8 +20,9 @@ from gpuforest._ensemble.forest import training_rows
 from gpuforest._fit.dataset import Dataset
 from gpuforest._fit.tree_inputs import FitSettings
 from gpuforest._model.trees import Array, take_trees
+from gpuforest._oob.copies import number_copies
 from gpuforest._oob.held import HeldFit, HeldRows, check_held_rows
-from gpuforest._oob.intervals import Calibration, calibrate, calibration_rows
+from gpuforest._oob.intervals import Calibration, calibrate, choose_evidence
 from gpuforest._tables import (
     device_of,
     move_to,
@@ -243,14 +245,17 @@ class QuantileRegressor(ForestRegressor):
         self._bags.check_out_of_bag()
         held, weights = self._held, self._bags.weights[self._bags.checksums[0]]
         if coverage not in held.calibrations:
-            rows = calibration_rows(len(targets := held.fits[0].targets))
+            targets, copies = held.fits[0].targets, number_copies(held, self.trees_)
+            find_leaves = partial(held.out_of_bag_leaves, self._backend())
+            rows, leaves = choose_evidence(len(targets), copies, find_leaves)
             held.calibrations[coverage] = calibrate(
                 coverage,
-                held.out_of_bag_leaves(self._backend(), rows),
+                leaves,
                 targets[rows],
                 None if weights is None else weights[rows],
                 self._quantiles_in,
                 self._shares_in,
+                has_copies=copies is not None,
             )
         return held.calibrations[coverage]
 

@@ -53,6 +53,21 @@ def calibration_rows(n_rows: int) -> np.ndarray:
     return np.sort(draw_features(np.ones(1, np.uint32), places, n_rows)[:, 0])
 
 
+def choose_evidence(
+    n_rows: int, copies: np.ndarray | None, find_leaves: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to calibrate on, and their leaves out of bag.
+
+    Of the rows with one number in `copies`, the first counts, in the trees that drew none of them.
+    """
+    if copies is None:
+        return (rows := calibration_rows(n_rows)), find_leaves(rows)
+    rows = np.flatnonzero(np.isin(copies, calibration_rows(int(copies.max()) + 1)))
+    rows = rows[copies[rows].argsort(kind="stable")]
+    firsts = np.flatnonzero(np.diff(copies[rows], prepend=-1))
+    return rows[firsts], np.minimum.reduceat(find_leaves(rows), firsts)
+
+
 def calibrate(
     coverage: float,
     leaves: np.ndarray,
@@ -60,12 +75,13 @@ def calibrate(
     weights: np.ndarray | None,
     find_quantiles: FindQuantiles,
     find_shares: FindShares,
+    has_copies: bool = False,
 ) -> Calibration:
     """From some training rows, with their leaves in the trees that did not draw them."""
     is_scored = (leaves >= 0).any(axis=1)
     leaves, targets = leaves[is_scored], targets[is_scored]
     weights = np.ones(len(targets)) if weights is None else weights[is_scored]
-    needed = _conformal_share(coverage, weights)
+    needed = _conformal_share(coverage, weights, has_copies)
     n_trees = int(_weighted_quantile((leaves >= 0).sum(axis=1), weights, SHORT_SHARE))
     leaves = np.where(_thin(leaves >= 0, n_trees), leaves, -1)
     trees = np.flatnonzero(_thin(np.ones((1, leaves.shape[1]), bool), n_trees))
@@ -87,7 +103,7 @@ def _thin(is_usable: np.ndarray, n_trees: int) -> np.ndarray:
     return np.diff(turns * n_trees // turns[:, -1:], axis=1, prepend=0) > 0
 
 
-def _conformal_share(coverage: float, weights: np.ndarray) -> float:
+def _conformal_share(coverage: float, weights: np.ndarray, has_copies: bool) -> float:
     """The share of these rows to cover, so that one more row is covered with this chance."""
     n_rows = math.fsum(weights) ** 2 / math.fsum(weights**2) if len(weights) else 0.0
     n_needed = math.ceil(coverage / (1 - coverage) * (1 - _TIE))
@@ -95,10 +111,16 @@ def _conformal_share(coverage: float, weights: np.ndarray) -> float:
         found = f"{len(weights):,}"
         if round(n_rows) < len(weights):
             found += f", whose uneven weights make them count as {n_rows:.1f}"
+        advice = "Ask for less coverage" + ", or fit on more rows" * (n_needed <= CALIBRATION_ROWS)
+        if has_copies and n_needed <= CALIBRATION_ROWS:
+            advice = (
+                "The training table holds copies of rows, and a row counts only in the trees that "
+                "drew none of its copies. Drop the copies, or fit with groups that give them one "
+                "label. If rows repeat by chance, fit with groups=np.arange(len(X))"
+            )
         raise ValueError(
             f"Too few out-of-bag rows: a coverage of {coverage} takes {n_needed:,}, and there are "
-            f"{found}. Ask for less coverage"
-            + (", or fit on more rows." if n_needed <= CALIBRATION_ROWS else ".")
+            f"{found}. {advice}."
         )
     return coverage * (1 + 1 / n_rows)
 

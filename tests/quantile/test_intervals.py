@@ -1,11 +1,14 @@
 """Prediction intervals cover what they promise."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest import ExtraTreesQuantileRegressor
+from gpuforest import ExtraTreesQuantileRegressor, load
 from gpuforest._oob import intervals
+from gpuforest._oob.copies import number_copies
 from gpuforest._tables import device_of, to_device, to_host
 from tests.quantile.test_quantiles import NEW, X, Y, forest_of
 
@@ -53,6 +56,87 @@ def test_groups_keep_copies_from_narrowing_the_intervals():
     groups = np.arange(2000).repeat(3)
     forest = forest_of(30, min_samples_leaf=1).fit(X[groups], y[groups], groups=groups)
     assert share_inside(forest.predict_interval(new), truth) == pytest.approx(0.9, abs=0.025)
+
+
+def counts(n_rows, seed, n_values):
+    rng = np.random.default_rng(seed)
+    X = rng.integers(n_values, size=(n_rows, 3))
+    return X, rng.poisson(1 + X[:, 0])
+
+
+def measured(n_rows, seed):
+    X, y = uneven(n_rows, seed)
+    return (10 * X).astype(int), y
+
+
+@pytest.mark.parametrize(
+    ("table", "rows", "most"),
+    [
+        (uneven, np.arange(2000).repeat(2), 0.93),
+        (uneven, np.tile(np.arange(2000), 4), 0.93),
+        (uneven, np.random.default_rng(0).integers(2000, size=4000), 0.97),
+        (measured, np.arange(2000).repeat(2 + np.arange(2000) % 2), 0.96),
+        (partial(counts, n_values=10), np.arange(2000).repeat(2), 0.94),
+    ],
+    ids=["twice", "stacked", "resampled", "few-values", "counts"],
+)
+def test_copies_are_no_evidence_for_a_row(table, rows, most):
+    (X, y), (new, truth) = table(2000, 0), table(3000, 1)
+    forest = forest_of(50, min_samples_leaf=1).fit(X[rows], y[rows])
+    assert 0.87 < share_inside(forest.predict_interval(new), truth) < most
+
+
+@pytest.mark.parametrize("n_values", [1, 2, 5, 10, 15])
+def test_rows_that_repeat_by_chance_all_count(n_values):
+    (X, y), (new, truth) = counts(2000, 0, n_values), counts(3000, 1, n_values)
+    forest = forest_of(30, min_samples_leaf=1).fit(X, y)
+    assert number_copies(forest._held, forest.trees_) is None
+    assert 0.87 < share_inside(forest.predict_interval(new), truth) < 0.95
+
+
+@pytest.mark.parametrize(
+    "target", [lambda X, y: np.floor(4 * X[:, 0]), lambda X, y: y * (X[:, 0] > 0.6)]
+)
+def test_rows_that_share_their_leaves_where_the_target_is_constant_are_no_copies(target):
+    X, y = uneven(2000, 0)
+    forest = forest_of(30, min_samples_leaf=1).fit(X, target(X, y))
+    assert len(np.unique(forest.apply(X), axis=0)) < 1500
+    assert number_copies(forest._held, forest.trees_) is None
+
+
+@pytest.mark.parametrize("n_steps", [10, 20, 40])
+def test_many_steps_without_noise_keep_intervals_of_no_width(n_steps):
+    (X, _), (new, _) = uneven(4000, 0), uneven(1000, 1)
+    forest = forest_of(20, min_samples_leaf=1).fit(X, np.floor(n_steps * X[:, 0]))
+    ends = forest.predict_interval(new)
+    assert share_inside(ends, np.floor(n_steps * new[:, 0])) > 0.97 and not np.diff(ends).any()
+
+
+def test_few_values_that_decide_the_target_have_intervals_of_no_width():
+    X, new = counts(1500, 0, 4)[0], counts(50, 1, 4)[0]
+    forest = forest_of(20, min_samples_leaf=1).fit(X, X @ [1, 4, 16])
+    assert_array_equal(forest.predict_interval(new).T, [new @ [1, 4, 16]] * 2)
+
+
+def test_copies_that_are_in_every_bag_are_refused_with_the_remedies():
+    rows = np.arange(100).repeat(20)
+    with pytest.raises(
+        ValueError, match="holds copies of rows.*Drop the copies, or fit with groups"
+    ):
+        forest_of(20, min_samples_leaf=1).fit(X[rows], Y[rows]).predict_interval(NEW)
+    for groups in (rows, np.arange(len(rows))):
+        forest = forest_of(20, min_samples_leaf=1).fit(X[rows], Y[rows], groups=groups)
+        assert np.isfinite(forest.predict_interval(NEW)).all()
+
+
+def test_copies_are_found_after_a_warm_start_and_a_load(tmp_path):
+    rows = np.arange(len(X)).repeat(2)
+    whole = forest_of(30, min_samples_leaf=1).fit(X[rows], Y[rows])
+    grown = forest_of(10, min_samples_leaf=1, warm_start=True).fit(X[rows], Y[rows])
+    grown.set_params(n_estimators=30).fit(X[rows], Y[rows]).save(tmp_path / "copies.forest")
+    ends = load(tmp_path / "copies.forest").predict_interval(NEW)
+    assert_array_equal(ends, whole.predict_interval(NEW))
+    assert (ends[:, 1] > ends[:, 0]).all()
 
 
 def test_a_long_table_is_calibrated_on_a_sample(monkeypatch):
