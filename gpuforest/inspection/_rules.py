@@ -161,6 +161,8 @@ class Rules:
             reach = replace(reach, low=cut) if side else replace(reach, high=cut)
             chosen = [name for rank, name in levels if reach.low <= rank < reach.high]
             rule = f"{name} in {{{self._list(chosen if encoding.order else _sorted(chosen))}}}"
+        elif column in self._schema.flags and encoding == PLAIN and 0 <= threshold < 1:
+            rule = f"{name} is {bool(side)}"
         else:
             limit = _limit(threshold, float(tree.threshold_rest[split]), encoding)
             rule = f"{name} {sign} {limit}"
@@ -175,13 +177,17 @@ class Rules:
         for column, weight in zip(columns, weights, strict=True):
             name, encoding = self._name(column), self._schema.encodings.get(column, PLAIN)
             centre, factor, unit = float(centres[column]), float(factors[column]), ""
+            if not weight or not factor:
+                continue  # as for a column that is constant
             if isinstance(encoding, Levels):
                 if not (n_levels := len(self._by_rank(column))):
                     continue  # it is always missing
-                self._ranked.add(column)
                 if not encoding.order:
                     centre = (n_levels - 1) / 2
                     factor = float(level_value(np.array(n_levels - 1), n_levels) / (centre or 1))
+                if not factor:
+                    continue  # it has one level
+                self._ranked.add(column)
                 name, encoding = f"rank({name})", PLAIN
             if encoding.kind == Kind.NUMBERS:
                 places = 5 + math.floor(math.log10(factor or 1))
@@ -194,8 +200,9 @@ class Rules:
                 origin = str(as_times([count], tick, encoding.kind)[0])
                 factor, unit = factor * TICKS["D"] / encoding.unit, "days"
             gap = f"{name} + {origin[1:]}" if origin[0] == "-" else f"{name} - {origin}"
-            terms.append(f"{'-+'[weight > 0]} {_rounded(abs(weight) * factor)} * {unit}({gap})")
-        text = " ".join(terms)
+            value = name if origin == "0" else f"{unit}({gap})"
+            terms.append(f"{'-+'[weight > 0]} {_rounded(abs(weight) * factor)} * {value}")
+        text = " ".join(terms) or "+ 0"
         return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
     def _by_rank(self, column: int) -> list[tuple[int, str | None]]:

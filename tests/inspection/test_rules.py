@@ -16,7 +16,7 @@ from sklearn import ensemble
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.exceptions import NotFittedError
 
-from gpuforest import AdaBoostClassifier, ExtraTreesRegressor, from_sklearn
+from gpuforest import AdaBoostClassifier, ExtraTreesRegressor, IsolationForest, from_sklearn
 from gpuforest.inspection import tree_text
 from tests.forest.common import LABELS, NORMAL, ONE_TREE, classifier, column, regressor
 from tests.inspection.mixed_table import mixed_table
@@ -29,6 +29,7 @@ READ = {
     "serial": int,
 }
 TERM = re.compile(r"(-? ?[\d.e+-]+) \* (days)?\((rank\(\w+\)|\w+) ([-+]) (.+?)\)")
+UNCENTRED = re.compile(r"\* (?!days\()(rank\(\w+\)|\w+)")
 
 
 def lines_of(X, y, make=regressor, **options):
@@ -36,7 +37,7 @@ def lines_of(X, y, make=regressor, **options):
 
 
 def combine(formula, X, ranks):
-    total = 0
+    total, formula = 0, UNCENTRED.sub(r"* (\1 - 0)", formula)
     for number, (factor, days, name, sign, centre) in enumerate(TERM.findall(formula)):
         if name in ranks:
             values = X[name[5:-1]].astype(object).map(ranks[name]).astype(float)
@@ -58,6 +59,7 @@ def obey(rule, X, ranks):
     if found := re.fullmatch(r"(\w+) is (not )?missing", rule):
         return X[found[1]].isna().to_numpy() ^ bool(found[2])
     rule, takes_missing = re.subn(r" or (\w+ is )?missing$", "", rule)
+    rule = rule.replace(" is False", " <= 0").replace(" is True", " > 0")
     subject, sign, limit = re.fullmatch(r"(.+?) (<=|>|in) (.+)", rule).groups()
     values = X[subject] if subject in X else combine(subject, X, ranks)
     if sign == "in":
@@ -146,6 +148,38 @@ def test_a_split_of_the_missing_values_says_so_once():
         "|   x0 > 1.5 -> 1 (1 row)",
         "x0 is missing -> 9 (1 row)",
     ]
+
+
+@pytest.mark.parametrize("make", [regressor, ExtraTreesRegressor])
+@pytest.mark.parametrize(
+    "X",
+    [
+        np.array([[False], [True], [True]]),
+        pd.DataFrame({"x0": [False, True, True]}),
+        pd.DataFrame({"x0": [False, True, None], "other": 1.5}),
+        pd.DataFrame({"x0": pd.array([False, True, None], "boolean")}),
+        pd.DataFrame({"x0": ["false", "true", "true"]}),
+    ],
+)
+def test_booleans_are_false_or_true(make, X):
+    forest = make().set_params(**ONE_TREE).fit(X, [0, 1, 1])
+    expected = "x0 is False -> 0 (1 row)\nx0 is True or missing -> 1 (2 rows)"
+    assert tree_text(forest) == expected
+
+
+@pytest.mark.parametrize("values", [[0, 1, 7], [0.25, 0.75, 0.75], ["0", "1", "7"]])
+def test_numbers_that_are_cut_at_a_half_stay_numbers(values):
+    assert lines_of(pd.DataFrame({"n": values}), [0, 1, 1])[0].startswith("n <= 0.5 ")
+
+
+def test_a_formula_has_no_term_that_is_always_zero():
+    levels = np.where(NORMAL[:200, 1] > 0, "x", "y")
+    X = pd.DataFrame({"a": NORMAL[:200, 0], "constant": 1.0, "t": levels})
+    forest = IsolationForest(n_estimators=4, feature_combinations=3, random_state=0).fit(X)
+    assert (forest.trees_.term_weights == 0).any()
+    for tree in range(4):
+        text = tree_text(forest, tree)
+        assert "* (a " in text and not re.search(r"(?<![\d.])0 \*|\(constant", text)
 
 
 def test_rare_levels_are_counted_and_not_named():
