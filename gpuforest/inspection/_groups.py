@@ -55,7 +55,7 @@ class ColumnGroups:
         return np.array([first]) if self.leaders is None else np.flatnonzero(self.leaders == first)
 
     def decouple(self, noise: np.ndarray, columns: np.ndarray, key: np.ndarray) -> None:
-        """Shuffle the noise of these `columns`, but not of leaders, or a group's would rise as one."""
+        """`noise` has these `columns`. Shuffle all but leaders, or a group's would rise as one."""
         if self.leaders is not None:
             rows = np.arange(len(noise), dtype=np.uint64)
             for place in np.flatnonzero(self.leaders[columns] != columns):

@@ -109,7 +109,10 @@ def oob_importance(
             if method != "permute":
                 if not isinstance(here.table, SparseTable):
                     here = replace(here, table=backend.asarray(here.table))
-                starts, is_held = schema.level_starts, np.isin(np.arange(schema.n_features), columns)
+                starts, is_held = (
+                    schema.level_starts,
+                    np.isin(np.arange(schema.n_features), columns),
+                )
                 noise = noise_rows(backend, here.table, starts, method == "gaussian", is_held)
                 groups.decouple(noise, columns, key)
             return _disturb_trees(

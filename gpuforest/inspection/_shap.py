@@ -132,7 +132,7 @@ def shap_values(forest: Any, X: Any, interactions: bool = False) -> ShapValues:
             own = trees if used is None else narrow_trees(trees, used)
             found = _prepared[predictor] = kind, backend.explainer(own, dtype, hard_votes), used
         _, explainer, used = found
-        read, cells = table, ()
+        read, cells = table, tuple[Any, ...]()
         if used is not None:
             read, cells = narrow_table(table, used, schema), np.ix_(*[used] * (1 + interactions))
 

@@ -147,6 +147,7 @@ def test_branches_without_weight_or_with_a_millionth_are_exact(backend):
     values, pairs = zip(*(sum_over_subsets(trees, row) for row in X), strict=True)
 
     assert_exact(backend, explain(backend, trees, X), values, trees)
+    assert_exact(backend, explain(backend, trees, X[:4]), values[:4], trees)
     assert_exact(backend, explain(backend, trees, X, interactions=True), pairs, trees)
 
 
@@ -257,6 +258,17 @@ def test_the_twin_does_not_depend_on_its_blocks_or_threads(monkeypatch):
     }.items():
         monkeypatch.setattr(twin, name, value)
     assert_exact(CPU, explain(CPU, trees, X, interactions=True), whole, trees)
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 6])
+def test_the_twin_gives_a_few_rows_the_values_that_they_have_among_many(monkeypatch, n_classes):
+    rng = np.random.default_rng(n_classes)
+    trees = with_levels(rng, weighted(rng, random_trees(rng, 7, 5, n_classes), 6), [0, 4, 0, 0, 3])
+    X = random_rows(rng, 3 * twin.FEW_ROWS, 5)
+    monkeypatch.setattr(twin, "GROUP_LEAVES", 1)
+    whole = explain(CPU, trees, X)
+    for rows in (slice(1), slice(1, 3), slice(-twin.FEW_ROWS, None)):
+        assert_exact(CPU, explain(CPU, trees, X[rows]), whole[rows], trees)
 
 
 @pytest.mark.slow

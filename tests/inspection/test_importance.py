@@ -47,7 +47,9 @@ def plain_importance(forest, X, y, weights, method, n_repeats, scoring, groups):
     table, cpu = np.concatenate(list(dense_chunks(forest._read(X)))), get_backend("cpu")
     level_starts = forest._fitted.schema.level_starts
     noise = noise_rows(cpu, table[weights > 0], level_starts, method == "gaussian")
-    ColumnGroups.of(forest._fitted.schema, groups).decouple(noise, mix64(np.uint64([0])))
+    ColumnGroups.of(forest._fitted.schema, groups).decouple(
+        noise, np.arange(table.shape[1]), mix64(np.uint64([0]))
+    )
     sets = [*groups.values()]
     sets += [[j] for j in range(table.shape[1]) if not any(j in columns for columns in sets)]
     classes = forest.classes_ if is_classifier(forest) else []

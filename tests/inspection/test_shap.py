@@ -150,7 +150,10 @@ def test_the_prepared_trees_follow_the_model_and_go_with_it():
         lambda: forest.set_params(voting="hard"),
         lambda: forest.fit(-X, y),
     ):
-        assert_allclose(total(shap_values(step(), X)), forest.predict_proba(X), atol=1e-12)
+        step()
+        for rows in (X, X[:1]):
+            found = total(shap_values(forest, rows))
+            assert_allclose(found, forest.predict_proba(rows), atol=1e-12)
     forest = None
     gc.collect()
     assert len(_shap._prepared) == before

@@ -82,7 +82,7 @@ class Explainer:
         if (infinite := np.isinf(columns).any(axis=1)).any():
             raise InfiniteValueError(int(infinite.argmax()))
         parts = np.array_split(columns, min(self._n_threads, len(X)), axis=1)
-        are_few = parts[0].shape[1] <= FEW_ROWS and not interactions
+        are_few = len(X) <= FEW_ROWS and not interactions
         if (size := self._few_rows_leaves if are_few else GROUP_LEAVES) not in self._groups:
             self._groups[size] = self._prepare(size)
         explain = partial(self._sum_groups, self._groups[size], interactions, are_few)
