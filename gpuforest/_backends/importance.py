@@ -25,7 +25,7 @@ class Permutation:
     the table, in which every increase is 1. All arrays but `table` are on the host.
     """
 
-    table: Array  # dense; on the host or on the back end's device
+    table: Array  # on the host or on the back end's device; only the CPU takes a sparse one
     noise: np.ndarray | None  # float64 rows to permute, in place of the out-of-bag rows
     # float64 (n_rows,) class numbers, or targets times `unit`. For several outputs it is (n_rows,
     # width), and classes have a 1 or a 0.
@@ -41,6 +41,8 @@ class Permutation:
     # int32 (n_features,) the first column of each column's group, or None if all are alone. A group
     # is taken from one row, and is counted under that column.
     leaders: np.ndarray | None = None
+    # The columns' places in the fit, which decide their shuffles. A GPU needs all columns.
+    positions: np.ndarray | None = None
 
     def batches(self, width: int, most_draws: int) -> Iterator[range]:
         """Runs of trees whose bags and sums are small enough to hold together."""

@@ -48,6 +48,7 @@ class Schema:
     raw_integers: bool = False  # the trees saw 64-bit integers, which floats may not tell apart
     chosen: set[int] | None = None  # what `categorical_features` named
     labels: Labels | None = None  # if the columns had other names than strings
+    flags: Collection[int] = ()  # the columns that held True and False; files do not keep them
 
     @property
     def level_starts(self) -> np.ndarray | None:
@@ -165,6 +166,9 @@ def read_training_table(
     chosen = chosen_columns(categorical_features, source.names, n_features)
     bare = Schema(source.names, n_features, chosen=chosen, labels=source.labels)
     block, special = source.block, chosen or set()
+    flags: set[int] = set()
+    are_flags = block is not None and block.dtype == bool
+    bare = replace(bare, flags=range(n_features) if are_flags else flags)
     if block is not None and (chosen or source.is_frame):
         special = special | _wide_columns(block)
     if block is not None and not special:
@@ -175,6 +179,9 @@ def read_training_table(
 
     def learn(position: int, column: Column, warn: Warn) -> np.ndarray:
         learned[position], values = learn_column(position, column, warn, chosen)
+        is_plain = block is not None or (source.arrays and source.arrays[position] is not None)
+        if column.values.dtype == bool or (not is_plain and _are_flags(values)):
+            flags.add(position)
         return values
 
     positions = range(n_features) if block is None else sorted(special)
@@ -262,6 +269,11 @@ def has_raw_integers(source: Source) -> bool:
     """`Schema.raw_integers`, for a block that passes through unread."""
     block: Any = source.block
     return bool(not source.is_frame and block.dtype.kind in "iu" and block.dtype.itemsize == 8)
+
+
+def _are_flags(values: np.ndarray) -> bool:
+    """Booleans that had blanks among them, or were text, are numbers by now."""
+    return not any(((part != 0) & (abs(part - 1.0) > 0)).any() for part in (values[:64], values))
 
 
 def _wide_columns(block: Array) -> set[int]:

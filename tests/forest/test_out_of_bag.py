@@ -1,6 +1,7 @@
 """Out-of-bag results, against a slow recomputation and across devices."""
 
 import pickle
+import tracemalloc
 from unittest import mock
 
 import numpy as np
@@ -252,3 +253,16 @@ def test_near_copies_flatter_the_error_unless_they_are_grouped():
     forest = classifier(n_estimators=30, oob_score=True)
     assert forest.fit(rows, noise).oob_score_ > 0.95
     assert forest.fit(rows, noise, groups=groups).oob_score_ == pytest.approx(0.5, abs=0.12)
+
+
+def test_thousands_of_classes_need_no_matrix_of_their_pairs_until_it_is_read():
+    n_classes = 2000
+    rows = np.arange(2.0 * n_classes)[:, None]
+    forest = classifier(oob_score=True, max_depth=2)
+    tracemalloc.start()
+    forest.fit(rows, np.arange(len(rows)) // 2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < forest.oob_decision_function_.nbytes + 8 * n_classes**2 // 2
+    assert forest.oob_confusion_.shape == (n_classes, n_classes)
+    assert forest.oob_confusion_.sum() == (forest.oob_decision_function_[:, 0] >= 0).sum()

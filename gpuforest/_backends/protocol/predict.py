@@ -56,7 +56,7 @@ class OobSums:
     means: np.ndarray  # float64 (n_rows, width); NaN for a row without votes
     n_unscored: int  # such rows
     totals: np.ndarray  # int64 (n_trees, max(n_classes, 1) + 1, 3)
-    confusion: np.ndarray | None  # int64 (n_classes, n_classes) weights by truth and prediction
+    confusion: Array  # int64 (n_classes, n_classes) weights by truth and prediction; may be sparse
 
 
 class Predictor(Protocol):
