@@ -7,6 +7,7 @@ A table goes one way, and `schema` leads it:
    `spelling` sees in text. `categories` and `scales` then encode the column.
 3. `assembly` joins the columns into one table, which `rows` searches for totals and copies.
 
+A single row to predict skips the columns where `one_row` can encode its cells.
 `numeric` takes the same way without encoding, for distances, and `targets` reads y.
 """
 

@@ -3,11 +3,12 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
-from itertools import repeat
+from itertools import count, repeat
+from operator import ne
 from typing import Any, Literal
 from unicodedata import normalize
 
@@ -32,7 +33,8 @@ FEW_VALUES = 100  # a column with more may name its rows, so a model spells only
 COMMON_SHARE = 0.02  # of the values; with fewer common ones, later rows seldom repeat a rare one
 SLIP_RATIO = 10  # a spelling with this many times the rows of the others is the intended one
 _TOTALS = {"total", "totals", "total:", "grand total", "subtotal", "sum"}
-_DECIMAL = re.compile(r"[-+]?[0-9]{1,40}(\.[0-9]*(?:e-[0-9]+)?|e-[0-9]+)?")
+MAX_DIGITS = 40  # a longer text is no other spelling of a number
+_DECIMAL = re.compile(rf"[-+]?[0-9]{{1,{MAX_DIGITS}}}(\.[0-9]*(?:e-[0-9]+)?|e-[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -66,42 +68,18 @@ class Levels:
         if not self.numbers:
             return np.full(len(column), np.nan, np.float32)
         column = with_index(column)
-        keys, index = _keys(column, column.values), column.index
+        keys = _keys(column, column.values)
         if self.n_dropped and column.kind == Kind.TEXT and len(keys) > 2 * len(self.numbers):
             return column.spread(self._match_texts(keys))  # most have no exact match
         numbers = list(map(self.numbers.get, keys, repeat(np.nan)))
+        found = np.array(numbers, np.float32)
         if np.nan not in numbers:
-            if index is not None and numbers == list(range(len(keys))) and index.min() >= 0:
-                return index
-            return column.spread(np.array(numbers, np.float32))
-        found = np.fromiter(numbers, np.float32, len(keys))
+            return _spread(column, found)
         unseen = np.isnan(found)
         keys = _keys(column, column.values[unseen])
         matched = self._match_unseen(keys, column.kind)
         found[unseen] = self._match_rare(keys, matched) if self.rare else matched
         return column.spread(found)
-
-    def hide(self, column: Column, hidden: np.ndarray | None) -> "Levels":
-        """With digests for the values that a mask picks. Look-alikes need their exact spelling."""
-        if hidden is None:
-            return self
-        is_rare = np.zeros(len(column.values), bool)  # by number
-        is_rare[_look_up(self.numbers, _keys(column, column.values[hidden])).astype(int)] = True
-        keys, numbers = np.fromiter(self.numbers, object), np.fromiter(self.numbers.values(), int)
-        aliases = _aliases(list(self.numbers))
-        texts, is_rare = np.fromiter(aliases, object), is_rare[numbers]
-        if len(set(aliases)) < len(aliases):
-            places = list_objects(aliases)[1]
-            are_alike = np.bincount(places)[places] > 1
-            texts[are_alike] = list(map(_exactly, keys[are_alike]))
-        digests = _digests(texts[is_rare])
-        hashes = hash_keys(export_keys(self.kind, keys[is_rare]))
-        return replace(
-            self,
-            hashes=dict(zip(digests, hashes, strict=True)),
-            numbers=dict(zip(keys[~is_rare], numbers[~is_rare].tolist(), strict=True)),
-            rare=dict(zip(digests, numbers[is_rare].tolist(), strict=True)),
-        )
 
     def has_numbers(self) -> bool:
         """Whether some level of text spells a number."""
@@ -166,8 +144,10 @@ def learn_levels(column: Column, warn: Warn, is_declared: bool) -> tuple[Levels,
     """The levels, and the column as their numbers. `is_declared`: the user calls it categorical."""
     joined = _join_spellings(with_index(column))
     counts = _count_rows(joined)
+    letters = None
     if joined.kind == Kind.TEXT and not column.is_category and len(counts) <= MAX_LEVELS:
-        joined, counts = _mend_slips(joined, counts, (lambda _: None) if is_declared else warn)
+        letters, note = _letters(joined.values.tolist()), (lambda _: None) if is_declared else warn
+        joined, counts = _mend_slips(joined, counts, letters, note)
     kept, hidden = _keep(counts, counts > 0)
     if (n_kept := np.count_nonzero(kept)) > MAX_LEVELS:
         raise ColumnError(
@@ -180,10 +160,16 @@ def learn_levels(column: Column, warn: Warn, is_declared: bool) -> tuple[Levels,
             f"looks like an identifier, so its {n_dropped:,} values that occur fewer than "
             f"{COMMON_ROWS} times count as missing. Drop the column."
         )
-    keys = _sorted(dict.fromkeys(_keys(joined, joined.values[kept])))
+    keys, places, numbers = _sort_values(joined, kept)
     kind = column.kind if keys or n_dropped else Kind.NOTHING  # it held only blanks
-    levels = Levels(kind, dict(zip(keys, range(len(keys)), strict=True)), n_dropped, True)
-    return levels.hide(joined, hidden), levels.encode(joined)
+    if hidden is None:
+        levels = Levels(kind, dict(zip(keys, count())), n_dropped, True)
+        return levels, levels.encode(joined) if n_dropped else _spread(joined, numbers)
+    is_rare = np.zeros(len(keys), bool)
+    is_rare[numbers[hidden].astype(np.intp)] = True
+    letters = letters and np.array(letters, object)[places].tolist()
+    levels = _hide(Levels(kind, {}, n_dropped, True), keys, np.arange(len(keys)), is_rare, letters)
+    return levels, _spread(joined, numbers)
 
 
 def learn_order(column: Column) -> Levels:
@@ -194,21 +180,71 @@ def learn_order(column: Column) -> Levels:
             "Pass its codes, or drop the column."
         )
     kept, hidden = _keep(_count_rows(column), np.ones(len(column.values), bool))
-    places = dict(zip(_keys(column, column.values[kept]), kept.nonzero()[0].tolist(), strict=True))
-    numbers = {key: places[key] for key in _sorted(places)}
-    levels = Levels(column.kind, numbers, len(kept) - len(numbers), True, _digest(column))
-    return levels.hide(column, hidden)
+    keys, places, _ = _sort_values(column, kept)
+    levels = Levels(column.kind, {}, len(kept) - len(keys), True, _digest(column))
+    if hidden is None:
+        return replace(levels, numbers=dict(zip(keys, places.tolist(), strict=True)))
+    return _hide(levels, keys, places, hidden[places], None)
 
 
 def with_index(column: Column) -> Column:
     """The same column, with each of its values listed once."""
     values = column.values
+    if column.has_repeats:
+        return column.listed()
     if values.dtype.kind == "O" and column.index is not None:  # the readers list objects once
         return column
     if column.kind in TEXTS or column.is_category or not len(values):
         return column
     distinct, index = _list_values(values)
     return column.relisted(replace(column, values=distinct, index=index))
+
+
+def _sort_values(column: Column, kept: np.ndarray) -> tuple[list[Any], np.ndarray, np.ndarray]:
+    """Sorted keys for a mask of values, where each lies, and each value's rank or else NaN."""
+    (places,) = kept.nonzero()
+    keys = _keys(column, column.values[places])
+    by = [(isinstance(key, str), key) for key in keys] if column.kind == Kind.MIXED else keys
+    order = sorted(range(len(keys)), key=by.__getitem__)
+    keys, places = list(map(keys.__getitem__, order)), places.take(order)
+    numbers = np.full(len(kept), np.nan, np.float32)
+    if all(map(ne, keys, keys[1:])):
+        numbers[places] = np.arange(len(keys))
+        return keys, places, numbers
+    last = dict(zip(keys, places, strict=True))  # a decimal and its float have one key
+    numbers[places] = _look_up(dict(zip(last, count())), keys)
+    return list(last), np.array(list(last.values())), numbers
+
+
+def _spread(column: Column, numbers: np.ndarray) -> np.ndarray:
+    """Each row's number, with no copy if the index holds just those."""
+    index, n_moved = column.index, np.count_nonzero(numbers != np.arange(len(numbers)))
+    if index is not None and not n_moved and index.min() >= 0:
+        return index
+    return column.spread(numbers)
+
+
+def _hide(
+    bare: Levels, keys: list[Any], numbers: np.ndarray, is_rare: np.ndarray, letters: Any
+) -> Levels:
+    """With these keys, and digests for the rare ones. Look-alikes need their exact spelling.
+
+    `letters` are those of the keys, or None if they are not at hand.
+    """
+    aliases = _aliases(keys) if letters is None else _shorten(letters)
+    exact, texts = np.array(keys, object), np.array(aliases, object)
+    if len(set(aliases)) < len(aliases):
+        places = list_objects(aliases)[1]
+        are_alike = np.bincount(places)[places] > 1
+        texts[are_alike] = list(map(_exactly, exact[are_alike]))
+    digests = _digests(texts[is_rare].tolist())
+    hashes = hash_keys(export_keys(bare.kind, exact[is_rare].tolist()))
+    return replace(
+        bare,
+        hashes=dict(zip(digests, hashes, strict=True)),
+        numbers=dict(zip(exact[~is_rare], numbers[~is_rare].tolist(), strict=True)),
+        rare=dict(zip(digests, numbers[is_rare].tolist(), strict=True)),
+    )
 
 
 def _count_rows(column: Column) -> np.ndarray:
@@ -250,9 +286,11 @@ def _join_spellings(column: Column) -> Column:
     return column.relisted(replace(column, values=distinct, index=places))
 
 
-def _mend_slips(column: Column, counts: np.ndarray, warn: Warn) -> tuple[Column, np.ndarray]:
+def _mend_slips(
+    column: Column, counts: np.ndarray, letters: list[str], warn: Warn
+) -> tuple[Column, np.ndarray]:
     """Join what differs only by a slip of case, and warn of what only the user can judge."""
-    letters = list(map(str.rstrip, _letters(column.values.tolist()), repeat(".")))
+    letters = list(map(str.rstrip, letters, repeat(".")))
     if len(distinct := set(letters)) < len(letters):
         column = _join_cases(column)
         counts = column.counts()
@@ -319,9 +357,9 @@ def _tidy(texts: list[str], form: Literal["NFC", "NFKC"] = "NFC") -> list[str]:
     return texts if "".join(texts).isascii() else list(map(normalize, repeat(form), texts))
 
 
-def _letters(texts: list[str]) -> Iterator[str]:
+def _letters(texts: list[str]) -> list[str]:
     """What is left where case and width do not count either."""
-    return map(str.casefold, _tidy(texts, "NFKC"))
+    return list(map(str.casefold, _tidy(texts, "NFKC")))
 
 
 def _look_up(numbers: dict[Any, Any], keys: Iterable[Any]) -> np.ndarray:
@@ -346,21 +384,29 @@ def _digest(column: Column) -> str:
 
 def _digests(texts: Iterable[str]) -> list[int]:
     """64 bits of each, so that no two levels share one."""
-    encoded = map(str.encode, texts, repeat("utf-8"), repeat("surrogatepass"))
-    joined = b"".join([hashlib.blake2s(text, digest_size=8).digest() for text in encoded])
-    return np.frombuffer(joined, "<u8").tolist()
+    empty, parts = hashlib.blake2s(digest_size=8), []
+    for text in texts:
+        state = empty.copy()  # which is quicker than a new one
+        state.update(text.encode("utf-8", "surrogatepass"))
+        parts.append(state.digest())
+    return np.frombuffer(b"".join(parts), "<u8").tolist()
 
 
 def _aliases(keys: list[Any]) -> list[str]:
     """What a level's other spellings share: no case, type, idle zeros or digits past float32."""
     texts = [key if isinstance(key, str) else _spell(key, float) for key in keys]
+    return _shorten(_letters(texts))
+
+
+def _shorten(letters: list[str]) -> list[str]:
     return [
-        text if text >= ":" else _shortest(text)  # signs and digits come before the colon
-        for text in _letters(texts)
-    ]
+        text if text >= ":" else _shortest(text) for text in letters
+    ]  # no number starts so late
 
 
 def _shortest(text: str) -> str:
+    if text.isdigit() and text.isascii() and len(text) <= MAX_DIGITS:
+        return text.lstrip("0") or "0"
     found = _DECIMAL.fullmatch(text)
     return _spell(float(text) if found[1] else int(text), np.float32) if found else text
 

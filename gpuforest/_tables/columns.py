@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from enum import Enum, StrEnum
-from itertools import count, pairwise
+from itertools import count, pairwise, repeat
 from numbers import Integral, Real
+from operator import is_not
 from typing import Any
 from uuid import UUID
 
@@ -50,7 +51,7 @@ class ColumnTypeError(ColumnError):
     """It holds an object of no known kind."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # never changed, but a frozen one takes four times as long to make
 class Column:
     """Row i holds `values[index[i]]`, and nothing if that index is -1. No index: `values[i]`.
 
@@ -63,6 +64,7 @@ class Column:
     tick: int = 1  # times are integers that count this many attoseconds
     is_category: bool = False  # whether it had a category dtype
     is_ordered: bool = False  # whether `values` are all its declared levels, in a declared order
+    has_repeats: bool = False  # whether `values` may hold a text twice
 
     def __len__(self) -> int:
         return len(self.values if self.index is None else self.index)
@@ -72,7 +74,14 @@ class Column:
         if self.index is not None:
             narrow = self.index.astype(np.min_scalar_type(-len(self.values) - 1))
             index = pick(narrow, index, -1)
-        return Column(self.kind, self.values, index, self.tick, self.is_category or is_category)
+        if is_category or self.is_category:
+            return Column(self.kind, self.values, index, self.tick, is_category=True)
+        return Column(self.kind, self.values, index, self.tick, has_repeats=self.has_repeats)
+
+    def listed(self) -> "Column":
+        """A column of text, with each value once."""
+        distinct, places = list_objects(self.values.tolist())
+        return self.relisted(Column(self.kind, np.array(distinct, object), places))
 
     def relisted(self, values: "Column") -> "Column":
         """These rows, with row i of another column in place of `self.values[i]`."""
@@ -87,7 +96,9 @@ class Column:
     def in_use(self) -> "Column":
         """Without the values that no row holds. Of text, only categories are read with any."""
         is_used = self.counts() > 0
-        return self.relisted(Column(self.kind, self.values[is_used], index_of(~is_used), self.tick))
+        values, places = self.values[is_used], index_of(~is_used)
+        used = Column(self.kind, values, places, self.tick, has_repeats=self.has_repeats)
+        return self.relisted(used)
 
     def counts(self) -> np.ndarray:
         """How many rows hold each of `values`. The count stops once they are all common."""
@@ -153,11 +164,13 @@ def read_objects(values: Sequence[Any]) -> Column:
     if types <= {int, bool}:
         return Column(Kind.NUMBERS, exact_numbers(values))
     if types <= {float, type(None)}:
-        return Column(Kind.NUMBERS, np.array(values, np.float64))
+        return Column(Kind.NUMBERS, np.fromiter(values, np.float64, len(values)))
     try:
         distinct, index = list_objects(values)
     except TypeError:  # unhashable
         raise _unknown(next(kind for kind in types if kind.__hash__ is None)) from None
+    if types == {str}:
+        return Column(Kind.TEXT, np.array(distinct, object), index)
     return read_distinct(distinct).look_up(index)
 
 
@@ -172,7 +185,7 @@ def read_distinct(values: Sequence[Any] | np.ndarray) -> Column:
     """As `read_objects`, for values that are not worth searching for repeats."""
     if set(map(type, values)) == {str}:
         return Column(Kind.TEXT, np.asarray(values, object))
-    read = list(map(_read_object, values))
+    read = list(map(read_object, values))
     kinds = {kind for kind, _ in read} - {Kind.NOTHING}
     present = [value for kind, value in read if kind != Kind.NOTHING]
     if not kinds:
@@ -185,9 +198,23 @@ def read_distinct(values: Sequence[Any] | np.ndarray) -> Column:
         raise ColumnError(f"holds {' and '.join(named)}. Convert them to one type.")
     kind = kinds.pop()
     array = np.array(present, object) if kind in TEXTS else exact_numbers(present)
-    if len(present) == len(values):
-        return Column(kind, array)
-    return Column(kind, array, index_of(np.array([kind == Kind.NOTHING for kind, _ in read])))
+    index = None
+    if len(present) < len(values):
+        index = index_of(np.array([kind == Kind.NOTHING for kind, _ in read]))
+    column = Column(kind, array, index)
+    has_twins = kind in TEXTS and len(set(present)) < len(present)  # such as a text and its bytes
+    return column.listed() if has_twins else column
+
+
+def read_unlisted(cells: np.ndarray, missing: np.ndarray | None = None) -> Column:
+    """Objects that are mostly text, with no search for repeats. A mask may vouch for the text."""
+    if missing is None and set(map(type, cells)) != {str}:
+        missing = np.fromiter(map(is_not, map(type, cells), repeat(str)), bool, len(cells))
+        if not read_objects(cells[missing].tolist()).is_empty():
+            return read_objects(cells.tolist())
+    if missing is None or not missing.any():
+        return Column(Kind.TEXT, cells, has_repeats=True)
+    return Column(Kind.TEXT, cells[~missing], index_of(missing), has_repeats=True)
 
 
 def exact_numbers(values: Sequence[Any]) -> np.ndarray:
@@ -205,8 +232,11 @@ def exact_numbers(values: Sequence[Any]) -> np.ndarray:
 
 def pick(entries: np.ndarray, index: np.ndarray, missing: float) -> np.ndarray:
     """`entries[index]`, and `missing` where the index is -1."""
-    padded, found = np.empty(len(entries) + 1, entries.dtype), np.empty(len(index), entries.dtype)
+    padded = np.empty(len(entries) + 1, entries.dtype)
     padded[:-1], padded[-1] = entries, missing
+    if len(index) <= STEP_ROWS:
+        return padded.take(index, mode="wrap")
+    found = np.empty(len(index), entries.dtype)
     for start in range(0, len(index), STEP_ROWS):
         rows = slice(start, start + STEP_ROWS)
         padded.take(index[rows], out=found[rows], mode="wrap")
@@ -244,13 +274,13 @@ def _count_ticks(times: Any) -> tuple[Any, int]:
     return times.view(np.int64), TICKS[unit] * multiple
 
 
-def _read_object(value: Any) -> tuple[Kind, Any]:
+def read_object(value: Any) -> tuple[Kind, Any]:
     """A value's kind, and the value as text, as a Python number or as attoseconds."""
     name = type(value).__name__  # pandas need not be installed
     if value is None or name in ("NAType", "MaskedConstant") or value != value:
         return Kind.NOTHING, None
     if isinstance(value, Enum):
-        return _read_object(value.value)
+        return read_object(value.value)
     if name == "Interval" and isinstance(value.left, Real):  # (0, 1] is (0.0, 1.0]
         ends: Any = value.left, value.right
         ends = [end if abs(end) > EXACT_LIMIT else end + 0.0 for end in ends]
@@ -260,7 +290,7 @@ def _read_object(value: Any) -> tuple[Kind, Any]:
     if isinstance(value, bytes):
         return Kind.TEXT, value.decode(errors="surrogateescape")
     if name == "Period":
-        return _read_object(value.start_time)
+        return read_object(value.start_time)
     if isinstance(value, dt.date | dt.time | dt.timedelta | np.datetime64 | np.timedelta64):
         return _read_time(value)
     if isinstance(value, Integral | np.bool_):

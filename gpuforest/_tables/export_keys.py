@@ -27,8 +27,8 @@ def export_keys(kind: Kind, keys: Iterable[Any]) -> list[Any]:
 def hash_keys(keys: Iterable[str | float]) -> list[int]:
     """An int64 for each of `export_keys`, by the only hash of text that ONNX Runtime has."""
     encoded = [
-        key.encode(errors="surrogatepass") if isinstance(key, str) else struct.pack("<d", key)
+        key.encode("utf-8", "surrogatepass") if isinstance(key, str) else struct.pack("<d", key)
         for key in keys
     ]
-    parts = [list(map(murmurhash3_32, encoded, repeat(seed))) for seed in HASH_FACTORS]
-    return (list(HASH_FACTORS.values()) @ np.array(parts, np.int64)).tolist()
+    parts = [np.fromiter(map(murmurhash3_32, encoded, repeat(s)), np.int64) for s in HASH_FACTORS]
+    return (list(HASH_FACTORS.values()) @ np.array(parts)).tolist()

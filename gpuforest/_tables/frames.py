@@ -1,7 +1,7 @@
 """pandas, polars and Arrow tables, opened by each library's own routines."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -23,11 +23,13 @@ Frame = nw.DataFrame[Any]
 
 LONG_ROWS = 2**15  # longer columns are read on threads, and never copied by their library
 FEW_ROWS = 2**11  # pandas converts this many rows in the time that it takes to hand out a column
+ROW_CELLS = 64  # it hands out this many cells in the time that a column of categories takes to read
 MANY_COLUMNS = 16  # of numbers; it hands out fewer sooner than it picks them together
 
 _NUMBERS = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
 _INTEGERS = [f"{sign}Int{n_bits}" for sign in ("", "U") for n_bits in (8, 16, 32, 64)]
 _POLARS_NUMBERS = {"Boolean", "Float32", "Float64", *_INTEGERS}
+_POLARS_CELLS = {*_POLARS_NUMBERS, "String", "Categorical", "Enum"}
 _ARROW_FLOATS = {"float", "double"}
 _ARROW_NUMBERS = {"bool", *_ARROW_FLOATS, *map(str.lower, _INTEGERS)}
 
@@ -38,6 +40,7 @@ class Columns(NamedTuple):
     arrays: list[np.ndarray | None]  # those columns that are arrays of numbers as they stand
     read: Callable[[int], Column] | None = None  # any of the others; threads may share it
     is_mostly_sparse: bool = False  # with fewer than half, a dense table is smaller
+    row: Sequence[Any] = ()  # as in Source
 
 
 def as_frame(X: Any) -> Frame | None:
@@ -96,6 +99,10 @@ def _open_pandas(frame: Any, is_short: bool) -> Any:
         block = frame.to_numpy(np.float64)
         if are_exact_floats(block):
             return Columns(list(map(np.ndarray.astype, block.T, dtypes)))
+    if len(frame) == 1 and not n_sparse and len(dtypes) <= ROW_CELLS * are_numbers.count(False):
+        cells = frame.iat  # unlike a whole row, these keep their types
+        row = [cells[0, j] for j in range(len(dtypes))]
+        return Columns([], lambda j: read_pandas(frame.iloc[:, j]), row=row)
     arrays: list[np.ndarray | None] = [None] * len(dtypes)
     rest = list(range(len(dtypes)))
     if len(frame) <= FEW_ROWS and sum(are_numbers) >= MANY_COLUMNS:
@@ -120,6 +127,9 @@ def _open_polars(frame: Any, is_short: bool) -> Any:
     if is_short and len(set(types)) == 1 and types[0].startswith("Float"):
         return frame.to_numpy()
     series = frame.get_columns()
+    if len(frame) == 1:
+        row = list(map(_polars_cell, series, types))
+        return Columns([], lambda j: read_polars(series[j]), row=row)
     arrays = [
         _as_array(values, values.null_count(), is_short)
         if name in _POLARS_NUMBERS and (is_short or values.n_chunks() == 1)
@@ -127,6 +137,14 @@ def _open_polars(frame: Any, is_short: bool) -> Any:
         for values, name in zip(series, types, strict=True)
     ]
     return Columns(arrays, lambda j: read_polars(series[j]))
+
+
+def _polars_cell(series: Any, name: str) -> Any:
+    """Its only cell. Or the column itself, if Python's type may hold less, as with nanoseconds."""
+    if name not in _POLARS_CELLS:
+        return series
+    cell = series[0]
+    return np.float32(cell) if name == "Float32" and cell is not None else cell
 
 
 def _open_arrow(frame: Any, is_short: bool) -> Any:

@@ -10,7 +10,7 @@ from gpuforest._core.by_column import HostTable
 from gpuforest._core.random import hash64
 from gpuforest._core.warn import warn_caller
 from gpuforest._tables.categories import Levels
-from gpuforest._tables.columns import COMMON_ROWS
+from gpuforest._tables.columns import COMMON_ROWS, pick
 
 PROBE = 64  # rows, and columns; they rule out nearly every table
 MIN_TERMS = 8  # fewer values that are not zero add up to another by chance
@@ -32,15 +32,15 @@ def find_totals(table: HostTable, numeric: list[int] | range) -> tuple[str, int,
     if n_rows <= MIN_TERMS or not (numeric := numeric[:: len(numeric) // PROBE + 1]):
         return None
     step = n_rows // PROBE + 1
-    rows = np.arange(0, n_rows + step - 1, step)
-    rows[-1] = n_rows - 1
     if isinstance(table, np.ndarray):
-        sample = table[rows[:, None], numeric]
+        columns = slice(None, None, numeric.step) if isinstance(numeric, range) else numeric
+        ends, others = table[:: n_rows - 1, columns], table[step:-1:step, columns]
     else:
-        sample = np.array([table.columns[j][rows] for j in numeric]).T
-    sizes = np.abs(sample, dtype=np.float64)
-    are_large = sizes[:: len(rows) - 1] / MIN_RATIO > np.fmax.reduce(sizes[1:-1], initial=0)
-    for end in (0, -1) if are_large.any() else ():
+        ends = np.array([table.columns[j][:: n_rows - 1] for j in numeric]).T
+        others = np.array([table.columns[j][step:-1:step] for j in numeric]).T
+    sizes = np.abs(ends, dtype=np.float64)
+    are_large = sizes / MIN_RATIO > np.fmax.reduce(np.abs(others, dtype=np.float64), initial=0)
+    for end in (0, -1) if np.count_nonzero(are_large) else ():
         large = [numeric[j] for j in np.flatnonzero(are_large[end])]
         needed = max(min(int(np.count_nonzero(sizes[end] > 0)), 2), len(large) / 2)
         if not large or len(large) < needed:
@@ -96,8 +96,10 @@ def _find_originals(
     """
     blanked = np.array(table)
     for position, found in levels.items():
-        is_rare = np.isin(blanked[:, position], list(found.rare.values()))
-        blanked[is_rare, position] = np.nan
+        kept = np.full(len(found), np.nan, np.float32)
+        common = np.fromiter(found.numbers.values(), np.intp)
+        kept[common] = common
+        blanked[:, position] = pick(kept, np.fmax(blanked[:, position], -1).astype(np.intp), np.nan)
     is_first, columns = _is_first(blanked), {}
     for position in levels:
         is_rare = np.isnan(blanked[:, position])

@@ -30,7 +30,7 @@ class Scale:
     def encode(self, column: Column) -> np.ndarray:
         """The rows as floats, or as integers that `float_dtype` will hold."""
         values = column.values
-        if self == PLAIN and column.index is None and values.dtype.kind != "O":
+        if self is PLAIN and column.index is None and values.dtype.kind != "O":
             return values if values.itemsize <= 8 else _subtract(values, 0)
         whole, fractions = in_units(values, column.tick, self.unit)
         if self.offset or self.anchors or fractions is not None or not _is_native(whole):
@@ -54,16 +54,16 @@ PLAIN = Scale()
 
 def learn_scale(column: Column) -> Scale:
     values = column.values if column.index is None else column.values[column.counts() > 0]
-    scale = Scale(column.kind)
+    scale = PLAIN
     if column.kind != Kind.NUMBERS:
         # The coarsest exact unit, which does not depend on how the times were stored.
         for unit in UNITS:
             if in_units(values[:PROBE_ROWS], column.tick, unit)[1] is None:
                 whole, fractions = in_units(values, column.tick, unit)
                 if fractions is None:
-                    values, scale = whole, replace(scale, unit=unit)
+                    values, scale = whole, Scale(column.kind, unit)
                     break
-    if values.dtype.kind in "iu" and is_wide(values):
+    if is_wide(values):
         least = int(float(values.min()))
         if int(values.max()) - least <= EXACT_LIMIT:
             return replace(scale, offset=least)

@@ -5,6 +5,7 @@ A table of plain numbers passes through unread: the back ends look for inf as th
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,15 @@ from gpuforest._tables.assembly import Encoder, assemble
 from gpuforest._tables.categories import Levels, learn_levels, learn_order, with_index
 from gpuforest._tables.columns import SECOND, TEXTS, Column, ColumnError, Kind, Warn, is_wide
 from gpuforest._tables.dlpack import device_of, to_host
+from gpuforest._tables.one_row import encode_cell
 from gpuforest._tables.rows import find_copied_levels, find_totals
-from gpuforest._tables.scales import PLAIN, Scale, learn_scale
+from gpuforest._tables.scales import PLAIN, Scale, float_dtype, learn_scale
 from gpuforest._tables.sources import (
     Labels,
     Source,
     chosen_columns,
     column_label,
+    column_warnings,
     labels_differ,
     open_table,
 )
@@ -48,7 +51,6 @@ class Schema:
     raw_integers: bool = False  # the trees saw 64-bit integers, which floats may not tell apart
     chosen: set[int] | None = None  # what `categorical_features` named
     labels: Labels | None = None  # if the columns had other names than strings
-    flags: Collection[int] = ()  # the columns that held True and False; files do not keep them
 
     @property
     def level_starts(self) -> np.ndarray | None:
@@ -79,6 +81,8 @@ class Schema:
             source = source.take(np.flatnonzero(keep))
         if source.block is not None and not self.encodings:
             return source.block
+        if source.row:
+            return self._read_row(source)
         return self._assemble(source, self._encode, by_column)
 
     def read_more(
@@ -115,6 +119,18 @@ class Schema:
     def has_headings(self, names: np.ndarray | None, labels: Labels | None) -> bool:
         same_names = np.array_equal(np.asarray(names), np.asarray(self.names))
         return same_names and not labels_differ(labels, self.labels)
+
+    def _read_row(self, source: Source) -> np.ndarray:
+        encodings = map(self.encodings.get, range(self.n_features), repeat(PLAIN))
+        numbers = list(map(encode_cell, source.row, encodings))
+        if rest := [j for j, number in enumerate(numbers) if number is None]:
+            with column_warnings(source.names) as warn:
+                read = source.map_columns(
+                    lambda j: self._encode(j, source.column(j), warn(j)), rest
+                )
+            for position, values in zip(rest, read, strict=True):
+                numbers[position] = values.astype(float_dtype(values))[0]
+        return np.array([numbers])
 
     def _assemble(self, source: Source, encode: Encoder, by_column: bool) -> Array:
         checks_all = self.raw_integers and source.block is None
@@ -155,39 +171,35 @@ def read_training_table(
     categorical_features: Any = "from_dtype",
     keep: np.ndarray | None = None,
     by_column: bool = False,
+    interprets: bool = True,
 ) -> tuple[Array, Schema]:
     """The rows of `X` that the boolean mask `keep` marks, and no others, as a back end's table.
 
     ValueError unless the mask has one entry per row. The table has `shape` and `dtype`.
-    `by_column` allows a ColumnTable, which spares a long data frame a copy.
+    `by_column` allows a ColumnTable, which spares a long data frame a copy. Unless it
+    `interprets`, all text is levels.
     """
     source = _open_training_rows(X, keep)
-    n_features = source.shape[1]
+    n_features, labels = source.shape[1], source.labels
     chosen = chosen_columns(categorical_features, source.names, n_features)
-    bare = Schema(source.names, n_features, chosen=chosen, labels=source.labels)
     block, special = source.block, chosen or set()
-    flags: set[int] = set()
-    are_flags = block is not None and block.dtype == bool
-    bare = replace(bare, flags=range(n_features) if are_flags else flags)
     if block is not None and (chosen or source.is_frame):
         special = special | _wide_columns(block)
     if block is not None and not special:
         _refuse_totals(block, source.names, ())
-        return block, replace(bare, raw_integers=has_raw_integers(source))
+        return block, Schema(source.names, n_features, {}, has_raw_integers(source), chosen, labels)
 
     learned: dict[int, Encoding] = {}
 
     def learn(position: int, column: Column, warn: Warn) -> np.ndarray:
-        learned[position], values = learn_column(position, column, warn, chosen)
-        is_plain = block is not None or (source.arrays and source.arrays[position] is not None)
-        if column.values.dtype == bool or (not is_plain and _are_flags(values)):
-            flags.add(position)
+        learned[position], values = learn_column(position, column, warn, chosen, interprets)
         return values
 
-    positions = range(n_features) if block is None else sorted(special)
-    table = assemble(source, positions, learn, by_column)
+    if block is None:  # those that are no arrays are read in any case
+        special = special | {j for j, values in enumerate(source.arrays) if not _is_plain(values)}
+    table = assemble(source, sorted(special), learn, by_column)
     table = _count_copies_once(source, table, learned, by_column)
-    schema = make_schema(bare, learned)
+    schema = make_schema(Schema(source.names, n_features, chosen=chosen, labels=labels), learned)
     _refuse_totals(table, source.names, schema.encodings)
     return table, schema
 
@@ -209,13 +221,13 @@ def dense_chunks(table: Array) -> Iterator[Array]:
 
 
 def learn_column(
-    position: int, column: Column, warn: Warn, chosen: set[int] | None
+    position: int, column: Column, warn: Warn, chosen: set[int] | None, interprets: bool = True
 ) -> tuple[Encoding, np.ndarray]:
     """A training column's encoding, and the column in it."""
     is_named = chosen is not None and position in chosen
     is_chosen = column.is_category if chosen is None else is_named
     is_declared = is_named or column.is_category
-    if column.kind in TEXTS and not is_declared:
+    if column.kind in TEXTS and interprets and not is_declared:
         column = interpret(column, warn)
     if column.is_empty():
         return EMPTY, np.full(len(column), np.nan, np.float32)
@@ -271,9 +283,9 @@ def has_raw_integers(source: Source) -> bool:
     return bool(not source.is_frame and block.dtype.kind in "iu" and block.dtype.itemsize == 8)
 
 
-def _are_flags(values: np.ndarray) -> bool:
-    """Booleans that had blanks among them, or were text, are numbers by now."""
-    return not any(((part != 0) & (abs(part - 1.0) > 0)).any() for part in (values[:64], values))
+def _is_plain(values: np.ndarray | None) -> bool:
+    """Whether a glance shows that a frame's column of numbers needs no encoding."""
+    return values is None or (values.dtype.kind == "f" and values[0] == values[0])
 
 
 def _wide_columns(block: Array) -> set[int]:

@@ -20,7 +20,9 @@ from gpuforest._tables.columns import (
     read_array,
     read_distinct,
     read_objects,
+    read_unlisted,
 )
+from gpuforest._tables.text import is_worth_listing
 
 SHORT_ROWS = 64  # Python reads this many objects before a library's routine has started
 FLOAT_DIGITS = 15  # float64 tells apart all decimals this short
@@ -61,12 +63,20 @@ def is_sparse_numbers(dtype: Any) -> bool:
     return type(dtype).__name__ == "SparseDtype" and dtype.kind in "biuf" and dtype.fill_value == 0
 
 
+def read_numpy(values: np.ndarray) -> Column:
+    """As `read_array`, for a column of X."""
+    may_be_text = type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "OUT"
+    if may_be_text and not is_worth_listing(len(values), values.__getitem__):
+        return read_unlisted(values.astype(object, copy=False))
+    return read_array(values)
+
+
 def read_pandas(series: Any) -> Column:
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
         values = series.to_numpy()
         if dtype.kind != "O" or not isinstance(values[0], str):
-            return read_array(values)
+            return read_numpy(values)
     elif dtype.name == "category":
         return _read_categorical(series.array)
     elif is_sparse_numbers(dtype):
@@ -84,7 +94,10 @@ def read_pandas(series: Any) -> Column:
         return _read_series(series)
     if len(series) <= SHORT_ROWS:
         return read_objects(series.tolist())
-    return _read_coded_pandas(series.array)
+    array = series.array
+    if is_worth_listing(len(array), lambda rows: np.asarray(array[rows], object)):
+        return _read_coded_pandas(array)
+    return read_unlisted(np.asarray(array, object))
 
 
 def read_polars(series: Any) -> Column:
@@ -93,8 +106,11 @@ def read_polars(series: Any) -> Column:
     if isinstance(series.dtype, get_polars().Enum):
         levels = read_distinct(series.dtype.categories.to_list())
         return _in_declared_order(levels, _polars_index(series.to_physical()))
-    column = _read_polars_text(series)
-    return column if series.dtype == get_polars().String else replace(column, is_category=True)
+    if not isinstance(series.dtype, get_polars().String):
+        return replace(_read_polars_text(series), is_category=True)
+    if is_worth_listing(len(series), lambda rows: series[rows].to_numpy()):
+        return _read_polars_text(series)
+    return read_unlisted(series.to_numpy(), series.is_null().to_numpy())
 
 
 def read_arrow(series: Any) -> Column:
@@ -104,8 +120,15 @@ def read_arrow(series: Any) -> Column:
     if is_category and series.type.ordered:
         levels, index = _code_arrow(series)
         return _in_declared_order(read_distinct(levels.to_pylist()), index)
-    column = _read_coded_arrow(series)
-    return replace(column, is_category=True) if is_category else column
+    if is_category:
+        return replace(_read_coded_arrow(series), is_category=True)
+
+    def read(rows: Any) -> np.ndarray:
+        return np.asarray(series[rows] if isinstance(rows, slice) else series.take(rows))
+
+    if is_worth_listing(len(series), read):
+        return _read_coded_arrow(series)
+    return read_unlisted(np.asarray(series), np.asarray(series.is_null()))
 
 
 @lru_cache(64)

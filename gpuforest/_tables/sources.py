@@ -28,7 +28,7 @@ from gpuforest._tables.columns import (
 )
 from gpuforest._tables.dlpack import as_array, device_of
 from gpuforest._tables.frames import LONG_ROWS, Columns, frame_labels, native_frame, open_columns
-from gpuforest._tables.series import library_type
+from gpuforest._tables.series import library_type, read_numpy
 
 MAX_THREADS = 8  # more do not copy any faster
 
@@ -38,7 +38,7 @@ Labels = list[int | str]  # of columns that are not named by strings: integers, 
 _FORMS = '"from_dtype", None, or a list of column names, of positions or of booleans'
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)  # never changed, like a Column
 class Source:
     """Either `block`, a table of numbers that a back end can take as it is, or columns."""
 
@@ -51,6 +51,7 @@ class Source:
     arrays: Sequence[np.ndarray | None] = ()  # columns of plain numbers need no `read_column`
     labels: Labels | None = None
     keys: Sequence[Any] = ()  # if the rows are dicts, whose columns have no order of their own
+    row: Sequence[Any] = ()  # the cells, if there is one row and they are at hand
 
     @property
     def is_long(self) -> bool:
@@ -69,9 +70,8 @@ class Source:
     def take(self, rows: np.ndarray) -> "Source":
         block, shape = self.block, (len(rows), self.shape[1])
         if block is None:
-            return replace(
-                self, shape=shape, arrays=(), read_column=lambda j: self.column(j).take(rows)
-            )
+            taken = replace(self, shape=shape, arrays=(), row=())
+            return replace(taken, read_column=lambda j: self.column(j).take(rows))
         if isinstance(block, SparseTable):
             return replace(self, shape=shape, block=SparseTable(block.matrix[rows]))
         backend = get_backend(device_of(block) or "cpu")
@@ -83,11 +83,17 @@ class Source:
         if not self.keys:
             return self
         given, wanted = _headings(self.names, self.labels), _headings(names, labels)
-        if set(given) != set(wanted):
+        if given == wanted or set(given) != set(wanted):
             return self
         places = list(map(dict(zip(given, count())).__getitem__, wanted))
-        ordered = replace(self, names=names, labels=labels, keys=[self.keys[j] for j in places])
-        return replace(ordered, read_column=lambda j: self.column(places[j]))
+        return replace(
+            self,
+            names=names,
+            labels=labels,
+            keys=[self.keys[j] for j in places],
+            row=self.row and [self.row[j] for j in places],
+            read_column=lambda j: self.column(places[j]),
+        )
 
     def map_columns(self, job: Callable[[int], Result], positions: Iterable[int]) -> list[Result]:
         """`job` for each position, on threads if the columns are long. Errors name the column."""
@@ -177,13 +183,14 @@ def _open_array(X: Array) -> Source:
     if X.dtype.names is not None and X.ndim == 1:
         fields = X.dtype.names
         shape = _checked_shape((len(X), len(fields)))
-        return Source(shape, _as_names(fields), read_column=lambda j: read_array(X[fields[j]]))
+        return Source(shape, _as_names(fields), read_column=lambda j: read_numpy(X[fields[j]]))
     shape, dtype = _checked_shape(X.shape), X.dtype
     _refuse_complex(dtype)  # here, since a GPU array's columns are never read one by one
     if isinstance(X, np.ma.MaskedArray) and (dtype.kind == "f" or not np.ma.is_masked(X)):
         X = np.asarray(X.filled(np.nan) if dtype.kind == "f" else X)
     if dtype.kind not in "biuf" or dtype.itemsize > 8 or isinstance(X, np.ma.MaskedArray):
-        return Source(shape, read_column=lambda j: read_array(X[:, j]))
+        row = X[0].tolist() if len(X) == 1 and dtype.kind in "OU" else ()
+        return Source(shape, read_column=lambda j: read_numpy(X[:, j]), row=row)
     return Source(shape, block=X if dtype.isnative else X.astype(dtype.newbyteorder("=")))
 
 
@@ -205,8 +212,8 @@ def _open_frame(frame: Any) -> Source:
     shape, names = _checked_shape(frame.shape), _as_names(labels)
     others = None if names is not None else _as_labels(labels)
     if isinstance(opened := open_columns(frame), Columns):
-        is_sparse = opened.is_mostly_sparse
-        return Source(shape, names, None, opened.read, True, is_sparse, opened.arrays, others)
+        arrays, read, is_sparse, row = opened
+        return Source(shape, names, None, read, True, is_sparse, arrays, others, row=row)
     block = opened if isinstance(opened, np.ndarray) else _open_sparse(opened).block
     return Source(shape, names, block, is_frame=True, labels=others)
 
@@ -229,6 +236,7 @@ def _open_records(rows: Sequence[Mapping[Any, Any]]) -> Source:
         read_column=lambda j: read_objects(list(map(methodcaller("get", keys[j]), rows))),
         labels=None if names is not None else _as_labels(keys),
         keys=keys,
+        row=list(rows[0].values()) if len(rows) == 1 else (),
     )
 
 

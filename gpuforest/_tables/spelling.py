@@ -5,7 +5,7 @@ A text's *shape* has 0 for each digit. Patterns see only the shapes, of which a 
 
 import datetime as dt
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
 
@@ -92,7 +92,8 @@ _PATTERNS = {
 _COMPILED = {form: re.compile(pattern, re.IGNORECASE) for form, pattern in _PATTERNS.items()}
 _ZEROS = str.maketrans("123456789", "0" * 9)
 _TIME_KINDS = {Form.DATE: Kind.DATES, Form.INSTANT: Kind.INSTANTS, Form.CLOCK: Kind.CLOCK}
-HASHED_TEXTS, HASHED_BYTES = 1000, 24  # fewer or longer shapes are listed sooner by a dict
+HASHED_TEXTS, HASHED_BYTES = 1000, 40  # fewer or longer shapes are listed sooner by a dict
+STEP_TEXTS = 2**14  # at a time, which then stay in the cache
 MAX_LENGTH = 100  # anything longer is a word
 
 
@@ -101,10 +102,10 @@ class Texts:
 
     def __init__(self, texts: np.ndarray) -> None:
         self.texts = texts
-        padded, self.shape_of = _list_shapes(listed := texts.tolist())
+        padded, self.shape_of = _list_shapes(texts)
         self.shapes = list(map(str.strip, padded))
         if self.shapes != padded:
-            self.texts = np.array(list(map(str.strip, listed)), object)
+            self.texts = np.array(list(map(str.strip, texts)), object)
         self.forms = np.array(list(map(_form_of, self.shapes)), np.int8)[self.shape_of]
 
     def have_shape(self, pattern: str) -> np.ndarray:
@@ -130,9 +131,10 @@ class Texts:
         chosen = self.forms == form
         ticks = np.zeros((2, len(chosen)), np.int64)
         for number in np.flatnonzero(np.bincount(self.shape_of[chosen])):
-            rows = self.shape_of == number
-            texts = (self.texts if rows.all() else self.texts[rows]).tolist()
-            ticks[0, rows], ticks[1, rows] = _read_times(texts, self.shapes[number], form)
+            alike, shape = np.flatnonzero(self.shape_of == number), self.shapes[number]
+            for start in range(0, len(alike), STEP_TEXTS):
+                rows = alike[start : start + STEP_TEXTS]
+                ticks[0, rows], ticks[1, rows] = _read_times(self.texts[rows].tolist(), shape, form)
         seconds, nanoseconds = ticks.compress(chosen, axis=1)
         if not nanoseconds.any():
             return Column(_TIME_KINDS[form], seconds, tick=SECOND)
@@ -148,39 +150,66 @@ def numbers_in(texts: Sequence[str]) -> dict[str, float]:
     return dict(zip(np.array(texts, object)[chosen], found.numbers(chosen).tolist(), strict=True))
 
 
-def forms_of(texts: Iterable[str]) -> list[Form]:
-    """`Texts(texts).forms`, sooner if they are few."""
-    return [_form_of(text.strip().translate(_ZEROS)) for text in texts]
+def form_of(text: str) -> Form:
+    return _form_of(text.strip().translate(_ZEROS))
 
 
-def _list_shapes(texts: list[str]) -> tuple[list[str], np.ndarray]:
+def read_text(text: str) -> tuple[Kind, float]:
+    """One number, or a time in attoseconds. ValueError for any other text."""
+    form = _form_of(shape := text.translate(_ZEROS))
+    if form == Form.NUMBER:
+        return Kind.NUMBERS, int(text) if shape.lstrip("+-").isdigit() else float(text)
+    if form not in _TIME_KINDS:
+        raise ValueError(f"{text!r} is no number or time.")
+    seconds, nanoseconds = _read_times([text], shape, form)
+    return _TIME_KINDS[form], seconds.item() * SECOND + np.asarray(nanoseconds).item() * TICKS["ns"]
+
+
+def _list_shapes(texts: np.ndarray) -> tuple[list[str], np.ndarray]:
     """Each shape once, and each text's place in that list."""
+    if 0 < len(texts) < HASHED_TEXTS:
+        return _list_some_shapes(texts.tolist())
+    numbers: dict[str, int] = {}
+    shape_of = np.empty(len(texts), np.intp)
+    for start in range(0, len(texts), STEP_TEXTS):
+        shapes, places = _list_some_shapes(texts[start : start + STEP_TEXTS].tolist())
+        found = [numbers.setdefault(shape, len(numbers)) for shape in shapes]
+        shape_of[start : start + STEP_TEXTS] = np.array(found).take(places)
+    return list(numbers), shape_of
+
+
+def _list_some_shapes(texts: list[str]) -> tuple[list[str], np.ndarray]:
+    """Of many texts, it may list a shape more than once."""
     joined = "\0".join(texts).translate(_ZEROS)
-    if joined.count("\0") != len(texts) - 1:  # some hold that separator
-        return list_objects([text.translate(_ZEROS) for text in texts])
     first = texts[0].translate(_ZEROS)
-    if joined == f"{first}\0" * (len(texts) - 1) + first:
+    is_even = len(joined) + 1 == (len(first) + 1) * len(texts) and "\0" not in first
+    if is_even and joined == f"{first}\0" * (len(texts) - 1) + first:
         return [first], np.zeros(len(texts), np.intp)
     data = joined.encode(errors="surrogatepass") + bytes(HASHED_BYTES + 8)
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)[: len(texts)]
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)[: 1 - HASHED_BYTES - 8]
+    if len(ends) != len(texts):  # some hold that separator
+        return list_objects([text.translate(_ZEROS) for text in texts])
     lengths = np.diff(ends, prepend=-1) - 1
     if len(texts) < HASHED_TEXTS or lengths.max() > HASHED_BYTES:
         return list_objects(joined.split("\0"))
     hashes = _hash_bytes(data, ends - lengths, lengths)
-    places = np.unique(hashes).searchsorted(hashes)
-    examples = np.empty(places.max() + 1, np.intp)
-    examples[places] = np.arange(len(texts))
-    return [texts[i].translate(_ZEROS) for i in examples], places
+    # A row stands for the others in its slot that have its hash. The rest stand for themselves.
+    rows, slots, table = np.arange(len(texts)), (hashes >> 48).view(int), np.empty(2**16, int)
+    table[slots] = rows
+    examples = table.take(slots)
+    examples = np.where(hashes.take(examples) == hashes, examples, rows)
+    chosen = np.flatnonzero(examples == rows)
+    rows[chosen] = np.arange(len(chosen))
+    return [texts[i].translate(_ZEROS) for i in chosen.tolist()], rows.take(examples)
 
 
 def _hash_bytes(data: bytes, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """64 bits for each run of bytes, taken eight at a time. It spares making a string of each."""
     words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
     masks, hashes = np.array([256**n - 1 for n in range(9)], np.uint64), np.zeros(1, np.uint64)
-    for offset in range(0, lengths.max(), 8):
-        hashes = mix64(hashes) ^ (
-            words[offset:][starts] & masks.take(lengths - offset, mode="clip")
-        )
+    for offset in range(0, max(lengths.max(), 1), 8):
+        word = words[offset:][starts] & masks.take(lengths - offset, mode="clip")
+        hashes = mix64(hashes ^ word)
     return hashes
 
 
@@ -210,9 +239,12 @@ def _read_times(texts: list[str], shape: str, form: Form) -> tuple[np.ndarray, n
     times = np.strings.add(b"1970-01-01T", part("time")) if form == Form.CLOCK else part("time")
     seconds = np.array(times.tolist(), "M8[s]").view(np.int64)
     if form == Form.INSTANT and parts["zone"]:
-        zones, zone_of = np.unique(part("zone"), return_inverse=True)
-        epochs = [dt.datetime.fromisoformat(f"1970-01-01T00:00{zone.decode()}") for zone in zones]
-        seconds += np.array([epoch.timestamp() for epoch in epochs], np.int64)[zone_of]
+        codes = part("zone").astype("S8").view(np.uint64)  # which sort sooner than text
+        zones = np.unique(codes)
+        given = (f"1970-01-01T00:00{zone.decode()}" for zone in zones.view("S8"))
+        shifts = [dt.datetime.fromisoformat(epoch).timestamp() for epoch in given]
+        seconds += np.array(shifts, np.int64)[zones.searchsorted(codes)]
     if not parts["fraction"]:
         return seconds, 0
-    return seconds, part("fraction").astype(np.int64) * 10 ** (9 - len(parts["fraction"]))
+    digits = letters[:, slice(*parts.span("fraction"))] - ord("0")
+    return seconds, digits @ 10 ** np.arange(8, 8 - digits.shape[1], -1)

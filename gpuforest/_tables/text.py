@@ -1,6 +1,11 @@
 """Columns of text that hold numbers or times. One odd cell makes a CSV reader deliver those."""
 
+import math
 import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +18,10 @@ from gpuforest._tables.columns import (
     index_of,
     missing_column,
 )
-from gpuforest._tables.spelling import Form, Texts, forms_of
+from gpuforest._tables.spelling import Form, Texts, form_of
 
 PROBE_VALUES = 64  # enough to rule out most columns of words
+MANY_TEXTS = 2**16  # fewer are searched for repeats in less time than a sample of them takes
 MIN_VALUES = 3  # fewer divide the rows in the same way, be they levels or numbers
 FEW_CODES = 20  # whole numbers beside words, as in 1, 2, 3 and "X", may be this many
 MOST_VALUES = 0.9
@@ -27,10 +33,41 @@ _TIMES = [Form.DATE, Form.INSTANT, Form.CLOCK]
 _OR_LEVELS = " If the values are categories, name the column in categorical_features."
 
 
+def is_worth_listing(n_rows: int, read: Callable[[Any], np.ndarray]) -> bool:
+    """False for a long column of numbers or times as text, if few of them repeat.
+
+    It only chooses the quicker way. `read` gives the cells of a slice or an array of rows.
+    """
+    if n_rows < MANY_TEXTS:
+        return True
+    size = min(4 * math.isqrt(n_rows), n_rows)
+    # The first rows cost least, but only random ones show how often a cycle repeats.
+    if not _seldom_repeat(read(slice(size // 4)), n_rows):
+        return True
+    rows = np.random.default_rng(0).choice(n_rows, size, replace=False)
+    return not _seldom_repeat(read(np.sort(rows)), n_rows)
+
+
+def _seldom_repeat(sample: np.ndarray, n_rows: int) -> bool:
+    texts = [cell for cell in sample.tolist() if type(cell) is str]
+    for text in texts[:PROBE_VALUES]:
+        if form_of(text) > Form.CLOCK or re.fullmatch(r"0\d+", text):
+            return False
+    # Chao's estimate of the number of values is singles**2 / (2 * pairs). A few pairs are chance.
+    sizes = Counter(Counter(texts).values())
+    return 4 * sizes[1] > len(sample) and sizes[1] ** 2 >= (sizes[2] - 3) * n_rows
+
+
 def interpret(column: Column, warn: Warn) -> Column:
     """A training column as the numbers or times that it spells, or itself if it holds levels."""
+    if column.has_repeats:
+        texts = Texts(column.values)
+        with suppress(ColumnError):
+            if texts.forms.any() and not (_are_padded_codes(texts) or _are_seasons(texts)):
+                return _relist(column, *_convert_unambiguous(texts), warn)
+        column = column.listed()  # what follows counts distinct values
     step = len(column.values) // PROBE_VALUES + 1
-    forms = forms_of(map(str, column.values[::step]))
+    forms = list(map(form_of, map(str, column.values[::step])))
     n_words, n_missing = forms.count(Form.WORD), forms.count(Form.MISSING)
     if n_words > 7 / 8 * len(forms) or (step == 1 and n_words + n_missing == len(forms)):
         return column
@@ -41,13 +78,7 @@ def interpret(column: Column, warn: Warn) -> Column:
     if is_odd.any() and not _mean_values(column, texts, is_odd):
         return column
     try:
-        _refuse_thousands_points(texts)
-        found, marks = _convert(texts)
-        if twins := _find_twins(texts, found):
-            raise ColumnError(
-                f"holds both {twins[0]!r} and {twins[1]!r}, which are one number. If that is "
-                "meant, convert the column to numbers."
-            )
+        found, marks = _convert_unambiguous(texts)
     except ColumnError as error:
         if not is_odd.any() and _is_short_list(column, texts) and not _has_dates(texts):
             return column
@@ -140,12 +171,14 @@ def _find_twins(texts: Texts, found: Column) -> tuple[str, str] | None:
     if found.kind != Kind.NUMBERS or (is_plain and len(endings) < 2):
         return None
     ordered = np.sort(found.values)
-    if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+    if not len(equal := np.flatnonzero(ordered[1:] == ordered[:-1])):
         return None
-    is_repeated = np.isin(found.values, repeated)
+    filled = np.flatnonzero(texts.forms != Form.MISSING)
+    pairs = found.values.argsort()[[equal, equal + 1]]
+    rows = pairs[:, np.not_equal(*texts.texts[filled[pairs]])].ravel()
     first: dict[float, tuple[str, str]] = {}
-    filled = texts.texts[texts.forms != Form.MISSING][is_repeated]
-    for text, number in sorted(zip(filled, found.values[is_repeated].tolist(), strict=True)):
+    spellings = zip(texts.texts[filled[rows]], found.values[rows].tolist(), strict=True)
+    for text, number in sorted(set(spellings)):
         is_zeros = re.fullmatch(r"[^.eE]*(?:\.0*)?|(?i:true|false)", text)
         ending = "" if is_zeros else text.lower().rpartition(".")[2]
         if (other := first.setdefault(number, (text, ending)))[1] != ending:
@@ -183,6 +216,17 @@ def _mean_values(column: Column, texts: Texts, is_odd: np.ndarray) -> bool:
     unit_of = np.unique(units, return_inverse=True)[1][texts.shape_of]
     in_one_unit = np.bincount(unit_of[is_value], n_rows[is_value]).max()
     return bool(in_one_unit >= MOST_ROWS * n_rows.sum())
+
+
+def _convert_unambiguous(texts: Texts) -> tuple[Column, np.ndarray]:
+    _refuse_thousands_points(texts)
+    found, marks = _convert(texts)
+    if twins := _find_twins(texts, found):
+        raise ColumnError(
+            f"holds both {twins[0]!r} and {twins[1]!r}, which are one number. If that is "
+            "meant, convert the column to numbers."
+        )
+    return found, marks
 
 
 def _convert(texts: Texts) -> tuple[Column, np.ndarray]:

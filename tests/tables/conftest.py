@@ -10,6 +10,7 @@ def length(request, monkeypatch):
         monkeypatch.setattr(columns, "STEP_ROWS", 2)
         monkeypatch.setattr(series, "SHORT_ROWS", 0)
         monkeypatch.setattr(spelling, "HASHED_TEXTS", 0)
+        monkeypatch.setattr(spelling, "STEP_TEXTS", 50)
         monkeypatch.setattr(frames, "FEW_ROWS", 0)
         monkeypatch.setattr(frames, "LONG_ROWS", 0)
         monkeypatch.setattr(sources, "LONG_ROWS", 0)
