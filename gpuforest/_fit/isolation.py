@@ -1,11 +1,14 @@
 """Grow isolation trees: extra-trees with one candidate, on small bags and targets that are noise.
 
-Nothing here reads, codes or counts a row that no bag holds.
+Nothing here codes or counts a row that no bag holds, and only its text is read.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from gpuforest._backends.cpu.bagging import draw_cells, seek_starts
@@ -18,8 +21,11 @@ from gpuforest._fit.tree_inputs import FitSettings, draw_subspaces
 from gpuforest._fit.workers import Job
 from gpuforest._model.isolation import Absent, with_path_lengths
 from gpuforest._model.trees import Array, Columns, Trees, join_trees
-from gpuforest._tables import Schema, to_host
-from gpuforest._tables.sources import Source
+from gpuforest._tables import Schema, read_training_table, to_host
+from gpuforest._tables.columns import TEXTS, Column
+from gpuforest._tables.frames import as_frame
+from gpuforest._tables.sources import Source, chosen_columns, column_warnings, open_table
+from gpuforest._tables.text import interpret
 
 # Trees share a table in groups whose bags together hold this many rows. No two values then share a
 # code, and a tree's work does not grow with the number of trees.
@@ -51,6 +57,43 @@ class Sampling:
         for part in _split(keys, max(GROUP_ROWS // self.n_samples, 1)):
             is_drawn[self.draw(part)[1]] = True
         return np.flatnonzero(is_drawn)
+
+
+def take_sample(X: Any, source: Source, rows: np.ndarray, keep: np.ndarray | None) -> Source:
+    """A data frame's own library takes the rows, since a source would first read whole columns."""
+    rows = rows if keep is None else np.flatnonzero(keep)[rows]
+    if len(rows) == source.shape[0]:
+        return source
+    if source.block is None and source.is_frame and (frame := as_frame(X)) is not None:
+        with suppress(NotImplementedError):  # Arrow cannot take rows from views of text
+            return open_table(frame[rows].to_native())
+    return source.take(rows)
+
+
+def read_sample(
+    X: Any, source: Source, rows: np.ndarray, keep: np.ndarray | None, categorical_features: Any
+) -> tuple[Array, Schema]:
+    """As `read_training_table`. All kept rows decide whether text is numbers, times or levels."""
+    sample = take_sample(X, source, rows, keep)
+    if sample is source or source.block is not None:
+        return read_training_table(sample, categorical_features)
+    chosen = chosen_columns(categorical_features, source.names, source.shape[1]) or ()
+    kept = source if keep is None else source.take(np.flatnonzero(keep))
+    positions = list(range(source.shape[1]))
+    if source.is_frame and (frame := as_frame(X)) is not None:
+        dtypes = frame.schema.dtypes()
+        positions = [j for j in positions if dtypes[j] in (nw.String, nw.Binary, nw.Object)]
+
+    def read(position: int) -> Column:
+        column = kept.column(position)
+        if column.kind in TEXTS and position not in chosen:
+            column = interpret(column, warn(position))
+        return column.take(rows)
+
+    with column_warnings(source.names) as warn:
+        columns = dict(zip(positions, kept.map_columns(read, positions), strict=True))
+    judged = replace(sample, row=(), read_column=lambda j: columns.get(j) or sample.column(j))
+    return read_training_table(judged, categorical_features, interprets=False)
 
 
 def grow_isolation_trees(
