@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import count, repeat
 from operator import ne
-from typing import Any, Literal
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -71,15 +71,12 @@ class Levels:
         keys = _keys(column, column.values)
         if self.n_dropped and column.kind == Kind.TEXT and len(keys) > 2 * len(self.numbers):
             return column.spread(self._match_texts(keys))  # most have no exact match
-        numbers = list(map(self.numbers.get, keys, repeat(np.nan)))
-        found = np.array(numbers, np.float32)
-        if np.nan not in numbers:
-            return _spread(column, found)
-        unseen = np.isnan(found)
-        keys = _keys(column, column.values[unseen])
-        matched = self._match_unseen(keys, column.kind)
-        found[unseen] = self._match_rare(keys, matched) if self.rare else matched
-        return column.spread(found)
+        found = _look_up(self.numbers, keys)
+        if self.rare and len(rest := np.isnan(found).nonzero()[0]):
+            found[rest] = self._match_rare(_keys(column, column.values[rest]), column.kind)
+        if len(rest := np.isnan(found).nonzero()[0]):
+            found[rest] = self._match_unseen(_keys(column, column.values[rest]), column.kind)
+        return _spread(column, found)
 
     def has_numbers(self) -> bool:
         """Whether some level of text spells a number."""
@@ -89,12 +86,12 @@ class Levels:
         digests = _digests(_aliases(list(self.numbers)))
         return {*self.rare.items(), *zip(digests, self.numbers.values(), strict=True)}
 
-    def _match_rare(self, keys: list[Any], matched: np.ndarray) -> np.ndarray:
-        """`matched`, which knows only the common levels, with the rare ones."""
-        found = _look_up(self.rare, _digests(_aliases(keys)))
+    def _match_rare(self, keys: list[Any], kind: Kind) -> np.ndarray:
+        aliases = _shorten(_letters(keys)) if kind == Kind.TEXT else _aliases(keys)
+        found = _look_up(self.rare, _digests(aliases))
         rest = np.flatnonzero(np.isnan(found))
         found[rest] = _look_up(self.rare, _digests(_exactly(keys[i]) for i in rest))
-        return np.where(np.isnan(found), matched, found)
+        return found
 
     def _match_unseen(self, keys: list[Any], kind: Kind) -> np.ndarray:
         """The number of the one level that each of these can mean, or NaN."""
@@ -276,7 +273,7 @@ def _join_spellings(column: Column) -> Column:
         texts = iter(_tidy(_texts(given)))
         values = [numbers.get(t := next(texts), t) if isinstance(v, str) else v for v in given]
     if values == given:
-        if "" not in values:
+        if all(values) or "" not in values:
             return column
         distinct, places = column.values, np.arange(len(values))
     else:
@@ -351,15 +348,18 @@ def _list_values(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(values, return_inverse=True)
 
 
-def _tidy(texts: list[str], form: Literal["NFC", "NFKC"] = "NFC") -> list[str]:
+def _tidy(texts: list[str]) -> list[str]:
     """Without spaces at the ends, and with each accent joined to its letter."""
     texts = list(map(str.strip, texts))
-    return texts if "".join(texts).isascii() else list(map(normalize, repeat(form), texts))
+    return texts if "".join(texts).isascii() else [normalize("NFC", text) for text in texts]
 
 
 def _letters(texts: list[str]) -> list[str]:
     """What is left where case and width do not count either."""
-    return list(map(str.casefold, _tidy(texts, "NFKC")))
+    texts = list(map(str.strip, texts))
+    if not (joined := "".join(texts)).isascii():
+        return [normalize("NFKC", text).casefold() for text in texts]
+    return texts if joined.lower() == joined else list(map(str.lower, texts))
 
 
 def _look_up(numbers: dict[Any, Any], keys: Iterable[Any]) -> np.ndarray:

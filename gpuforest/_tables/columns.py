@@ -276,6 +276,8 @@ def _count_ticks(times: Any) -> tuple[Any, int]:
 
 def read_object(value: Any) -> tuple[Kind, Any]:
     """A value's kind, and the value as text, as a Python number or as attoseconds."""
+    if type(value) is str:
+        return Kind.TEXT, value
     name = type(value).__name__  # pandas need not be installed
     if value is None or name in ("NAType", "MaskedConstant") or value != value:
         return Kind.NOTHING, None

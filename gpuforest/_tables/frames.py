@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -101,8 +102,9 @@ def _open_pandas(frame: Any, is_short: bool) -> Any:
             return Columns(list(map(np.ndarray.astype, block.T, dtypes)))
     if len(frame) == 1 and not n_sparse and len(dtypes) <= ROW_CELLS * are_numbers.count(False):
         cells = frame.iat  # unlike a whole row, these keep their types
-        row = [cells[0, j] for j in range(len(dtypes))]
-        return Columns([], lambda j: read_pandas(frame.iloc[:, j]), row=row)
+        with suppress(OverflowError):  # Arrow holds dates that Python cannot
+            row = [cells[0, j] for j in range(len(dtypes))]
+            return Columns([], lambda j: read_pandas(frame.iloc[:, j]), row=row)
     arrays: list[np.ndarray | None] = [None] * len(dtypes)
     rest = list(range(len(dtypes)))
     if len(frame) <= FEW_ROWS and sum(are_numbers) >= MANY_COLUMNS:

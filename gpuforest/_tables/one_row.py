@@ -28,9 +28,7 @@ def encode_cell(cell: Any, encoding: Scale | Levels) -> Any:
         value = float(cell)
     elif given in _INTEGERS:
         value = int(cell)
-    elif given is str:
-        kind = Kind.TEXT
-    elif cell is None or isinstance(cell, dt.date | dt.timedelta):
+    elif given is str or cell is None or isinstance(cell, dt.date | dt.timedelta):
         kind, value = read_object(cell)
     else:
         return None

@@ -42,20 +42,25 @@ def is_worth_listing(n_rows: int, read: Callable[[Any], np.ndarray]) -> bool:
         return True
     size = min(4 * math.isqrt(n_rows), n_rows)
     # The first rows cost least, but only random ones show how often a cycle repeats.
-    if not _seldom_repeat(read(slice(size // 4)), n_rows):
+    first = _texts_in(read(slice(size // 4)))
+    if first and not _seldom_repeat(first, len(first), n_rows):
         return True
     rows = np.random.default_rng(0).choice(n_rows, size, replace=False)
-    return not _seldom_repeat(read(np.sort(rows)), n_rows)
+    return not _seldom_repeat(_texts_in(read(np.sort(rows))), size, n_rows)
 
 
-def _seldom_repeat(sample: np.ndarray, n_rows: int) -> bool:
-    texts = [cell for cell in sample.tolist() if type(cell) is str]
+def _texts_in(cells: np.ndarray) -> list[str]:
+    return [cell for cell in cells.tolist() if type(cell) is str]
+
+
+def _seldom_repeat(texts: list[str], n_sampled: int, n_rows: int) -> bool:
+    """Whether a sample shows numbers or times, and about two values for every three rows."""
     for text in texts[:PROBE_VALUES]:
         if form_of(text) > Form.CLOCK or re.fullmatch(r"0\d+", text):
             return False
     # Chao's estimate of the number of values is singles**2 / (2 * pairs). A few pairs are chance.
     sizes = Counter(Counter(texts).values())
-    return 4 * sizes[1] > len(sample) and sizes[1] ** 2 >= (sizes[2] - 3) * n_rows
+    return 3 * sizes[1] > 2 * n_sampled and 3 * sizes[1] ** 2 >= 4 * (sizes[2] - 3) * n_rows
 
 
 def interpret(column: Column, warn: Warn) -> Column:

@@ -139,6 +139,11 @@ def test_one_row_reads_as_it_does_among_others(name):
             assert_equal(outcome(lambda X=X: schema.read(X[:1])), expected, f"{cell!r}")
 
 
+def test_one_row_may_hold_a_date_that_python_cannot():
+    X = frame(x=pd.arrays.ArrowExtensionArray(pa.array([10**7, 3], pa.date32())))
+    assert read_training_table(X)[1].read(X[:1]).tolist() == [[10**7]]
+
+
 def test_a_plain_row_needs_no_column_and_keeps_its_width():
     X = frame(town=pd.Categorical(["a", "b"]), day=[DAY] * 2, size=np.float32([1, 2]), n=[3, 4])
     schema = read_training_table(X)[1]
