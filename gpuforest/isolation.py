@@ -1,6 +1,5 @@
 """The isolation forest, which finds anomalies. See docs/guide/anomalies.md."""
 
-from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, NoReturn, Self
 
@@ -20,21 +19,14 @@ from gpuforest._ensemble.parameters import check_parameters
 from gpuforest._fit.bagging import make_bagging
 from gpuforest._fit.checksum import Checksum
 from gpuforest._fit.grow import tree_keys
-from gpuforest._fit.isolation import Sampling, grow_isolation_trees
+from gpuforest._fit.isolation import Sampling, grow_isolation_trees, read_sample, take_sample
 from gpuforest._fit.steering import Steering
 from gpuforest._fit.tree_inputs import FitSettings, draw_subspaces
 from gpuforest._fit.weights import Weights, read_weights
 from gpuforest._model.isolation import usual_path_length
 from gpuforest._model.trees import Array, Columns, join_trees
 from gpuforest._oob.bags import BagRecord
-from gpuforest._tables import (
-    device_of,
-    name_infinite_column,
-    read_training_table,
-    to_device,
-    to_host,
-)
-from gpuforest._tables.frames import as_frame
+from gpuforest._tables import device_of, name_infinite_column, to_device, to_host
 from gpuforest._tables.rows import warn_of_reordered_rows
 from gpuforest._tables.sources import Source, chosen_columns, open_table
 from gpuforest._tables.unseen import open_levels
@@ -129,8 +121,8 @@ class IsolationForest(OutlierMixin, BaseEnsemble):
         Parameters
         ----------
         X : table of shape (n_samples, n_features)
-            Any that the other forests take. Only the rows that the trees draw are read, unless
-            `contamination` is a number.
+            Any that the other forests take. Of columns that hold no text, only the rows that the
+            trees draw are read, unless `contamination` is a number.
         y : ignored
         sample_weight : array-like of shape (n_samples,), default=None
             Trees draw a row by its weight. A row of weight zero is as good as absent.
@@ -300,11 +292,11 @@ class IsolationForest(OutlierMixin, BaseEnsemble):
         keys, settings = tree_keys(seed, len(numbers), int(first)), sampling.settings
 
         rows, keep = sampling.rows_in(keys), settings.bagging.keep
-        sample = _take_rows(X, source, rows if keep is None else np.flatnonzero(keep)[rows])
         if self._is_warm:
-            table, schema, columns = self._read(sample), self._fitted.schema, self.trees_.columns
+            table = self._read(take_sample(X, source, rows, keep))
+            schema, columns = self._fitted.schema, self.trees_.columns
         else:
-            table, schema = read_training_table(sample, self.categorical_features)
+            table, schema = read_sample(X, source, rows, keep, self.categorical_features)
             schema = open_levels(schema)
             columns = Columns(schema.level_starts)
 
@@ -328,16 +320,6 @@ class IsolationForest(OutlierMixin, BaseEnsemble):
             )
         # With one candidate at a node, `n_candidates` is free to count each tree's columns.
         return Fitted(Model(trees), schema, None, backend.name, bags, settings.n_tree_features or 0)
-
-
-def _take_rows(X: Any, source: Source, rows: np.ndarray) -> Source:
-    """A data frame's own library takes them, since a source would first read whole columns."""
-    if len(rows) == source.shape[0]:
-        return source
-    if source.block is None and source.is_frame and (frame := as_frame(X)) is not None:
-        with suppress(NotImplementedError):  # Arrow cannot take rows from views of text
-            return open_table(frame[rows].to_native())
-    return source.take(rows)
 
 
 def _scores(lengths: np.ndarray, n_samples: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The isolation forest."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ import gpuforest
 from gpuforest import IsolationForest
 from gpuforest._fit import isolation
 from gpuforest._io.files.links import are_numbered_trees
-from gpuforest._tables import device_of, to_device, to_host
+from gpuforest._tables import device_of, frames, read_training_table, to_device, to_host
 from gpuforest.inspection import partial_dependence, shap_values
 from tests.backends.growing import assert_same_trees
 
@@ -113,14 +114,40 @@ def test_a_table_of_mostly_zeros_is_coded_once_and_gives_the_dense_ones_scores(d
     assert_array_equal(forest.score_samples(table), expected)
 
 
-def test_rows_that_no_tree_draws_are_not_read():
-    forest = forest_of(2, max_samples=50).fit(FRAME)
-    unread = np.setdiff1d(np.arange(1000), forest.estimators_samples_)
-    spoilt = FRAME.astype({"side": object})
-    spoilt.loc[unread, "size"], spoilt.loc[unread, "side"] = np.inf, 1j
-    assert_same_trees(forest_of(2, max_samples=50).fit(spoilt).trees_, forest.trees_)
+def test_numbers_that_no_tree_draws_are_not_read():
+    clean = FRAME.assign(count=pd.array(range(1000), "Float64"))
+    forest, spoilt = forest_of(2, max_samples=50).fit(clean), clean.copy()
+    spoilt.loc[np.setdiff1d(np.arange(1000), forest.estimators_samples_), "size"] = np.inf
+    with mock.patch.object(frames, "read_pandas", wraps=frames.read_pandas) as read:
+        assert_same_trees(forest_of(2, max_samples=50).fit(spoilt).trees_, forest.trees_)
+    whole = [call.args[0].name for call in read.call_args_list if len(call.args[0]) == 1000]
+    assert whole == ["side", "town"]
     with pytest.raises(ValueError, match="infinity in column 'size'"):
-        forest.predict(spoilt.assign(side="left"))
+        forest.predict(spoilt)
+
+
+@pytest.mark.parametrize("contamination", ["auto", 0.1])
+@pytest.mark.parametrize("store", [pd.DataFrame, np.array, lambda X: X.to_dict("records")])
+@pytest.mark.parametrize("spell", [str, int])
+def test_all_rows_of_weight_decide_what_text_is(store, spell, contamination):
+    forest = forest_of(2, max_samples=20, contamination=contamination)
+    drawn = np.concatenate(forest.fit(X).estimators_samples_)
+    unread = np.setdiff1d(np.arange(1000), drawn)
+
+    def with_codes(rows):
+        codes = np.array([spell(n % 8) for n in range(1000)], object)
+        codes[rows] = "A1"
+        return store(pd.DataFrame({"code": pd.Series(codes, dtype=object), "x": X[:, 0]}))
+
+    # Three are a level, also if the trees draw none of them, or one, which alone is a stray cell.
+    for table in (with_codes(unread[:3]), with_codes([drawn[0], *unread[:2]])):
+        expected = read_training_table(table)[1].encodings[0].kind
+        assert forest.fit(table)._fitted.schema.encodings[0].kind == expected
+        assert len(forest.predict(table)) == 1000
+    with pytest.raises(ValueError, match="holds 'A1', text among numbers"):
+        forest.fit(with_codes(unread[:1]))
+    forest.fit(with_codes(unread[:1]), sample_weight=np.arange(1000) != unread[0])
+    assert not forest._fitted.schema.encodings
 
 
 @pytest.mark.parametrize("n_terms", [1, 2])
