@@ -161,8 +161,6 @@ class Rules:
             reach = replace(reach, low=cut) if side else replace(reach, high=cut)
             chosen = [name for rank, name in levels if reach.low <= rank < reach.high]
             rule = f"{name} in {{{self._list(chosen if encoding.order else _sorted(chosen))}}}"
-        elif column in self._schema.flags and encoding == PLAIN and 0 <= threshold < 1:
-            rule = f"{name} is {bool(side)}"
         else:
             limit = _limit(threshold, float(tree.threshold_rest[split]), encoding)
             rule = f"{name} {sign} {limit}"

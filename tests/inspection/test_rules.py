@@ -59,7 +59,6 @@ def obey(rule, X, ranks):
     if found := re.fullmatch(r"(\w+) is (not )?missing", rule):
         return X[found[1]].isna().to_numpy() ^ bool(found[2])
     rule, takes_missing = re.subn(r" or (\w+ is )?missing$", "", rule)
-    rule = rule.replace(" is False", " <= 0").replace(" is True", " > 0")
     subject, sign, limit = re.fullmatch(r"(.+?) (<=|>|in) (.+)", rule).groups()
     values = X[subject] if subject in X else combine(subject, X, ranks)
     if sign == "in":
@@ -148,28 +147,6 @@ def test_a_split_of_the_missing_values_says_so_once():
         "|   x0 > 1.5 -> 1 (1 row)",
         "x0 is missing -> 9 (1 row)",
     ]
-
-
-@pytest.mark.parametrize("make", [regressor, ExtraTreesRegressor])
-@pytest.mark.parametrize(
-    "X",
-    [
-        np.array([[False], [True], [True]]),
-        pd.DataFrame({"x0": [False, True, True]}),
-        pd.DataFrame({"x0": [False, True, None], "other": 1.5}),
-        pd.DataFrame({"x0": pd.array([False, True, None], "boolean")}),
-        pd.DataFrame({"x0": ["false", "true", "true"]}),
-    ],
-)
-def test_booleans_are_false_or_true(make, X):
-    forest = make().set_params(**ONE_TREE).fit(X, [0, 1, 1])
-    expected = "x0 is False -> 0 (1 row)\nx0 is True or missing -> 1 (2 rows)"
-    assert tree_text(forest) == expected
-
-
-@pytest.mark.parametrize("values", [[0, 1, 7], [0.25, 0.75, 0.75], ["0", "1", "7"]])
-def test_numbers_that_are_cut_at_a_half_stay_numbers(values):
-    assert lines_of(pd.DataFrame({"n": values}), [0, 1, 1])[0].startswith("n <= 0.5 ")
 
 
 def test_a_formula_has_no_term_that_is_always_zero():

@@ -55,6 +55,7 @@ def score_channels(
     weight, step = nodes.sum(weights), np.ones(len(nodes))
     most, layout = int(weight.max()), _layout(len(settings.channels))
     is_exact = most < EXACT_WEIGHT
+    targets: np.ndarray
     dtype: type  # the one with the fastest products that holds the targets' sums
     if settings.output_classes:
         dtype = np.int16 if most < 2**15 else np.float32 if most < 2**24 else np.float64

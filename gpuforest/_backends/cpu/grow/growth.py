@@ -6,7 +6,6 @@ rows come last.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import TypeVar
 
 import numpy as np
@@ -74,18 +73,8 @@ def trees_per_batch(data: TrainingSet, settings: GrowthSettings) -> int:
     return max(BATCH_ROWS // (n_rows * (1 if settings.n_classes else 2)), 1)
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """glibc keeps freed memory in proportion to the largest array that it has freed, up to 32 MiB.
-
-    Without this untouched one, it returns every block's arrays and faults their pages in again.
-    """
-    np.empty(30 * 2**20, np.uint8)
-
-
 def grow_trees(data: TrainingSet, settings: GrowthSettings, plans: TreePlans) -> Trees:
     """Grow one tree for each plan."""
-    _keep_freed_memory()
     entries, lists = list_rows(data, plans)
     trees, zeros = np.arange(len(lists)), np.zeros(len(lists), np.int64)
     keys = root_keys(plans.keys)

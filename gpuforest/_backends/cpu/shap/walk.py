@@ -5,7 +5,7 @@ The names are those of `_backends/shap.py`. The walk's arrays are (nodes, rows, 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
@@ -70,7 +70,6 @@ class Explainer:
         runs = group_trees(trees, GROUP_LEAVES)
         self.expected = np.sum([read_leaves(trees, run, hard_votes)[1] for run in runs], axis=0)
         self._groups: dict[int, list[_Group]] = {}  # by their size, once they are needed
-        _free_a_large_block()
 
     def chunk_rows(self, n_features: int, interactions: bool) -> int:
         row_cells = self._n_values * n_features ** (1 + interactions)
@@ -258,15 +257,6 @@ class _Tables:
             terms *= self._effect.take(own, axis=0, mode="wrap")
             chance = self._second_chance.take(depth.by_mean(own), axis=0, mode="wrap")
             yield chance, depth.by_mean(terms)
-
-
-@cache
-def _free_a_large_block() -> None:
-    """glibc reuses freed memory up to twice the largest block so far, of at most 32 MB.
-
-    Without one, as after a mere `load`, walks spend half their time on page faults.
-    """
-    np.empty(30 * 2**20, np.uint8)
 
 
 def _edge_kinds(kinds: np.ndarray, edges: np.ndarray) -> np.ndarray:
