@@ -49,12 +49,20 @@ class FitRates(Fit):
         return X, np.maximum(y, 0)
 
 
+@dataclass(frozen=True)
 class FitOutputs(Fit):
-    """A fit on four outputs: the target, and three that add a column of their own to it."""
+    """A fit on the target, and on further outputs that each add a column to it."""
+
+    n_outputs: int = 4
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, {self.n_outputs:,} outputs"
 
     def load(self, data: Data | Table, library: str, setup: Setup) -> tuple[Any, np.ndarray]:
         X, y = super().load(data, library, setup)
-        return X, np.column_stack([y, y[:, None] + np.tanh(X[:, -3:])])
+        columns = X.take(range(1 - self.n_outputs, 0), axis=1, mode="wrap")
+        Y = np.column_stack([y, y[:, None] + np.tanh(columns)])
+        return X, np.maximum(Y, 0) if self.options.get("criterion") == "poisson" else Y
 
     @property
     def peers(self) -> tuple[str, ...]:
@@ -153,6 +161,15 @@ CPU_TARGETS = [
         Row(f"cpu-fit-{size}{suffix}", Fit(Data(kind, n), None), Target(speedup=2, memory=1.5))
         for kind, suffix in (("binary", ""), ("regression", "-regression"))
         for size, n in (("2k", 2_000), ("20k", 20_000), ("200k", 200_000))
+    ),
+    *(
+        Row(
+            f"cpu-fit-5k-{name}{n_outputs}-outputs",
+            FitOutputs(Data("regression", 5_000), None, 20, options=options, n_outputs=n_outputs),
+            Target(speedup=2),
+        )
+        for name, options in (("", {}), ("poisson-", {"criterion": "poisson"}))
+        for n_outputs in (12, 200)
     ),
     Row("cpu-predict-100k", Predict(CPU.fit, CPU.predict_rows), Target(speedup=0.8)),
     *(
