@@ -18,7 +18,10 @@ class StoredCells:
         self._cells = np.append(firsts.repeat(np.diff(starts)) + indices[: starts[-1]], 2**63 - 1)
         self._bits = (FILTER_BYTES * len(self._cells)).bit_length()
         self._filter = np.zeros(1 << self._bits, np.uint8)
-        np.bitwise_or.at(self._filter, self._byte_of(self._cells), self._bit_of(self._cells))
+        places, bits = self._byte_of(self._cells), self._bit_of(self._cells)
+        self._filter[places] = bits
+        (lost,) = (self._filter.take(places) != bits).nonzero()  # few, and `at` is slow
+        np.bitwise_or.at(self._filter, places.take(lost), bits.take(lost))
 
     def find(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these cells are stored, as places in the flattened array, and their entries."""

@@ -10,6 +10,7 @@ import numpy as np
 from gpuforest._backends.cpu.coding import standardize
 from gpuforest._backends.cpu.oob.importance import sum_increases
 from gpuforest._backends.cpu.oob.sums import RunningSums
+from gpuforest._backends.cpu.predict.chains import Chains
 from gpuforest._backends.cpu.predict.crowns import Crowns
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
 from gpuforest._backends.cpu.predict.sweep import Sweep
@@ -51,6 +52,7 @@ class Predictor:
         self._splits = kind_of_splits(trees)
         self._packed: dict[tuple[np.dtype, bool], PackedTrees] = {}
         self._crowns: dict[PackedTrees, list[Crowns]] = {}
+        self._chains: dict[PackedTrees, Chains] = {}
         self._lock = threading.Lock()
 
     def predict(self, X: Array, output: Output, hard_votes: bool = False) -> np.ndarray:
@@ -170,35 +172,46 @@ class Predictor:
         reader = make_reader(packed, X, has_nan)
         size = min(max(1, WALKERS // len(X)), len(packed.roots))
         row_starts = np.tile(np.arange(len(X)) * reader.row_size, size)
-        for run, exits, places in self._descend_crowns(packed, reader, len(X)):
-            for start in range(0, len(run), size):
-                part, group = slice(start, start + size), run[start : start + size]
-                if places is None:
-                    slots = exits[part].repeat(len(X))
-                else:
-                    firsts = np.arange(len(group))[:, None] * exits.shape[1]
-                    slots = exits[part].take(places[part] + firsts, mode="wrap").ravel()
-                ends = walk(packed, reader.read, slots, row_starts[: len(slots)])
-                yield slice(group.start, group.stop), ends.reshape(-1, len(X))
+        first = 0
+        for slots in self._descend_crowns(packed, reader, X, has_nan, size):
+            ends = walk(packed, reader.read, slots.ravel(), row_starts[: slots.size])
+            yield slice(first, first := first + len(slots)), ends.reshape(slots.shape)
 
     def _descend_crowns(
-        self, packed: PackedTrees, reader: Reader, n_rows: int
-    ) -> Iterator[tuple[range, np.ndarray, np.ndarray | None]]:
-        """Runs of trees, with their crowns' exits and the rows' places; or else their roots."""
-        n_trees = len(packed.roots)
+        self, packed: PackedTrees, reader: Reader, X: Array, has_nan: bool, size: int
+    ) -> Iterator[np.ndarray]:
+        """For up to `size` trees at a time, the slots (n_trees, n_rows) where the walks begin."""
+        n_trees, n_rows = len(packed.roots), len(X)
+        if isinstance(X, SparseTable):
+            with self._lock:
+                if packed not in self._chains:
+                    self._chains[packed] = Chains(self._trees, packed)
+            yield from _in_groups(self._chains[packed].descend(X, has_nan), size)
+            return
         n_runs = -(-n_trees // CROWN_TREES)
         if self._splits == Splits.OBLIQUE or n_rows * n_trees < CROWN_WALKERS * n_runs:
-            yield range(n_trees), packed.roots, None
+            yield from _at_roots(packed.roots, n_rows, size)
             return
         with self._lock:
             if packed not in self._crowns:
                 ends = pairwise(n_trees * k // n_runs for k in range(n_runs + 1))
                 self._crowns[packed] = [Crowns(self._trees, packed, range(*run)) for run in ends]
         for crowns in self._crowns[packed]:
-            if crowns.pays_for(n_rows):
-                yield crowns.run, crowns.exits, crowns.descend(reader, n_rows)
-            else:
-                yield crowns.run, packed.roots[crowns.run], None
+            if not crowns.pays_for(n_rows):
+                yield from _at_roots(packed.roots[crowns.run], n_rows, size)
+                continue
+            all_places = _in_groups(crowns.descend(reader, n_rows), size)
+            for exits, places in zip(_in_groups(crowns.exits, size), all_places, strict=True):
+                firsts = np.arange(len(exits))[:, None] * exits.shape[1]
+                yield exits.take(places + firsts, mode="wrap")
+
+
+def _in_groups(array: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    return (array[start : start + size] for start in range(0, len(array), size))
+
+
+def _at_roots(roots: np.ndarray, n_rows: int, size: int) -> Iterator[np.ndarray]:
+    return (group[:, None].repeat(n_rows, axis=1) for group in _in_groups(roots, size))
 
 
 def _add_block(
