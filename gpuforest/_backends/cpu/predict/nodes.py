@@ -13,6 +13,7 @@ from gpuforest._model.leaves import LeafValues
 from gpuforest._model.trees import Trees
 
 RUN_SLOTS = 2**13  # small trees are packed together, in runs that keep the scratch arrays small
+DENSE_COLUMNS = 127  # of a sparse table are read without a search
 
 
 class PackedTrees:
@@ -47,6 +48,16 @@ class PackedTrees:
     def paired_feature(self) -> np.ndarray:
         """For rows that hold each value twice: with NaN as it is, and with NaN as +inf."""
         return 2 * self.feature + self.missing_right
+
+    @cached_property
+    def dense_places(self) -> np.ndarray:
+        """The columns with most splits, numbered from 1. Others have 0, which also comes last."""
+        counts = np.bincount(self.feature[self.link >= 0], minlength=1)
+        (used,) = counts.nonzero()
+        busiest = used[np.argsort(-counts[used])[:DENSE_COLUMNS]]
+        places = np.zeros(len(counts) + 1, np.uint8)
+        places[busiest] = np.arange(1, len(busiest) + 1)
+        return places
 
     def sources(self, slots: np.ndarray) -> np.ndarray:
         """Numbers that rise with the column, and are equal for splits that read equal values."""

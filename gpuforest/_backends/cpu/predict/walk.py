@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gpuforest._backends.cpu.predict.nodes import PackedTrees
+from gpuforest._backends.cpu.predict.nodes import DENSE_COLUMNS, PackedTrees
 from gpuforest._backends.cpu.stored import StoredCells
 from gpuforest._backends.prediction import Splits
 from gpuforest._backends.sparse import SparseTable
@@ -78,22 +78,38 @@ class PlainReader:
 
 
 class SparseReader:
+    """Holds the columns with most splits dense, after one of zeros, and searches for the others."""
+
+    row_size = 1
+
     def __init__(self, packed: PackedTrees, X: SparseTable, has_nan: bool) -> None:
-        self._packed, self._has_nan, rows = packed, has_nan, X.matrix
-        self._cells = StoredCells(rows.indptr, rows.indices, X.shape[1])
-        self._values, self.row_size = rows.data.astype(packed.limit.dtype), self._cells.stride
-        self._row_starts = np.arange(len(X)) * self.row_size
+        self._packed, self._has_nan, self._n_rows, rows = packed, has_nan, len(X), X.matrix
+        columns, values = rows.indices[: rows.nnz], rows.data[: rows.nnz].astype(packed.limit.dtype)
+        places = packed.dense_places.take(columns, mode="clip")
+        (rare,), (common,) = (places == 0).nonzero(), (places > 0).nonzero()
+        starts = rare.searchsorted(rows.indptr)
+        self._cells = StoredCells(starts, columns.take(rare), X.shape[1])
+        self._values = values.take(rare)
+        self._dense = np.zeros((DENSE_COLUMNS + 1) * len(X), values.dtype)
+        owners = np.arange(len(X)).repeat(np.diff(rows.indptr - starts))
+        self._dense[self._dense_cells(places.take(common), owners)] = values.take(common)
 
     def read(self, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
-        places, entries = self._cells.find(self._packed.feature.take(slots) + row_starts)
-        values, stored = np.zeros(len(slots), self._values.dtype), self._values.take(entries)
-        if self._has_nan:
-            stored[np.isnan(stored) & self._packed.missing_right.take(slots.take(places))] = np.inf
-        values[places] = stored
-        return values
+        columns = self._packed.feature.take(slots, mode="wrap")
+        cells = self._dense_cells(self._packed.dense_places.take(columns, mode="wrap"), row_starts)
+        values = self._dense.take(cells, mode="wrap")
+        places, entries = self._cells.find(columns + row_starts * self._cells.stride)
+        values[places] = self._values.take(entries)
+        return _lift_missing(self._packed, slots, values) if self._has_nan else values
 
     def read_all(self, slot: int) -> np.ndarray:
-        return self.read(np.full(len(self._row_starts), slot), self._row_starts)
+        return self.read(np.full(self._n_rows, slot), np.arange(self._n_rows))
+
+    def _dense_cells(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        cells = places.astype(np.intp)
+        cells *= self._n_rows
+        cells += rows
+        return cells
 
 
 class Translator:
@@ -125,10 +141,7 @@ class Translator:
             values = combine(terms, weights)
         else:
             values = self._read_columns(packed.feature, slots, row_starts)
-        if self._has_nan:
-            (missing,) = np.isnan(values).nonzero()
-            values[missing[packed.missing_right.take(slots.take(missing))]] = np.inf
-        return values
+        return _lift_missing(packed, slots, values) if self._has_nan else values
 
     def read_all(self, slot: int) -> np.ndarray:
         packed, feature = self._packed, self._packed.feature[slot]
@@ -153,3 +166,10 @@ class Translator:
             places += packed.rank_start.take(slots, mode="wrap")
             values += packed.ranks.take(places, mode="wrap")
         return values
+
+
+def _lift_missing(packed: PackedTrees, slots: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """NaN becomes +inf where its split sends it right."""
+    (missing,) = np.isnan(values).nonzero()
+    values[missing[packed.missing_right.take(slots.take(missing))]] = np.inf
+    return values
