@@ -27,7 +27,7 @@ class PackedTrees:
         self.roots = 2 * trees.split_starts[1:] + np.arange(len(trees))
         n_slots = self.roots[-1] + 1
         self.splits, self.columns = kind_of_splits(trees), trees.columns
-        self.feature = np.zeros(n_slots, np.intp)
+        self.feature = np.zeros(n_slots, np.int32)
         self.term_features = np.zeros((trees.term_features.shape[1], n_slots), np.int32)
         self.term_weights = np.zeros(self.term_features.shape, np.float32)
         self.missing_right = np.zeros(n_slots, bool)
@@ -35,8 +35,8 @@ class PackedTrees:
         self.limit = np.full(n_slots, self.no_limit, dtype)
         self.child = np.arange(n_slots)
         self.link = np.empty(n_slots, np.int32)
-        self.vote = np.zeros(n_slots, np.intp)  # a leaf's index in `values`
         self.values = LeafValues(trees)
+        self.vote = np.zeros(n_slots, _index_dtype(self.values.flat))  # a leaf's index in `values`
         if (starts := trees.columns.level_starts) is not None:
             self._pack_ranks(trees, np.diff(starts))
         self.link[self.roots] = trees.root
@@ -61,7 +61,7 @@ class PackedTrees:
 
     def sources(self, slots: np.ndarray) -> np.ndarray:
         """Numbers that rise with the column, and are equal for splits that read equal values."""
-        features = self.feature[slots]
+        features = self.feature[slots].astype(np.intp)
         sources: np.ndarray = 2 * features + self.missing_right[slots]
         if (starts := self.columns.level_starts) is None:
             return sources
@@ -69,7 +69,7 @@ class PackedTrees:
         return np.asarray(sources * len(self.roots) + is_ranked * self.roots.searchsorted(slots))
 
     def _pack_ranks(self, trees: Trees, n_levels: np.ndarray) -> None:
-        """Each tree's `ranks` are a 0 and then what its levels stand for."""
+        """Each tree's `ranks` are a NaN and then what its levels stand for."""
         ranks = trees.columns.level_ranks
         assert ranks is not None
         self.has_unseen_levels = bool(ranks.max() == MISSING_CODE)
@@ -77,10 +77,10 @@ class PackedTrees:
             ranks = level_value(ranks, n_levels.repeat(n_levels))
         elif self.has_unseen_levels:
             ranks = np.where(ranks == MISSING_CODE, np.float32(np.nan), ranks)
-        padded = np.zeros((len(ranks), 1 + ranks.shape[1]), np.float32)
+        padded = np.full((len(ranks), 1 + ranks.shape[1]), np.nan, np.float32)
         padded[:, 1:] = ranks
         self.ranks = padded.ravel()
-        tree_starts = np.arange(len(ranks)) * padded.shape[1]
+        tree_starts = np.arange(len(ranks), dtype=_index_dtype(padded)) * padded.shape[1]
         self.rank_start = tree_starts.repeat(np.diff(self.roots, prepend=-1))  # of each slot
 
     def _pack_run(self, trees: Trees, first_tree: int, stop_tree: int) -> None:
@@ -94,7 +94,7 @@ class PackedTrees:
         places = np.flatnonzero(links >= 0)
         tree = owners[places]
         slots, splits = first + places, trees.split_starts[tree] + links[places]
-        self.feature[slots] = trees.feature.take(splits).astype(np.intp)
+        self.feature[slots] = trees.feature.take(splits)
         self.missing_right[slots] = trees.missing_left.take(splits) == 0
         limits, all_right = round_down(
             trees.threshold.take(splits), trees.threshold_rest.take(splits), self.limit.dtype
@@ -111,6 +111,10 @@ class PackedTrees:
         tree = owners[places]
         leaves = trees.split_starts[tree] + tree + ~links[places]
         self.vote[first + places] = LeafValues.index(trees, tree, leaves)
+
+
+def _index_dtype(array: np.ndarray) -> type:
+    return np.int32 if array.size < 2**31 else np.intp
 
 
 @cache

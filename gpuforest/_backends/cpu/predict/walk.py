@@ -69,7 +69,7 @@ class PlainReader:
 
     def read(self, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
         # Every index is in range, and "wrap" is the mode that costs least.
-        cells = self._feature.take(slots, mode="wrap")
+        cells = self._feature.take(slots, mode="wrap").astype(np.intp)
         cells += row_starts
         return self._values.take(cells, mode="wrap")
 
@@ -115,42 +115,40 @@ class SparseReader:
 class Translator:
     """Reads ranks in place of levels, and combinations in place of columns.
 
-    A cell is read as a number plus a rank. A level's number is 0, and a number's rank is 0.
+    Levels lie among the numbers as NaN, so only the walkers that meet one look for a rank.
     """
 
     def __init__(self, packed: PackedTrees, X: np.ndarray, has_nan: bool) -> None:
         self._packed, self.row_size = packed, X.shape[1]
         self._numbers, self._has_nan = X.ravel(), has_nan
-        self._column: tuple[int, np.ndarray, np.ndarray] | None = None
+        self._column: tuple[int, np.ndarray] | None = None
         starts = packed.columns.level_starts
         if starts is not None:
-            n_levels = np.diff(starts)
-            categorical = n_levels > 0
-            is_level = categorical & (X > -1) & (n_levels > X)
-            missing = categorical & ~is_level
-            self._numbers = np.where(missing, np.nan, np.where(is_level, 0, X)).ravel()
-            self._has_nan = has_nan or packed.has_unseen_levels or bool(missing.any())
-            levels = np.where(is_level, X, 0).astype(np.intp)
+            n_levels = starts[1:] - starts[:-1]
+            self._is_ranked = n_levels > 0
+            is_level = self._is_ranked & (X > -1) & (n_levels > X)
+            self._numbers = np.where(self._is_ranked, np.nan, X).ravel()
+            self._has_nan |= packed.has_unseen_levels or bool((self._is_ranked ^ is_level).any())
+            levels = np.where(is_level, X, 0).astype(np.int32)
             self._places = ((1 + starts[:-1] + levels) * is_level).ravel()  # in a tree's ranks
 
     def read(self, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
         packed = self._packed
-        if packed.splits == Splits.OBLIQUE:
-            terms = (self._read_columns(term, slots, row_starts) for term in packed.term_features)
-            weights = (term.take(slots, mode="wrap") for term in packed.term_weights)
-            values = combine(terms, weights)
-        else:
-            values = self._read_columns(packed.feature, slots, row_starts)
+        if packed.splits != Splits.OBLIQUE:
+            return self._read_columns(packed.feature, slots, row_starts)
+        terms = (self._read_columns(term, slots, row_starts) for term in packed.term_features)
+        values = combine(terms, (term.take(slots, mode="wrap") for term in packed.term_weights))
         return _lift_missing(packed, slots, values) if self._has_nan else values
 
     def read_all(self, slot: int) -> np.ndarray:
-        packed, feature = self._packed, self._packed.feature[slot]
-        if self._column is None or self._column[0] != feature:  # many trees ask for it in turn
-            cells = slice(feature, None, self.row_size)
-            self._column = feature, self._numbers[cells].copy(), self._places[cells].copy()
-        _, numbers, places = self._column
-        ranks = packed.ranks[packed.rank_start[slot] :].take(places, mode="wrap")
-        values: np.ndarray = numbers + ranks
+        packed, feature = self._packed, int(self._packed.feature[slot])
+        cells = slice(feature, None, self.row_size)
+        if self._is_ranked[feature]:
+            if self._column is None or self._column[0] != feature:  # many trees ask for it in turn
+                self._column = feature, self._places[cells].astype(np.intp)
+            values = packed.ranks[packed.rank_start[slot] :].take(self._column[1], mode="wrap")
+        else:
+            values = self._numbers[cells].copy()
         if self._has_nan and packed.missing_right[slot]:
             values[np.isnan(values)] = np.inf
         return values
@@ -162,9 +160,13 @@ class Translator:
         cells = feature.take(slots, mode="wrap") + row_starts
         values: np.ndarray = self._numbers.take(cells, mode="wrap")
         if packed.columns.level_starts is not None:
-            places = self._places.take(cells, mode="wrap")
+            (asking,) = np.isnan(values).nonzero()
+            slots = slots.take(asking, mode="wrap")
+            places = self._places.take(cells.take(asking, mode="wrap"), mode="wrap").astype(np.intp)
             places += packed.rank_start.take(slots, mode="wrap")
-            values += packed.ranks.take(places, mode="wrap")
+            ranks = packed.ranks.take(places, mode="wrap")
+            is_compared = self._has_nan and packed.splits == Splits.RANKED
+            values[asking] = _lift_missing(packed, slots, ranks) if is_compared else ranks
         return values
 
 
