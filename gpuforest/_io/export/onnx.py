@@ -24,7 +24,7 @@ from gpuforest._model.trees import Trees
 from gpuforest._tables.columns import SECOND, TEXTS, Kind, read_array
 
 MAX_BYTES = checker.MAXIMUM_PROTOBUF
-GROUP_LEAVES = 2**18  # in one operator; ONNX Runtime loads small ones in less time and memory
+GROUP_LEAVES = 2**15  # in one operator; ONNX Runtime takes all rows through it while it is cached
 BLOCK_CELLS = 2**20  # of the ranks and leaf values that the graph holds at a time
 
 
