@@ -25,7 +25,7 @@ from gpuforest._tables.columns import SECOND, TEXTS, Kind, read_array
 
 MAX_BYTES = checker.MAXIMUM_PROTOBUF
 GROUP_LEAVES = 2**15  # in one operator; ONNX Runtime takes all rows through it while it is cached
-BLOCK_CELLS = 2**20  # of the ranks and leaf values that the graph holds at a time
+BLOCK_CELLS = 2**22  # of the ranks and leaf values that the graph holds at a time
 
 
 class Votes(NamedTuple):
