@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
-from gpuforest._backends.cpu.predict.walk import Reader
+from gpuforest._backends.cpu.predict.walk import DenseReader
 from gpuforest._model.trees import Trees
 
 LEAST_SHARE = 0.03  # of the training rows visit a split of the crown, on average over the trees
@@ -46,7 +46,7 @@ class Crowns:
         n_steps, n_trees = self._parents.shape
         return n_rows * n_trees >= WALKERS_PER_CALL * (n_steps + len(self._source_starts))
 
-    def descend(self, reader: Reader, n_rows: int) -> np.ndarray:
+    def descend(self, reader: DenseReader, n_rows: int) -> np.ndarray:
         """The place where each row leaves each crown: uint8 (n_trees, n_rows)."""
         goes_right = self._answer(reader, n_rows)
         n_steps, n_trees = self._parents.shape
@@ -70,7 +70,7 @@ class Crowns:
             places |= np.unpackbits(np.bitwise_or.reduce(upper), axis=1, count=n_rows)
         return places
 
-    def _answer(self, reader: Reader, n_rows: int) -> np.ndarray:
+    def _answer(self, reader: DenseReader, n_rows: int) -> np.ndarray:
         """For each distinct question, a bit for each row that goes right."""
         bits = np.empty((len(self._limits), -(-n_rows // 8)), np.uint8)
         size = max(COMPARED_CELLS // n_rows, 1)

@@ -12,9 +12,9 @@ from gpuforest._backends.cpu.oob.importance import sum_increases
 from gpuforest._backends.cpu.oob.sums import RunningSums
 from gpuforest._backends.cpu.predict.chains import Chains
 from gpuforest._backends.cpu.predict.crowns import Crowns
-from gpuforest._backends.cpu.predict.nodes import PackedTrees
+from gpuforest._backends.cpu.predict.nodes import DENSE_COLUMNS, PackedTrees
 from gpuforest._backends.cpu.predict.sweep import Sweep
-from gpuforest._backends.cpu.predict.walk import Reader, make_reader, walk
+from gpuforest._backends.cpu.predict.walk import Reader, SparseReader, make_reader, walk
 from gpuforest._backends.importance import Permutation
 from gpuforest._backends.prediction import (
     Splits,
@@ -36,7 +36,7 @@ from gpuforest._model.trees import Array, Trees
 
 WALKERS = 2**17  # enough to hide the cost of a NumPy call, and of threads taking turns at it
 BLOCK_ROWS = 2**14  # likewise, for a column at a time
-BLOCK_CELLS = 2**20  # of a block's rows, or of its sums
+BLOCK_CELLS = 2**20  # of a block's rows, of its sums, or of the slots where its chains end
 CROWN_TREES = 64  # at most this many have their crowns together
 CROWN_WALKERS = 2**16  # fewer are not worth choosing crowns for
 VOTE_CELLS = 2**18  # of the leaf values of out-of-bag pairs that are added up at once
@@ -116,10 +116,11 @@ class Predictor:
         if isinstance(X, SparseTable):
             X.refuse_infinity()
         X = X.by_rows() if isinstance(X, SparseTable) else np.asarray(X)  # stacks a ColumnTable
+        by_entries = walks_entries(self._splits, X)
 
         def run(block: slice) -> None:
             rows = X[block]
-            if walks_entries(self._splits, X):
+            if by_entries:
                 job(block, rows, bool(np.isnan(rows.matrix.data).any()))
                 return
             rows = rows.matrix.toarray() if isinstance(rows, SparseTable) else rows
@@ -131,7 +132,10 @@ class Predictor:
             job(block, np.require(rows, packed.limit.dtype, ["C_CONTIGUOUS", "ALIGNED"]), has_nan)
 
         n_threads = max(1, min(self._n_threads, len(X) * len(self._trees) // WALKS_PER_THREAD))
-        fitting_rows = BLOCK_CELLS // max(cells_per_row(self._splits, X), packed.values.width)
+        row_cells = max(cells_per_row(self._splits, X), packed.values.width)
+        if by_entries:
+            row_cells = max(row_cells, DENSE_COLUMNS, len(self._trees))
+        fitting_rows = BLOCK_CELLS // row_cells
         most_rows = max(1, min(max(BLOCK_ROWS, WALKERS // len(self._trees)), fitting_rows))
         n_blocks = n_threads * -(-len(X) // (n_threads * most_rows))
         size = -(-len(X) // n_blocks)
@@ -175,14 +179,15 @@ class Predictor:
         first = 0
         for slots in self._descend_crowns(packed, reader, X, has_nan, size):
             ends = walk(packed, reader.read, slots.ravel(), row_starts[: slots.size])
-            yield slice(first, first := first + len(slots)), ends.reshape(slots.shape)
+            yield slice(first, first + len(slots)), ends.reshape(slots.shape)
+            first += len(slots)
 
     def _descend_crowns(
         self, packed: PackedTrees, reader: Reader, X: Array, has_nan: bool, size: int
     ) -> Iterator[np.ndarray]:
         """For up to `size` trees at a time, the slots (n_trees, n_rows) where the walks begin."""
         n_trees, n_rows = len(packed.roots), len(X)
-        if isinstance(X, SparseTable):
+        if isinstance(reader, SparseReader):
             with self._lock:
                 if packed not in self._chains:
                     self._chains[packed] = Chains(self._trees, packed)

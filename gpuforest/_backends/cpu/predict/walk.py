@@ -1,11 +1,11 @@
 """Many walkers, each a row in a tree, take every step together. The twin of `walk.cuh`.
 
 A reader gives them what splits compare with their limits. NaN exceeds no limit, so it goes left.
-Splits that send it right read +inf in its place.
+Splits that send it right read +inf in its place. Its rows start `row_size` apart. `read` gives each
+walker's value, and for dense rows `read_all` gives every row's at one split that is not oblique.
 """
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
@@ -40,23 +40,6 @@ def walk(packed: PackedTrees, read: Read, slots: np.ndarray, row_starts: np.ndar
         before[kept] = slots
         slots = before
     return slots
-
-
-class Reader(Protocol):
-    row_size: int  # how far apart the rows' starts are
-
-    def read(self, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
-        """Each walker's value."""
-
-    def read_all(self, slot: int) -> np.ndarray:
-        """Every row's value at one split, which is not oblique."""
-
-
-def make_reader(packed: PackedTrees, X: np.ndarray | SparseTable, has_nan: bool) -> Reader:
-    """A reader of C-ordered or CSR rows without infinities."""
-    if isinstance(X, SparseTable):
-        return SparseReader(packed, X, has_nan)
-    return (PlainReader if packed.splits == Splits.NUMERIC else Translator)(packed, X, has_nan)
 
 
 class PlainReader:
@@ -101,9 +84,6 @@ class SparseReader:
         places, entries = self._cells.find(columns + row_starts * self._cells.stride)
         values[places] = self._values.take(entries)
         return _lift_missing(self._packed, slots, values) if self._has_nan else values
-
-    def read_all(self, slot: int) -> np.ndarray:
-        return self.read(np.full(self._n_rows, slot), np.arange(self._n_rows))
 
     def _dense_cells(self, places: np.ndarray, rows: np.ndarray) -> np.ndarray:
         cells = places.astype(np.intp)
@@ -168,6 +148,17 @@ class Translator:
             is_compared = self._has_nan and packed.splits == Splits.RANKED
             values[asking] = _lift_missing(packed, slots, ranks) if is_compared else ranks
         return values
+
+
+DenseReader = PlainReader | Translator
+Reader = DenseReader | SparseReader
+
+
+def make_reader(packed: PackedTrees, X: np.ndarray | SparseTable, has_nan: bool) -> Reader:
+    """A reader of C-ordered or CSR rows without infinities."""
+    if isinstance(X, SparseTable):
+        return SparseReader(packed, X, has_nan)
+    return (PlainReader if packed.splits == Splits.NUMERIC else Translator)(packed, X, has_nan)
 
 
 def _lift_missing(packed: PackedTrees, slots: np.ndarray, values: np.ndarray) -> np.ndarray:
