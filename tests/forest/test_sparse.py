@@ -15,7 +15,6 @@ from gpuforest import (
     RandomForestRegressor,
 )
 from gpuforest._backends import prediction
-from gpuforest._backends.cpu.predict import predictor
 from gpuforest._backends.cuda.coding import table as coding
 from gpuforest._backends.protocol import CodedTable
 from tests.backends.growing import assert_same_trees
@@ -63,8 +62,7 @@ def test_entries_give_the_results_of_the_dense_table(device, by_entries, forest)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int64, np.uint8, bool])
-def test_crowns_read_entries_of_any_dtype(by_entries, monkeypatch, dtype):
-    monkeypatch.setattr(predictor, "CROWN_WALKERS", 0)
+def test_entries_of_any_dtype_are_read(by_entries, dtype):
     X, target = words(3000, 300, 6)
     X.data = X.data if dtype == np.float64 else np.abs(np.nan_to_num(3 * X.data))
     X = X.astype(dtype)

@@ -26,8 +26,8 @@ CUDA_PATHS = {
 }
 CPU_PATHS = {
     "one block": {},
-    "one tree at a time": {"WALKERS": 16, "FEW_SUMS": 0},
-    "groups of trees": {"WALKERS": 16, "BLOCK_CELLS": 30, "FEW_SUMS": 10**6},
+    "one tree at a time": {"WALKERS": 16, "FEW_SUMS": 0, "FEW_CELLS": 0},
+    "groups of trees": {"WALKERS": 16, "BLOCK_CELLS": 30, "FEW_SUMS": 10**6, "FEW_CELLS": 0},
     "threads": {"WALKS_PER_THREAD": 1},
 }
 

@@ -24,7 +24,7 @@ SIZES = {
 
 @pytest.fixture(params=SIZES)
 def assert_matches_slow_walk(request, monkeypatch):
-    steer(monkeypatch, cpu, {"CROWN_WALKERS": 0, "CROWN_TREES": 4, "WALKERS": 150})
+    steer(monkeypatch, cpu, {"CROWN_WALKERS": 0, "CROWN_TREES": 4, "WALKERS": 150, "FEW_CELLS": 0})
     steer(monkeypatch, crowns, {"WALKERS_PER_CALL": 0} | SIZES[request.param])
 
     def check(trees, X):

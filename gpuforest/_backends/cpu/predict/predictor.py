@@ -14,7 +14,7 @@ from gpuforest._backends.cpu.predict.chains import Chains
 from gpuforest._backends.cpu.predict.crowns import Crowns
 from gpuforest._backends.cpu.predict.nodes import DENSE_COLUMNS, PackedTrees
 from gpuforest._backends.cpu.predict.sweep import Sweep
-from gpuforest._backends.cpu.predict.walk import Reader, SparseReader, make_reader, walk
+from gpuforest._backends.cpu.predict.walk import Reader, SparseReader, Translator, make_reader, walk
 from gpuforest._backends.importance import Permutation
 from gpuforest._backends.prediction import (
     Splits,
@@ -42,6 +42,7 @@ CROWN_WALKERS = 2**16  # fewer are not worth choosing crowns for
 VOTE_CELLS = 2**18  # of the leaf values of out-of-bag pairs that are added up at once
 WALKS_PER_THREAD = 2**19  # fewer are not worth starting a thread for
 FORK_VALUES = 4  # for fewer values of a sweep, a walk for each is quicker
+FEW_CELLS = 2**15  # rows with categories are copied for each tree, if the copies hold no more
 FEW_SUMS = 128  # a block with fewer sums adds up its trees in one call
 
 
@@ -173,8 +174,15 @@ class Predictor:
         self, packed: PackedTrees, X: np.ndarray, has_nan: bool
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Each group of trees in turn, with the slots (n_trees, n_rows) where the rows end."""
+        n_trees = len(packed.roots)
+        if self._splits == Splits.RANKED and X.size * n_trees <= FEW_CELLS:
+            reader: Reader = Translator(packed, X, has_nan).by_tree()
+            slots = packed.roots.repeat(len(X))
+            ends = walk(packed, reader.read, slots, np.arange(len(slots)) * reader.row_size)
+            yield slice(n_trees), ends.reshape(n_trees, -1)
+            return
         reader = make_reader(packed, X, has_nan)
-        size = min(max(1, WALKERS // len(X)), len(packed.roots))
+        size = min(max(1, WALKERS // len(X)), n_trees)
         row_starts = np.tile(np.arange(len(X)) * reader.row_size, size)
         first = 0
         for slots in self._descend_crowns(packed, reader, X, has_nan, size):

@@ -52,8 +52,7 @@ class PlainReader:
 
     def read(self, slots: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
         # Every index is in range, and "wrap" is the mode that costs least.
-        cells = self._feature.take(slots, mode="wrap").astype(np.intp)
-        cells += row_starts
+        cells = self._feature.take(slots, mode="wrap") + row_starts
         return self._values.take(cells, mode="wrap")
 
     def read_all(self, slot: int) -> np.ndarray:
@@ -132,6 +131,12 @@ class Translator:
         if self._has_nan and packed.missing_right[slot]:
             values[np.isnan(values)] = np.inf
         return values
+
+    def by_tree(self) -> PlainReader:
+        """A reader of a copy of the rows for each tree in turn, with its ranks for the levels."""
+        ranks = self._packed.ranks.reshape(len(self._packed.roots), -1).take(self._places, axis=1)
+        X = np.fmax(ranks, self._numbers)  # one of the two is NaN
+        return PlainReader(self._packed, X.reshape(-1, self.row_size), self._has_nan)
 
     def _read_columns(
         self, feature: np.ndarray, slots: np.ndarray, row_starts: np.ndarray
