@@ -172,6 +172,10 @@ def in_form(X: Any, form: str, device: str) -> Any:
             shape = len(X), 10_000 - X.shape[1]
             noise = sparse.random(*shape, 0.001, "csr", X.dtype, np.random.default_rng(0))
             return sparse.hstack([sparse.csr_matrix(X), noise], "csr")
+        case "words":  # each cell is a word of 32,768, and few of those are common
+            words = (np.rint(20 * X**3).astype(int) * X.shape[1] + np.arange(X.shape[1])) % 2**15
+            ones, rows = np.ones(X.size, X.dtype), np.arange(len(X)).repeat(X.shape[1])
+            return sparse.csr_matrix((ones, (rows, words.ravel())), (len(X), 2**15))
         case "cupy":  # a library that runs on the CPU gets the array where it needs it
             return X if device == "cpu" else to_device(X, device)
     raise ValueError(f"unknown form {form!r}")

@@ -291,6 +291,8 @@ def _prediction_rows(scale: Scale) -> Iterator[Row]:
     yield _variant(plain, "leaves", Predict(fit, n_rows, method="apply"))
     for form in HOST_FORMS:  # on CuPy arrays it is a target row
         yield _input_row(plain, form, Predict(replace(fit, form=form), n_rows), scale.form_ratio)
+    words = replace(fit, data=Data("binary", fit.data.n_rows // 4), form="words")
+    yield Row(scale.name("predict", n_rows // 5) + "-words", Predict(words, n_rows // 5))
     yield Row(scale.name("paths", 10_000), Predict(fit, 10_000, method="decision_path"))
 
 

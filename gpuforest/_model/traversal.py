@@ -6,7 +6,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_array, csr_matrix
 
 from gpuforest._model.leaves import add_leaves
 from gpuforest._model.trees import Trees
@@ -68,13 +68,21 @@ def decision_paths(trees: Trees, leaves: np.ndarray) -> tuple[csr_matrix, np.nda
     """
     node_starts = 2 * trees.split_starts + np.arange(len(trees) + 1)
     dtype = np.dtype(np.int32 if node_starts[-1] < 2**31 else np.int64)
-    size = max(BLOCK_PATHS // len(trees), 1)
-    blocks = (
-        _follow(trees, leaves[row : row + size], dtype) for row in range(0, len(leaves), size)
-    )
-    visited, counts = map(np.concatenate, zip(*blocks, strict=True))
-    row_starts = np.cumulative_sum(counts, include_initial=True)
-    arrays = np.ones(len(visited), np.intp), visited, row_starts
+    # The path to each leaf is followed once, and copied for all rows that reach it.
+    leaves, is_reached = leaves + trees.leaf_starts[:-1], np.zeros(trees.leaf_starts[-1], bool)
+    is_reached[leaves] = True
+    reached, numbers = np.flatnonzero(is_reached), np.empty(len(is_reached), dtype)
+    numbers[reached] = np.arange(len(reached))
+    blocks = (reached[k : k + BLOCK_PATHS] for k in range(0, len(reached), BLOCK_PATHS))
+    found = (_follow(trees, block, dtype) for block in blocks)
+    visited, lengths = map(np.concatenate, zip(*found, strict=True))
+    picks = numbers.take(leaves).ravel()
+    # SciPy counts the copies' entries in the dtype that it is given.
+    counter = dtype if lengths.take(picks).sum() < 2**31 else np.dtype(np.int64)
+    starts = np.cumulative_sum(lengths, dtype=counter, include_initial=True)
+    shape = len(reached), node_starts[-1]
+    paths = csr_array((np.ones(len(visited), bool), visited, starts), shape)[picks]
+    arrays = np.ones(paths.nnz, np.intp), paths.indices, paths.indptr[:: len(trees)].copy()
     return csr_matrix(arrays, shape=(len(leaves), node_starts[-1])), node_starts
 
 
@@ -88,13 +96,14 @@ def staged_values(
 
 
 def _follow(trees: Trees, leaves: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes on some rows' paths, and how many each row has.
+    """The nodes on the paths to `leaves`, which count through the forest, and how many each has.
 
     Split j lies between leaves j and j + 1, so a leaf's number tells the way to it from the root.
     """
     children = trees.children.ravel()
-    tree = np.tile(np.arange(len(trees), dtype=dtype), len(leaves))
-    firsts, goals = (2 * trees.split_starts).astype(dtype).take(tree), leaves.ravel()
+    tree = (trees.leaf_starts.searchsorted(leaves, "right") - 1).astype(dtype)
+    firsts = (2 * trees.split_starts).astype(dtype).take(tree)
+    goals = (leaves - trees.leaf_starts.take(tree)).astype(dtype)
     # A node's column is its base, which each left turn raises, plus two for each leaf on its left.
     # A path's state is one row, so that those which go on are copied in one step.
     roots = firsts + tree
@@ -116,7 +125,7 @@ def _follow(trees: Trees, leaves: np.ndarray, dtype: np.dtype) -> tuple[np.ndarr
     visited[starts] = roots
     for depth, (paths, nodes) in enumerate(steps, 1):
         visited[depth:][starts.take(paths, mode="wrap")] = nodes
-    return visited, lengths.reshape(len(leaves), -1).sum(axis=1)
+    return visited, lengths
 
 
 def max_depth(trees: Trees) -> int:
