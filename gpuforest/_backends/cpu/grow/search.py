@@ -63,10 +63,7 @@ def find_cuts(
             ]
         cuts = reduce(Cuts.best, found)
         winners = candidates.pick(cuts.candidate, node)
-        if tile.codes.shape == (
-            len(candidates.places),
-            nodes.length,
-        ):  # it has all the winners
+        if tile.codes.shape == (len(candidates.places), nodes.length):  # it holds all winners
             codes = nodes.gather(tile.codes.ravel(), cuts.candidate * nodes.length + nodes.firsts)
         else:
             codes = source.codes(block, winners)
