@@ -360,8 +360,8 @@ def _refuse_totals(table: Array, names: np.ndarray | None, encoded: Collection[i
 
 def _refuse_infinity(position: int, column: Column) -> None:
     """For categorical columns, whose values no back end sees."""
-    if column.kind == Kind.NUMBERS and (column.values.dtype.kind in "fO"):
-        infinite = np.abs(column.values) == np.inf
+    if column.kind in (Kind.NUMBERS, Kind.MIXED) and column.values.dtype.kind in "fO":
+        infinite = (column.values == np.inf) | (column.values == -np.inf)
         if infinite.any() and column.counts()[infinite].any():
             raise InfiniteValueError(position)
 

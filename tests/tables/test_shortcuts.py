@@ -139,6 +139,15 @@ def test_one_row_reads_as_it_does_among_others(name):
             assert_equal(outcome(lambda X=X: schema.read(X[:1])), expected, f"{cell!r}")
 
 
+@pytest.mark.parametrize("cell", [np.inf, -np.inf])
+def test_infinity_is_refused_among_words_as_it_is_alone(cell):
+    rows = [{"x": cell}, {"x": "north"}, {"x": "south"}]
+    schema = read_training_table(rows[1:])[1]
+    for read, X in ((schema.read, rows), (read_training_table, rows)):
+        with pytest.raises(ValueError, match="infinity"):
+            read(X)
+
+
 def test_one_row_may_hold_a_date_that_python_cannot():
     X = frame(x=pd.arrays.ArrowExtensionArray(pa.array([10**7, 3], pa.date32())))
     assert read_training_table(X)[1].read(X[:1]).tolist() == [[10**7]]
