@@ -37,9 +37,16 @@ def number_copies(held: HeldRows, trees: Trees) -> np.ndarray | None:
     repeats = counts[numbers]
     is_flat = (repeats >= THIN_ROWS * np.quantile(counts, 0.1)) & (repeats < sizes[values])
     is_telling = (turns == 0) & ~is_flat & (values != sizes.argmax())
-    if _has_copies(cells[is_telling], targets[is_telling]):
+    is_chance = _are_frequencies(counts // factor)
+    if not is_chance and _has_copies(cells[is_telling], targets[is_telling]):
         return np.unique(np.where(is_flat, ~runs, numbers), return_inverse=True)[1]
     return runs if factor > 1 else None
+
+
+def _are_frequencies(counts: np.ndarray) -> bool:
+    """Whether counts are large and very uneven, as those of a category's levels are."""
+    large = counts[counts >= THIN_ROWS]
+    return bool(counts.mean() >= THIN_ROWS and large.std() >= large.mean())
 
 
 def _has_copies(cells: np.ndarray, targets: np.ndarray) -> bool:

@@ -116,7 +116,8 @@ def _conformal_share(coverage: float, weights: np.ndarray, has_copies: bool) -> 
             advice = (
                 "The training table holds copies of rows, and a row counts only in the trees that "
                 "drew none of its copies. Drop the copies, or fit with groups that give them one "
-                "label. If rows repeat by chance, fit with groups=np.arange(len(X))"
+                "label. If rows repeat by chance, or only seem to because a few columns decide "
+                "the target, fit with groups=np.arange(len(X))"
             )
         raise ValueError(
             f"Too few out-of-bag rows: a coverage of {coverage} takes {n_needed:,}, and there are "

@@ -118,6 +118,23 @@ def test_few_values_that_decide_the_target_have_intervals_of_no_width():
     assert_array_equal(forest.predict_interval(new).T, [new @ [1, 4, 16]] * 2)
 
 
+@pytest.mark.parametrize("n_products", [20, 30, 100])
+def test_a_target_that_one_category_decides_has_intervals_of_no_width(n_products):
+    rng = np.random.default_rng(0)
+    shares, prices = 1 / np.arange(1, n_products + 1), rng.random(n_products)
+    products = rng.choice(n_products, 4500, p=shares / shares.sum())
+    X, y = np.column_stack([products, rng.random(4500)]), prices[products]
+    forest = forest_of(20, min_samples_leaf=1, categorical_features=[0]).fit(X[:4000], y[:4000])
+    assert_array_equal(forest.predict_interval(X[4000:]).T, [y[4000:]] * 2)
+
+
+def test_many_copies_of_a_few_rows_are_still_copies():
+    (X, y), (new, truth) = uneven(500, 0), uneven(2000, 1)
+    rows = np.append(np.arange(500), np.arange(50).repeat(100))
+    forest = forest_of(30, min_samples_leaf=1).fit(X[rows], y[rows])
+    assert 0.85 < share_inside(forest.predict_interval(new), truth) < 0.95
+
+
 def test_copies_that_are_in_every_bag_are_refused_with_the_remedies():
     rows = np.arange(100).repeat(20)
     with pytest.raises(
