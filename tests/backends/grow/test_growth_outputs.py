@@ -106,6 +106,17 @@ def test_the_twins_estimates_change_no_bit(monkeypatch, criterion, heavy, n_outp
     assert_same_trees(found, grow(*arguments, counts=np.full((1, 1400), heavy)))
 
 
+@pytest.mark.parametrize("mean", [0.3, 30, 1e5, 1e7])
+def test_poissons_estimates_hide_no_winner_among_counts_of_any_size(monkeypatch, mean):
+    """The greater the counts, the less their ratios differ from 1 in float32."""
+    X, _ = twins.problem(1500, 3, 0)
+    Y = np.random.default_rng(0).poisson(mean, (1500, 5)).astype(float)
+    found = grow(get_backend("cpu"), X, Y, POISSON)
+    monkeypatch.setattr(channels, "_may_win", lambda estimates, errors, node, is_valid: is_valid)
+
+    assert_same_trees(found, grow(get_backend("cpu"), X, Y, POISSON))
+
+
 @each_criterion
 @pytest.mark.parametrize("seed", range(4))
 def test_the_twins_trees_do_not_depend_on_layout_or_pieces(monkeypatch, criterion, seed):

@@ -34,6 +34,7 @@ MANY_CHANNELS = 32  # above this many, BLAS pays for its call on each row
 RUNNING_CELLS = 2**19  # the left sums of small nodes that are held at once
 EXACT_WEIGHT = 2**18  # below it, a node's weight times any of its sums is exact in float64
 ROUNDING = 2.0**-48  # bounds what a channel adds to the relative error of a sum of products
+LOG_ERROR = 2.0**-20  # of 1 + |log|: five roundings in a float32 ratio, and 4 ulp in its logarithm
 
 # From cuts' left sums (n_cuts, n_sums), their nodes, and which are valid, as `Scorer.rank_slots`.
 Rank = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -371,19 +372,26 @@ class _Poisson(_ChannelScorer):
         return np.maximum(sum_in_order(terms), SCORE_PER_LACK)
 
     def _estimate(self, left: np.ndarray, node: np.ndarray) -> np.ndarray:
-        """By the library's logarithm, on a scale of the node's own. A mean of 0 gives NaN."""
+        """By float32 logarithms, on a scale of the node's own. A mean of 0 gives NaN."""
         whole, estimates = self._whole.take(node, axis=1), np.zeros(len(node))
-        is_zero = whole[1:] == 0
+        is_zero, inverse_means = whole[1:] == 0, self._inverse_means.take(node, axis=1)
         for side in left, np.subtract(whole, left, out=whole):
-            means = side[1:] / side[0]
-            means += is_zero
-            estimates += np.einsum("ij,ij->j", side[1:], np.log2(means, out=means))
+            ratios = side[1:].astype(np.float32)
+            ratios *= inverse_means
+            ratios /= side[0].astype(np.float32)
+            ratios += is_zero
+            estimates += np.einsum("ij,ij->j", side[1:], np.log(ratios, out=ratios).astype(float))
         return estimates
+
+    @cached_property
+    def _inverse_means(self) -> np.ndarray:
+        return np.asarray(self._whole[0] / np.maximum(self._whole[1:], 1), np.float32)
 
     def _rank(self, left: np.ndarray, node: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
         estimates = self._apply(self._estimate, left, node, is_valid)
-        errors = self._whole[1:].sum(axis=0) * (ESTIMATE_ERROR * len(self._whole))
-        near = _may_win(estimates, errors.take(node), node, estimates > -np.inf)
+        sums = self._whole[1:].sum(axis=0).take(node)
+        errors = (sums + np.abs(estimates)) * (LOG_ERROR + ESTIMATE_ERROR * len(self._whole))
+        near = _may_win(estimates, errors, node, estimates > -np.inf)
         return np.where(np.isnan(estimates), SCORE_PER_LACK, super()._rank(left, node, near))
 
     def may_have_cut(self) -> np.ndarray:
