@@ -55,8 +55,7 @@ def draw_features(keys: np.ndarray, places: np.ndarray, n_features: int) -> np.n
     Keyed rounds permute the numbers below a power of two, and repeat until they land on a
     column. A last rotation makes every column equally likely at every place.
     """
-    n_bits = max((n_features - 1).bit_length(), 4)
-    mask, fold = np.uint32(2**n_bits - 1), (n_bits + 1) // 2
+    n_bits, mask, fold = _cipher_sizes(n_features)
 
     def permute(x: np.ndarray, round_keys: np.ndarray) -> np.ndarray:
         for key, multiplier in zip(round_keys, (round_keys >> 15) | 1, strict=True):
@@ -90,6 +89,36 @@ def draw_features(keys: np.ndarray, places: np.ndarray, n_features: int) -> np.n
         cells[outside] = walked
     column += ((keys.astype(np.uint64) * n_features) >> 32).astype(np.uint32)
     return np.minimum(column, column - np.uint32(n_features))  # the difference wraps if negative
+
+
+def place_features(
+    keys: np.ndarray, nodes: np.ndarray, columns: np.ndarray, n_features: int
+) -> np.ndarray:
+    """The inverse of `draw_features`: each column's place in the order of `keys[nodes]`."""
+    _, mask, fold = _cipher_sizes(n_features)
+    round_keys = mix32(np.bitwise_xor.outer(_SALTS[::-1], keys))
+    inverses = multipliers = (round_keys >> 15) | 1
+    for _ in range(4):  # Newton's method doubles the bits that are right
+        inverses = inverses * (2 - multipliers * inverses)
+
+    def unpermute(x: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        for own_keys, own_inverses in zip(round_keys, inverses, strict=True):
+            key = own_keys.take(nodes)
+            x = ((x ^ ((x >> fold) * key >> 32 - fold)) * own_inverses.take(nodes) - key) & mask
+        return x
+
+    turns = (keys.astype(np.int64) * n_features) >> 32
+    places = unpermute(((columns - turns.take(nodes)) % n_features).astype(np.uint32), nodes)
+    outside = np.arange(len(places))
+    while len(outside := outside.compress(places.take(outside) >= n_features)):
+        places[outside] = unpermute(places.take(outside), nodes.take(outside))
+    return places
+
+
+def _cipher_sizes(n_features: int) -> tuple[int, np.uint32, int]:
+    """The bits that are permuted, their mask, and how many low ones the high ones alter."""
+    n_bits = max((n_features - 1).bit_length(), 4)
+    return n_bits, np.uint32(2**n_bits - 1), (n_bits + 1) // 2
 
 
 def draw_terms(

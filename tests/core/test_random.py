@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from gpuforest._core.random import below, child_keys, draw_features, hash64, root_keys
+from gpuforest._core.random import (
+    below,
+    child_keys,
+    draw_features,
+    hash64,
+    place_features,
+    root_keys,
+)
 
 
 def node_keys(n_keys):
@@ -70,3 +77,13 @@ def test_a_child_draws_independently_of_its_parent(side):
     parent, child = (draw_features(k, place, 7) for k in (keys, child_keys(keys, side)))
 
     assert chisquare(np.bincount(parent * 7 + child, minlength=49)).pvalue > 0.001
+
+
+@pytest.mark.parametrize("n_features", [1, 2, 17, 1000, 2**20, 2**20 + 1, 2**31 - 1])
+def test_placing_a_column_undoes_its_draw(n_features):
+    rng = np.random.default_rng(n_features)
+    keys = rng.integers(0, 2**32, 50, np.uint32)
+    nodes, places = rng.integers(0, 50, 2000), rng.integers(0, n_features, 2000, np.uint32)
+    columns = draw_features(keys[nodes], places, n_features)
+
+    assert place_features(keys, nodes, columns, n_features).tolist() == places.tolist()

@@ -2,6 +2,7 @@
 
 import tracemalloc
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from gpuforest import RandomForestClassifier
+from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest._backends import get_backend
 from gpuforest._backends import sparse as sparse_tables
-from gpuforest._backends.cpu.grow import growth, tiles
+from gpuforest._backends.cpu.grow import candidates, growth, tiles
 from gpuforest._backends.protocol import SparseCodes, TrainingSet, TreePlans
 from gpuforest._backends.sparse import SparseTable
 from gpuforest._core.settings import Criterion
@@ -74,3 +75,30 @@ def test_many_classes_take_no_more_memory_than_the_dense_search(monkeypatch):
         finally:
             tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
+
+
+@pytest.mark.parametrize("kind", [RandomForestRegressor, ExtraTreesRegressor])
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.coo_array.toarray])
+@settings(max_examples=5)
+@given(seed=st.integers(0, 2**32), max_features=st.sampled_from([1, 7, 60, 1.0]))
+def test_listing_the_columns_that_may_vary_changes_no_bit(kind, form, seed, max_features):
+    rng = np.random.default_rng(seed)
+    X = sparse.hstack([mostly_zeros(rng)[:150], sparse.coo_array((150, 360))], "coo")
+    y, found = rng.normal(size=150), []
+    for lists in True, False:
+        with patch.object(candidates.ColumnSource, "would_list", return_value=lists):
+            forest = kind(2, max_features=max_features, device="cpu", random_state=0)
+            found.append(forest.fit(form(X), y).trees_)
+    assert_same_trees(*found)
+
+
+def test_a_regression_on_hashed_words_draws_candidates_by_their_entries():
+    """Each node has a million candidates, of which its rows hold a few."""
+    rng = np.random.default_rng(0)
+    cells = np.arange(100).repeat(10), rng.integers(0, 2**20, 1000)
+    X = sparse.csr_array((np.ones(1000), cells), (100, 2**20))
+    with patch.object(candidates, "draw_features", wraps=candidates.draw_features) as draw:
+        forest = RandomForestRegressor(1, device="cpu", random_state=0).fit(X, rng.normal(size=100))
+
+    n_drawn = sum(call.args[1].size for call in draw.call_args_list)
+    assert 0 < n_drawn <= X.nnz * len(forest.trees_.feature)

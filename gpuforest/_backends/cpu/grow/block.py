@@ -12,6 +12,7 @@ from gpuforest._core.threads import stop_if_abandoned
 
 TILE_CANDIDATES = 6  # a full block searches this many candidates at once
 _SUMS_PER_ROW = 16  # this many class weights take about the memory of one row
+_DRAWN_PER_ROW = 8  # and so do this many candidates of a node
 
 
 class Nodes(NamedTuple):
@@ -56,13 +57,15 @@ class Block:
         ]
 
 
-def form_blocks(sizes: np.ndarray, n_classes: int, most_rows: int) -> list[np.ndarray]:
+def form_blocks(
+    sizes: np.ndarray, n_classes: int, n_drawn: np.ndarray | int, most_rows: int
+) -> list[np.ndarray]:
     """Divide nodes evenly into as few blocks as will fit, and give the members of each.
 
     Each node gets room for as many classes as any in its block holds, so like sizes go together.
     """
     by_size = sizes.argsort()
-    ends = _loads(sizes[by_size], n_classes).cumsum()
+    ends = np.maximum(_loads(sizes, n_classes), n_drawn // _DRAWN_PER_ROW)[by_size].cumsum()
     n_blocks = -(-int(ends[-1]) // most_rows)
     edges = ends.searchsorted(np.arange(n_blocks + 1) * ends[-1] // n_blocks, "right")
     return [by_size[start:stop] for start, stop in pairwise(edges) if start < stop]

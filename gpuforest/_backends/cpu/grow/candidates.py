@@ -6,12 +6,15 @@ import numpy as np
 
 from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.tiles import EntrySource
+from gpuforest._backends.cpu.segments import Segments
 from gpuforest._backends.protocol import SparseCodes, TrainingSet, TreePlans
 from gpuforest._core.combinations import code_of, combine, level_value
 from gpuforest._core.constants import MISSING_CODE
-from gpuforest._core.random import draw_features, draw_terms
+from gpuforest._core.random import draw_features, draw_terms, place_features
 from gpuforest._core.settings import GrowthSettings
 from gpuforest._core.threads import stop_if_abandoned
+
+LIST_COST = 2  # placing a listed column takes as long as drawing this many candidates
 
 
 class Candidates(NamedTuple):
@@ -44,10 +47,31 @@ class ColumnSource:
         elif isinstance(data.table.codes, SparseCodes):
             self.entries = EntrySource(data.table.codes, len(plans.keys))
         self._is_mostly_constant = self.n_terms == 1 and data.table.may_vary.mean() < 0.5
+        has_few = self._is_mostly_constant or self.entries is not None
+        self._can_list = has_few and self.n_terms == 1 and self.subspaces is None
+        self._varying = np.flatnonzero(data.table.may_vary) if self._can_list else np.arange(0)
+        self._n_candidates = settings.n_candidates
+
+    def count_drawn(self, sizes: np.ndarray) -> np.ndarray | int:
+        """About how many candidates `draw` handles for nodes of these sizes."""
+        if not self._can_list:
+            return self._n_candidates
+        most = min(self._n_candidates, LIST_COST * len(self._varying))
+        if self.entries is None:
+            return most
+        return np.minimum(sizes * int(LIST_COST * self.entries.row_lengths.mean()), most)
+
+    def would_list(self, block: Block, n_candidates: int, most: float = np.inf) -> bool:
+        """Whether so few columns may vary in the nodes that listing them beats drawing these."""
+        most = min(most, n_candidates * len(block.nodes) / LIST_COST)
+        return self._can_list and min(self._count_listed(block)) < most
 
     def draw(self, block: Block, first_candidates: np.ndarray, n_candidates: int) -> Candidates:
         """The nodes' next candidates, or those that may have a cut. The last of all repeats."""
-        places = first_candidates + np.arange(n_candidates)[:, None]
+        if self.would_list(block, n_candidates):
+            places = self._list_places(block, first_candidates, n_candidates)
+        else:
+            places = first_candidates + np.arange(n_candidates)[:, None]
         places = np.minimum(places, self.n_all_candidates - 1).astype(np.uint32)
         candidates = Candidates(*self._terms_at(block, places), places)
         if self.entries is not None:
@@ -55,6 +79,27 @@ class ColumnSource:
         if self._is_mostly_constant:
             return candidates.only(self.table.may_vary.take(candidates.features[0]))
         return candidates
+
+    def _count_listed(self, block: Block) -> tuple[int, float]:
+        """The nodes' columns, if they are listed by the table, and if by their rows' entries."""
+        by_entries = self.entries.row_lengths.take(block.rows).sum() if self.entries else np.inf
+        return len(self._varying) * len(block.nodes), by_entries
+
+    def _list_places(self, block: Block, firsts: np.ndarray, n_candidates: int) -> np.ndarray:
+        """Those of the columns that may vary, in order. A node's last candidate fills its rows."""
+        by_table, by_entries = self._count_listed(block)
+        if self.entries is not None and by_entries < by_table:
+            nodes, columns = self.entries.list_entries(block)
+        else:
+            nodes = np.arange(len(firsts)).repeat(len(self._varying))
+            columns = np.tile(self._varying, len(firsts))
+        steps = place_features(block.keys, nodes, columns, self.n_columns) - firsts.take(nodes)
+        keys = np.sort((nodes << 32 | steps)[(steps >= 0) & (steps < n_candidates)])
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+        lists = Segments(np.bincount(keys >> 32, minlength=len(firsts)))
+        steps = np.full((max(lists.sizes.max(), 1), len(firsts)), n_candidates - 1)
+        steps[lists.count_from(0), keys >> 32] = keys & 2**32 - 1
+        return np.asarray(firsts + steps)
 
     def _terms_at(self, block: Block, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         columns = draw_features(block.keys, places, self.n_columns)[None]

@@ -106,7 +106,9 @@ class _Grower:
             while (is_larger := nodes.size > most_rows).any():
                 waiting.append(_take(nodes, np.flatnonzero(~is_larger)))
                 larger = np.flatnonzero(is_larger)
-                blocks = form_blocks(nodes.size[larger], self.settings.n_classes, self.block_rows)
+                sizes, n_classes = nodes.size[larger], self.settings.n_classes
+                n_drawn = self.source.count_drawn(sizes)
+                blocks = form_blocks(sizes, n_classes, n_drawn, self.block_rows)
                 nodes = _join([self._split_block(_take(nodes, larger[each])) for each in blocks])
             nodes = _join([nodes, *waiting])
         return _join(self.splits)

@@ -18,6 +18,7 @@ from gpuforest._core.random import cut_fractions
 from gpuforest._core.settings import GrowthSettings
 
 LOOK_AHEAD = 2  # candidates that are tested at once, for each that a node has passed
+MOST_LISTED = 2**21  # columns of a block's nodes, if all that may vary are tested at once
 
 
 def find_cuts(
@@ -78,14 +79,16 @@ def find_cuts(
 
 def _without_constants(source: ColumnSource, block: Block, candidates: Candidates) -> Candidates:
     """Most candidates of a sparse table's small nodes are constant, and need no sort."""
-    tiles = block.tiles(candidates.features.shape[1], 0)
-    varies = np.concatenate([_varies(source, block, candidates.pick(part)) for part in tiles])
-    return candidates.only(varies)
+    return candidates.only(_varies(source, block, candidates))
 
 
 def _varies(source: ColumnSource, block: Block, candidates: Candidates) -> np.ndarray:
-    nodes, codes = block.nodes, source.codes(block, candidates)
-    return nodes.reduce(np.logical_or, codes != nodes.spread(codes.take(nodes.firsts, axis=1)))
+    nodes, found = block.nodes, []
+    for part in block.tiles(len(candidates.places), 0):
+        codes = source.codes(block, candidates.pick(part))
+        differs = codes != nodes.spread(codes.take(nodes.firsts, axis=1))
+        found.append(nodes.reduce(np.logical_or, differs))
+    return np.concatenate(found)
 
 
 def count_constant_candidates(
@@ -96,7 +99,9 @@ def count_constant_candidates(
     A constant candidate has no cut, and finding that out this way costs far less than a search.
     """
     n_behind = int(first_candidates.min())
-    n_ahead = block.tile_width(min(source.n_all_candidates - n_behind, LOOK_AHEAD * n_behind), 0)
+    n_ahead = source.n_all_candidates - n_behind
+    if not source.would_list(block, n_next := min(n_ahead, LOOK_AHEAD * n_behind), MOST_LISTED):
+        n_ahead = block.tile_width(n_next, 0)
     ahead = source.draw(block, first_candidates, n_ahead)
     varies = _varies(source, block, ahead)
     all_constant = ~np.logical_or.reduce(varies)

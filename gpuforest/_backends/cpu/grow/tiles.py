@@ -4,7 +4,10 @@ A search treats `codes` item by item, and leaves to the tile which item belongs 
 A tile of a sparse table reads its entries, where those are far fewer than the nodes' rows.
 """
 
+from functools import cached_property
+
 import numpy as np
+from scipy.sparse import csc_array, csr_array
 
 from gpuforest._backends.cpu.grow.block import Block
 from gpuforest._backends.cpu.grow.criteria import Scorer
@@ -139,6 +142,22 @@ class EntrySource:
             columns, _, _, kept = self._find(block, features.take(short), short % len(block.nodes))
             may_vary.put(columns.spread(short).take(kept), True)
         return may_vary
+
+    @cached_property
+    def _by_rows(self) -> csr_array:
+        rows, starts = self._codes.rows[: self._codes.starts[-1]], self._codes.starts
+        return csc_array((np.ones(len(rows), bool), rows, starts), self._codes.shape).tocsr()
+
+    @cached_property
+    def row_lengths(self) -> np.ndarray:
+        return np.diff(self._by_rows.indptr).astype(np.intp)
+
+    def list_entries(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """The node and the column of each entry in the block's rows."""
+        rows = Segments(self.row_lengths.take(block.rows))
+        entries = rows.count_from(self._by_rows.indptr.take(block.rows))
+        nodes = np.arange(len(block.nodes)).repeat(block.nodes.sum(rows.sizes))
+        return nodes, self._by_rows.indices.take(entries)
 
     def cost(self, block: Block, features: np.ndarray, n_sums: int) -> int | None:
         """What one of these candidates costs to `read`, if that is less than its rows do."""
