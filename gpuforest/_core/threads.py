@@ -7,7 +7,7 @@ calls `stop_if_abandoned` between its steps.
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from joblib import cpu_count, effective_n_jobs
@@ -16,6 +16,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _JOBS_PER_THREAD = 2  # handed out at once, so that one slow job leaves no thread idle
+_WAIT_SECONDS = 0.05
 _worker = threading.local()
 
 
@@ -34,18 +35,33 @@ def map_threads(
         yield from map(job, items)
         return
     abandoned = threading.Event()
-    pool = ThreadPoolExecutor(n_threads, "gpuforest", setattr, (_worker, "abandoned", abandoned))
+    threads: list[threading.Thread] = []  # the pool forgets one that Ctrl-C meets as it starts
+
+    def enlist() -> None:
+        _worker.abandoned = abandoned
+        threads.append(threading.current_thread())
+
+    pool = ThreadPoolExecutor(n_threads, "gpuforest", enlist)
     pending: deque[Future[_Result]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(job, item))
             if len(pending) == _JOBS_PER_THREAD * n_threads:
-                yield pending.popleft().result()
+                yield _wait_for(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield _wait_for(pending.popleft())
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
+        for thread in threads:
+            thread.join()
+
+
+def _wait_for(future: Future[_Result]) -> _Result:
+    """Wait in short spells: Ctrl-C does not end a wait that begins just after it."""
+    while not future.done():
+        wait([future], _WAIT_SECONDS)
+    return future.result()
 
 
 def stop_if_abandoned() -> None:

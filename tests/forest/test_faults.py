@@ -1,5 +1,6 @@
 """Fits that are interrupted, or whose device fails."""
 
+import _thread
 import multiprocessing
 import pickle
 import re
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from itertools import count
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from sklearn.base import clone
 
 from gpuforest import AdaBoostClassifier
 from gpuforest._backends.cpu.grow import growth
-from gpuforest._core.threads import map_threads
+from gpuforest._core.threads import map_threads, stop_if_abandoned
 from gpuforest._fit.tree_inputs import TreeInputs
 from gpuforest.sampling import SMOTE
 from tests.forest.common import LABELS, NORMAL, assert_same_trees, classifier, regressor
@@ -104,6 +106,48 @@ def test_ctrl_c_ends_the_worker_processes(monkeypatch, press_ctrl_c):
     assert len(started) == 3
     assert not any(process.is_alive() for process in started)
     assert pickle.dumps(forest.set_params(n_estimators=3, max_depth=None)) == saved
+
+
+def work_until_abandoned():
+    for _ in range(1000):
+        time.sleep(0.01)
+        stop_if_abandoned()
+
+
+@pytest.mark.usefixtures("press_ctrl_c")
+def test_ctrl_c_that_does_not_wake_the_waiting_caller_still_stops_the_job():
+    finished = []
+
+    def job(number):
+        time.sleep(0.2)  # until the caller waits
+        _thread.interrupt_main()
+        work_until_abandoned()
+        finished.append(number)
+
+    with pytest.raises(KeyboardInterrupt):
+        list(map_threads(job, [0], 2))
+    assert not finished
+
+
+def test_ctrl_c_while_a_thread_starts_does_not_leave_it_running(monkeypatch):
+    threads, working, start = set(threading.enumerate()), threading.Event(), threading.Thread.start
+
+    def job(_):
+        working.set()
+        try:
+            work_until_abandoned()
+        finally:
+            time.sleep(0.2)
+
+    def interrupted_start(thread):
+        start(thread)
+        working.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", interrupted_start)
+    with pytest.raises(KeyboardInterrupt):
+        list(map_threads(job, [0], 2))
+    assert set(threading.enumerate()) <= threads
 
 
 def test_a_job_that_fails_ends_the_others():
