@@ -14,6 +14,7 @@ from gpuforest._model.trees import Trees
 NO_SPLIT = -1  # the parent of a root; arrays over splits may keep a last entry for it
 
 BLOCK_PATHS = 2**14  # are followed together, and stay in the cache
+DOUBLINGS = 6  # between two looks for the end; the edges of most trees need no more
 
 
 def tree_of_splits(trees: Trees) -> np.ndarray:
@@ -39,6 +40,15 @@ def splits_by_depth(
         yield splits, parents[places]
         links = trees.children.take(splits, axis=0).ravel()
         starts, parents = starts.repeat(2), splits.repeat(2)
+
+
+def path_ends(child: np.ndarray) -> np.ndarray:
+    """The end, which leads to itself, of the path from each index. Length costs its logarithm."""
+    while True:
+        for _ in range(DOUBLINGS):
+            near, child = child, child.take(child, mode="wrap")
+        if np.array_equal(child, near):
+            return child
 
 
 def node_numbers(trees: Trees) -> tuple[np.ndarray, np.ndarray]:

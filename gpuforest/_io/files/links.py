@@ -4,8 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from gpuforest._model.traversal import path_ends
+
 RUN_SPLITS = 2**15  # small trees are checked together, in runs that stay in the cache
-DOUBLINGS = 6  # between two looks for the end; the edges of most trees need no more
 
 
 def are_numbered_trees(split_starts: np.ndarray, root: np.ndarray, children: np.ndarray) -> bool:
@@ -46,7 +47,7 @@ def _check_run(sizes: np.ndarray, root: np.ndarray, children: np.ndarray) -> boo
         if child.min() < 0 or child.max() >= len(child):
             return False
         sides.append((child, is_split))
-        ends.append(_follow(child))
+        ends.append(path_ends(child))
     (left, has_left), (right, has_right) = sides
     first, last = ends
     return bool(
@@ -55,12 +56,3 @@ def _check_run(sizes: np.ndarray, root: np.ndarray, children: np.ndarray) -> boo
         and np.array_equal(last.take(left) == splits - 1, has_left)
         and np.array_equal(first.take(right) == splits + 1, has_right)
     )
-
-
-def _follow(child: np.ndarray) -> np.ndarray:
-    """Where links that all point one way end. Strides double, so depth costs its logarithm."""
-    while True:
-        for _ in range(DOUBLINGS):
-            near, child = child, child.take(child, mode="wrap")
-        if np.array_equal(child, near):
-            return child

@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuforest._backends.cpu.predict.nodes import PackedTrees
 from gpuforest._backends.sparse import SparseTable
+from gpuforest._model.traversal import path_ends
 from gpuforest._model.trees import Trees
 
 LEAST_SHARE = 0.002  # of a tree's training rows visit each split of its crown
@@ -31,9 +32,7 @@ class Chains:
         number = np.zeros(len(packed.child), np.int32)  # of a slot's split, counted from 1
         number[splits] = each + 1
         stays, turns = packed.child[splits] + (limits < 0), packed.child[splits] + (limits >= 0)
-        lasts = np.where(number[stays], number[stays] - 1, each)  # will be the ends of the chains
-        while not np.array_equal(further := lasts[lasts], lasts):
-            lasts = further
+        lasts = path_ends(np.where(number[stays], number[stays] - 1, each))  # of the chains
         is_last = lasts == each
         chains = is_last.cumsum()[lasts] - 1
         # Where each way leads: to a slot, and to its chain or to -1 below the crown.
